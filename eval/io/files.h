@@ -1,0 +1,38 @@
+// Reading users' files, and writing ours so that a kill never leaves half of one.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace ropesearch {
+
+namespace fs = std::filesystem;
+
+// Keeps the order of keys, so that a config that we rewrite reads like the original.
+using Json = nlohmann::ordered_json;
+
+inline constexpr int kMaxJsonDepth = 64;
+
+// The file's bytes. Throws InputError if it cannot be read.
+std::string read_bytes(const fs::path& path);
+
+// The same without a byte-order mark and with CRLF as LF. Throws InputError unless it is UTF-8.
+std::string read_text(const fs::path& path);
+
+// Throws InputError, naming `source`, for bad syntax or nesting past kMaxJsonDepth.
+void check_json(std::string_view text, const std::string& source);
+Json parse_json(std::string_view text, const std::string& source);
+Json read_json(const fs::path& path);
+
+// Calls `visit` with each line that is not blank and with its "file:line", for messages.
+void read_json_lines(const fs::path& path,
+                     const std::function<void(const Json&, const std::string&)>& visit);
+
+// Writes a temporary file, syncs it and renames it.
+void write_atomically(const fs::path& path, std::string_view bytes);
+void write_json(const fs::path& path, const Json& value);
+
+}  // namespace ropesearch

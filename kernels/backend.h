@@ -1,0 +1,116 @@
+// The operations that the forward pass is written against.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/tensor.h"
+
+namespace ropesearch {
+
+// Owns memory of a backend. It must not outlive the backend.
+using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+// y = x * weight^T + bias.
+struct Linear {
+  Weight weight;
+  Weight bias;
+};
+
+struct AttentionShape {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;  // Query head h reads KV head h / (heads / kv_heads).
+  int64_t head_dim = 0;
+  int64_t window = 0;  // A query sees keys > query - window. Zero means all earlier keys.
+  float scale = 0;     // Multiplies the scores.
+};
+
+// The largest operands of a pass, from which a backend sizes its scratch memory.
+struct PassShape {
+  int64_t length = 0;      // Keys.
+  int64_t chunk_rows = 0;  // Rows of any one operation; a multiple of kBlockRows.
+  int64_t intermediate = 0;
+  int64_t vocabulary = 0;
+  AttentionShape attention;
+};
+
+// What a rotary table is made from. The pointers are into the backend's memory.
+struct RotaryAngles {
+  const int64_t* positions = nullptr;  // One for each row.
+  const double* scaled = nullptr;      // Radians a position, one for each rotary pair.
+  const double* unscaled = nullptr;    // The same, for positions below `start_tokens`.
+  int64_t start_tokens = 0;
+  float attention_factor = 1;
+};
+
+// A model's weights on the host, grouped by when a pass needs them. Entries may be empty.
+struct WeightGroups {
+  std::vector<Weight> shared;  // Needed throughout. Entries with equal `data` are one tensor.
+  std::vector<std::vector<Weight>> layers;
+};
+
+// The same weights as a backend's operations take them.
+class WeightStore {
+ public:
+  virtual ~WeightStore() = default;
+  virtual std::span<const Weight> shared() const = 0;
+  // Valid until the next call. A pass asks for the layers in order, so the next can be prefetched.
+  virtual std::span<const Weight> layer(int64_t index) = 0;
+};
+
+// One worker's device. One thread uses it at a time, though not always the same thread.
+// Operations run in the order issued and may be asynchronous; they allocate no device memory.
+// "Operand" matrices have operand_dtype(); the residual stream and the rotary table are f32.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // The kind of device, such as "cpu" or "NVIDIA H100 80GB HBM3".
+  virtual std::string name() const = 0;
+  // The precision of the products' inputs. Sums are always fp32.
+  virtual Dtype dtype() const = 0;
+  virtual Dtype operand_dtype() const = 0;
+  // "tiled" or "fused": what `attend` runs after the last `reserve`.
+  virtual std::string attention_path() const = 0;
+
+  // Memory. The two predictions are exactly what `load` and `reserve` go on to allocate.
+  virtual int64_t free_bytes() const = 0;
+  virtual int64_t preferred_chunk_rows() const = 0;
+  virtual int64_t weight_bytes(const WeightGroups& weights, int64_t resident_layers) const = 0;
+  virtual int64_t scratch_bytes(const PassShape& shape) const = 0;
+  virtual Buffer allocate(int64_t bytes) = 0;
+  // Layers from `resident_layers` on stay in host memory and are streamed in every pass.
+  virtual std::unique_ptr<WeightStore> load(const WeightGroups& weights,
+                                            int64_t resident_layers) = 0;
+  virtual void reserve(const PassShape& shape) = 0;
+
+  // Transfers. The host memory may be reused on return, and reads wait for all earlier work.
+  virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;
+  virtual void download(const std::byte* from, std::span<std::byte> to) = 0;
+  // Whole matrices from and to row-major floats, for checks.
+  virtual void write(std::span<const float> from, Matrix to) = 0;
+  virtual std::vector<float> read(Matrix from) = 0;
+
+  // Row r of `residual` becomes row tokens[r] of the table.
+  virtual void embed(const Weight& table, const Token* tokens, Matrix residual) = 0;
+  // A row is the cosines of all pairs and then the sines, each times the attention factor.
+  virtual void rotary_table(const RotaryAngles& angles, Matrix table) = 0;
+  virtual void rms_norm(Matrix residual, const Weight& gain, float epsilon, Matrix out) = 0;
+  virtual void linear(Matrix in, const Linear& linear, Matrix out) = 0;
+  // residual += linear(in).
+  virtual void add_linear(Matrix in, const Linear& linear, Matrix residual) = 0;
+  // out = silu(gate(in)) * up(in).
+  virtual void gated_linear(Matrix in, const Linear& gate, const Linear& up, Matrix out) = 0;
+  // In each head of `x`, turns the pairs (i, i + table.cols / 2) in place.
+  virtual void rotate(Matrix table, int64_t head_dim, Matrix x) = 0;
+  // Causal attention. The queries belong to the last rows of `keys`, from a whole block on.
+  virtual void attend(const AttentionShape& shape, Matrix queries, Matrix keys, Matrix values,
+                      Matrix out) = 0;
+  // nll[r] = -log softmax(in[r] * head^T)[targets[r]], without holding all the logits.
+  virtual void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll) = 0;
+};
+
+}  // namespace ropesearch

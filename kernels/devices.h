@@ -1,0 +1,29 @@
+// Turns `--device` into backends.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/backend.h"
+
+namespace ropesearch {
+
+// Receives a line that the user should see.
+using Notify = std::function<void(const std::string&)>;
+
+struct DeviceRequest {
+  std::string device = "auto";     // auto, cpu, cuda or cuda:0,1
+  std::optional<Dtype> dtype;      // By default fp32 on the CPU and bf16 on a GPU.
+  std::string attention = "auto";  // auto, fused or tiled
+};
+
+// One backend for each requested GPU, or none where the request comes to the CPU. Each has agreed
+// with the CPU backend on `shape`. `auto` comes to the CPU only where there is no NVIDIA driver or
+// no visible GPU. Throws InputError for a request that cannot be met.
+std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
+                                                const AttentionShape& shape, const Notify& notify);
+
+}  // namespace ropesearch

@@ -1,0 +1,58 @@
+// Element types, and views of weights and activations.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace ropesearch {
+
+using Token = int32_t;
+
+enum class Dtype { f32, bf16, f16 };
+
+constexpr int64_t size_of(Dtype dtype) { return dtype == Dtype::f32 ? 4 : 2; }
+
+// As `--dtype` spells it.
+constexpr std::string_view name_of(Dtype dtype) {
+  return dtype == Dtype::f32 ? "fp32" : dtype == Dtype::bf16 ? "bf16" : "fp16";
+}
+
+constexpr int64_t ceil_div(int64_t n, int64_t divisor) { return (n + divisor - 1) / divisor; }
+constexpr int64_t round_up(int64_t n, int64_t multiple) { return ceil_div(n, multiple) * multiple; }
+
+// A row-major parameter, [outputs, inputs] as checkpoints store it. A vector has one row, and an
+// absent bias has none. On the host `data` points into a mapped file and may be misaligned.
+struct Weight {
+  const std::byte* data = nullptr;
+  Dtype dtype = Dtype::f32;
+  int64_t rows = 0;
+  int64_t cols = 0;
+
+  bool empty() const { return rows == 0; }
+  int64_t elements() const { return rows * cols; }
+  int64_t bytes() const { return elements() * size_of(dtype); }
+  const std::byte* row(int64_t index) const { return data + index * cols * size_of(dtype); }
+};
+
+// Activations are stored in blocks of this many rows. The order inside a block is the backend's.
+inline constexpr int64_t kBlockRows = 64;
+
+// Activations in a backend's memory, one row a token. The storage extends to a whole block, and an
+// operation may overwrite the rows past `rows` in its output's last block.
+struct Matrix {
+  std::byte* data = nullptr;
+  Dtype dtype = Dtype::f32;
+  int64_t rows = 0;
+  int64_t cols = 0;
+
+  int64_t blocks() const { return ceil_div(rows, kBlockRows); }
+  int64_t bytes() const { return blocks() * kBlockRows * cols * size_of(dtype); }
+
+  // `first` is a multiple of kBlockRows.
+  Matrix slice(int64_t first, int64_t count) const {
+    return {data + first * cols * size_of(dtype), dtype, count, cols};
+  }
+};
+
+}  // namespace ropesearch

@@ -1,0 +1,2 @@
+add_subdirectory(hub)
+add_subdirectory(text)
