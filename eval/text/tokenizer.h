@@ -1,0 +1,38 @@
+// Text to token ids, as a Hugging Face tokenizer.json defines it.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "eval/io/files.h"
+#include "kernels/tensor.h"
+
+namespace ropesearch {
+
+// Immutable once loaded: copies are cheap, and threads may share one.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json, and tokenizer_config.json if it is there. Throws InputError for any step
+  // of the pipeline that is not implemented.
+  explicit Tokenizer(const fs::path& folder);
+
+  // Adds no special token. Throws InputError unless `text` is UTF-8.
+  std::vector<Token> encode(std::string_view text) const;
+
+  // For each token of encode(text), the byte offset in `text` where it ends. Never decreases.
+  std::vector<size_t> token_ends(std::string_view text) const;
+
+  // The token that the model's own rule puts before every sequence, if it has such a rule.
+  std::optional<Token> bos() const { return bos_; }
+
+ private:
+  struct Pipeline;
+
+  std::shared_ptr<const Pipeline> pipeline_;
+  std::optional<Token> bos_;
+};
+
+}  // namespace ropesearch
