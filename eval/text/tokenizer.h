@@ -12,6 +12,10 @@
 
 namespace ropesearch {
 
+namespace text {
+struct Pipeline;
+}
+
 // Immutable once loaded: copies are cheap, and threads may share one.
 class Tokenizer {
  public:
@@ -26,13 +30,10 @@ class Tokenizer {
   std::vector<size_t> token_ends(std::string_view text) const;
 
   // The token that the model's own rule puts before every sequence, if it has such a rule.
-  std::optional<Token> bos() const { return bos_; }
+  std::optional<Token> bos() const;
 
  private:
-  struct Pipeline;
-
-  std::shared_ptr<const Pipeline> pipeline_;
-  std::optional<Token> bos_;
+  std::shared_ptr<const text::Pipeline> pipeline_;
 };
 
 }  // namespace ropesearch

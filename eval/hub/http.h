@@ -1,0 +1,37 @@
+// The two requests that the hub needs, on libcurl.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace ropesearch::hub {
+
+struct Request {
+  std::string url;
+  std::string token;  // may be empty; a redirect to another host or port does not get it
+};
+
+struct Response {
+  long status = 0;
+  std::map<std::string, std::string> headers;  // names in lower case
+  std::string failure;                         // why the transfer broke; empty if it did not
+  bool range_refused = false;
+
+  std::string header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? "" : found->second;
+  }
+};
+
+// Follows redirects, up to one that itself describes a large file: that one leads to storage that
+// knows nothing of the repository.
+Response head(const Request& request);
+
+// Gives `receive` the body from byte `offset` on. The body of an error is not passed.
+Response get(const Request& request, int64_t offset,
+             const std::function<void(std::string_view)>& receive);
+
+}  // namespace ropesearch::hub

@@ -1,0 +1,93 @@
+#include "eval/hub/hub.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "eval/hub/repository.h"
+#include "kernels/error.h"
+
+namespace ropesearch {
+namespace {
+
+constexpr const char* kWeights = "model.safetensors";
+constexpr const char* kIndex = "model.safetensors.index.json";
+
+// "name" or "owner/name". The cache spells the slash "--", so the hub forbids that in a name.
+bool is_hub_name(std::string_view name) {
+  const size_t slash = name.find('/');
+  return hub::is_plain_name(name.substr(0, slash)) &&
+         (slash == std::string_view::npos || hub::is_plain_name(name.substr(slash + 1))) &&
+         name.find("--") == std::string_view::npos;
+}
+
+std::set<std::string> shards_in(const fs::path& index_file) {
+  const std::string text = read_text(index_file);
+  check_json(text, index_file.string());
+  auto index = nlohmann::json::parse(text);  // Json is slow on an object with many keys.
+  if (!index.contains("weight_map") || !index["weight_map"].is_object()) {
+    throw InputError("{}: found no \"weight_map\"; expected each tensor's shard there",
+                     index_file.string());
+  }
+  std::set<std::string> shards;
+  for (const auto& shard : index["weight_map"]) {
+    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
+    if (!hub::is_plain_name(name) || !name.ends_with(".safetensors")) {
+      throw InputError(
+          "{}: found the shard {:.100}; expected the name of a .safetensors file beside "
+          "the index. Do not trust this model",
+          index_file.string(), shard.dump(-1, ' ', true));
+    }
+    shards.insert(name);
+  }
+  return shards;
+}
+
+void download_missing(hub::Repository& repository, const std::string& name, ModelFiles files) {
+  const auto require = [&](const std::string& file) {
+    if (!repository.fetch(file)) {
+      throw InputError(
+          "--model {}: the model has no {}; expected config.json, tokenizer.json and "
+          "safetensors weights. Use a copy that transformers saved with save_pretrained",
+          name, file);
+    }
+  };
+  if (files == ModelFiles::all) require("config.json");
+  require("tokenizer.json");
+  if (!repository.offline()) repository.fetch("tokenizer_config.json");
+  if (files == ModelFiles::tokenizer) return;
+
+  if (!repository.has_cached(kIndex) && (repository.fetch(kWeights) || !repository.fetch(kIndex))) {
+    return require(kWeights);
+  }
+  for (const std::string& shard : shards_in(repository.snapshot() / kIndex)) require(shard);
+}
+
+}  // namespace
+
+fs::path resolve_model(const std::string& folder_or_name, ModelFiles files,
+                       const DownloadProgress& progress) {
+  std::error_code error;
+  const fs::file_status status = fs::status(folder_or_name, error);
+  if (fs::is_directory(status)) return folder_or_name;
+  if (fs::exists(status)) {
+    throw InputError("--model {}: found a file; expected the folder that holds config.json",
+                     folder_or_name);
+  }
+  if (!is_hub_name(folder_or_name)) {
+    throw InputError(
+        "--model {}: {}; expected a model's folder, or a hub name such as "
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        folder_or_name, error.message());
+  }
+  try {
+    hub::Repository repository(folder_or_name, progress);
+    download_missing(repository, folder_or_name, files);
+    return repository.snapshot();
+  } catch (const std::system_error& failure) {
+    throw InputError(
+        "--model {}: cannot use the cache: {}. Set HF_HOME to a folder that you can write",
+        folder_or_name, failure.what());
+  }
+}
+
+}  // namespace ropesearch

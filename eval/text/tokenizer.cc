@@ -1,0 +1,85 @@
+#include "eval/text/tokenizer.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "eval/text/pipeline.h"
+#include "kernels/error.h"
+
+namespace ropesearch {
+namespace {
+
+using text::Piece;
+using text::Subword;
+
+// Bound the memory of the table of words already encoded.
+constexpr size_t kMaxKnownWords = 100'000;
+constexpr size_t kMaxKnownWordBytes = 64;
+
+// Every step relies on this, and PCRE2 reads out of bounds without it.
+void require_utf8(std::string_view input) {
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(input.data());
+  for (utf8proc_ssize_t offset = 0; offset < std::ssize(input);) {
+    utf8proc_int32_t code = 0;
+    const auto size = utf8proc_iterate(bytes + offset, std::ssize(input) - offset, &code);
+    if (size < 0) throw InputError("text is not UTF-8 at byte {}; write it as UTF-8", offset);
+    offset += size;
+  }
+}
+
+// Calls emit(id, piece, end) for each token, which stops at byte `end` of that piece.
+template <class Emit>
+void tokenize(const text::Pipeline& pipeline, const Piece& input, const Emit& emit) {
+  require_utf8(input.bytes);
+  text::StringMap<std::vector<Subword>> known;
+  const text::Sink on_word = [&](const Piece& word) {
+    const auto emit_all = [&](const std::vector<Subword>& parts) {
+      for (const Subword& part : parts) emit(part.id, word, part.end);
+    };
+    if (const auto found = known.find(word.bytes); found != known.end()) {
+      return emit_all(found->second);
+    }
+    std::vector<Subword> parts = pipeline.model.encode(word.bytes);
+    emit_all(parts);
+    if (known.size() < kMaxKnownWords && word.size() <= kMaxKnownWordBytes) {
+      known.emplace(word.bytes, std::move(parts));
+    }
+  };
+  const text::Sink on_normalized = [&](const Piece& piece) {
+    pipeline.normalized_tokens.split(
+        piece, [&](Token id, size_t end) { emit(id, piece, end); },
+        [&](const Piece& between) { pipeline.pre_tokenizer(between, on_word); });
+  };
+  pipeline.raw_tokens.split(
+      input, [&](Token id, size_t end) { emit(id, input, end); },
+      [&](const Piece& between) { pipeline.normalizer(between, on_normalized); });
+}
+
+}  // namespace
+
+Tokenizer::Tokenizer(const fs::path& folder)
+    : pipeline_(std::make_shared<text::Pipeline>(text::read_pipeline(folder))) {}
+
+std::vector<Token> Tokenizer::encode(std::string_view text) const {
+  std::vector<Token> ids;
+  tokenize(*pipeline_, {text, {}, true},
+           [&](Token id, const Piece&, size_t) { ids.push_back(id); });
+  return ids;
+}
+
+std::vector<size_t> Tokenizer::token_ends(std::string_view text) const {
+  std::vector<size_t> byte_ends(text.size());
+  std::iota(byte_ends.begin(), byte_ends.end(), 1);
+  std::vector<size_t> ends;
+  tokenize(*pipeline_, {text, byte_ends, true}, [&](Token, const Piece& piece, size_t end) {
+    // An added token can match inside white space that the one before it took.
+    ends.push_back(std::max(piece.ends[end - 1], ends.empty() ? 0 : ends.back()));
+  });
+  return ends;
+}
+
+std::optional<Token> Tokenizer::bos() const { return pipeline_->bos; }
+
+}  // namespace ropesearch
