@@ -1,0 +1,224 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <tbb/parallel_for.h>
+#include <tbb/task_arena.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstring>
+
+#include "kernels/cpu/host_memory.h"
+#include "kernels/cpu/tasks.h"
+#include "kernels/error.h"
+
+namespace ropesearch {
+namespace {
+
+using cpu::Range;
+
+constexpr int64_t kGroupRows = cpu::kGroupBlocks * kBlockRows;
+// Fixed, so that a softmax's partial sums are the same for any number of threads.
+constexpr int64_t kVocabularyTile = 1536;
+
+int64_t threads() { return tbb::this_task_arena::max_concurrency(); }
+
+// Starts the tasks in order, so that a caller can put the long ones first.
+template <class Task>
+void run_tasks(int64_t count, const Task& task) {
+  std::atomic<int64_t> next = 0;
+  // Isolated, or a thread that waits here could start on a whole other pass.
+  tbb::this_task_arena::isolate([&] {
+    tbb::parallel_for(int64_t{0}, std::min(count, threads()), [&](int64_t) {
+      for (int64_t index = next++; index < count; index = next++) task(index);
+    });
+  });
+}
+
+Matrix rows_of(Matrix matrix, int64_t first, int64_t most) {
+  return matrix.slice(first, std::min(most, matrix.rows - first));
+}
+
+// Calls task(first row) for each block.
+template <class Task>
+void for_blocks(Matrix matrix, const Task& task) {
+  run_tasks(matrix.blocks(), [&](int64_t block) { task(block * kBlockRows); });
+}
+
+// Calls task(first row, outputs) for each group of rows and each tile of outputs.
+template <class Task>
+void for_tiles(int64_t rows, int64_t outputs, int64_t tile, const Task& task) {
+  const int64_t tiles = ceil_div(outputs, tile);
+  run_tasks(ceil_div(rows, kGroupRows) * tiles, [&](int64_t index) {
+    const int64_t first = index % tiles * tile;
+    task(index / tiles * kGroupRows, Range{first, std::min(first + tile, outputs)});
+  });
+}
+
+// Wide tiles reuse the activations best, so outputs are split only to give every thread work.
+int64_t output_tile(Matrix out) {
+  const int64_t tiles = ceil_div(4 * threads(), ceil_div(out.rows, kGroupRows));
+  return round_up(ceil_div(out.cols, tiles), 96);
+}
+
+class MappedWeights : public WeightStore {
+ public:
+  explicit MappedWeights(WeightGroups weights) : weights_(std::move(weights)) {}
+  std::span<const Weight> shared() const override { return weights_.shared; }
+  std::span<const Weight> layer(int64_t index) override { return weights_.layers.at(index); }
+
+ private:
+  WeightGroups weights_;
+};
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(Dtype dtype)
+      : dtype_(dtype),
+        tasks_(cpu::tasks()),
+        products_(dtype == Dtype::f32 ? tasks_.f32 : tasks_.bf16) {}
+
+  std::string name() const override { return "cpu"; }
+  Dtype dtype() const override { return dtype_; }
+  Dtype operand_dtype() const override { return Dtype::f32; }
+  std::string attention_path() const override { return "tiled"; }
+
+  int64_t free_bytes() const override { return free_host_bytes(); }
+  int64_t preferred_chunk_rows() const override { return 4 * kGroupRows * threads(); }
+  // Weights are pages of the file cache, and a task's scratch fits in a core's own cache.
+  int64_t weight_bytes(const WeightGroups&, int64_t) const override { return 0; }
+  int64_t scratch_bytes(const PassShape&) const override { return 0; }
+  Buffer allocate(int64_t bytes) override { return allocate_host(bytes); }
+  std::unique_ptr<WeightStore> load(const WeightGroups& weights, int64_t) override {
+    return std::make_unique<MappedWeights>(weights);
+  }
+  void reserve(const PassShape&) override {}
+
+  void upload(std::span<const std::byte> from, std::byte* to) override {
+    std::ranges::copy(from, to);
+  }
+  void download(const std::byte* from, std::span<std::byte> to) override {
+    std::copy_n(from, to.size(), to.begin());
+  }
+  void write(std::span<const float> from, Matrix to) override {
+    for (int64_t i = 0; i < to.rows * to.cols; ++i) {
+      cpu::element(to, i / to.cols, i % to.cols) = from[i];
+    }
+  }
+  std::vector<float> read(Matrix from) override {
+    std::vector<float> values(from.rows * from.cols);
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      values[i] = cpu::element(from, i / from.cols, i % from.cols);
+    }
+    return values;
+  }
+
+  void embed(const Weight& table, const Token* tokens, Matrix residual) override {
+    for_blocks(residual, [&](int64_t row) {
+      tasks_.embed(table, tokens + row, rows_of(residual, row, kBlockRows));
+    });
+  }
+
+  void rotary_table(const RotaryAngles& angles, Matrix table) override {
+    for_blocks(table, [&](int64_t row) {
+      RotaryAngles part = angles;
+      part.positions += row;
+      tasks_.rotary_table(part, rows_of(table, row, kBlockRows));
+    });
+  }
+
+  void rms_norm(Matrix residual, const Weight& gain, float epsilon, Matrix out) override {
+    for_blocks(out, [&](int64_t row) {
+      tasks_.rms_norm(rows_of(residual, row, kBlockRows), gain, epsilon,
+                      rows_of(out, row, kBlockRows));
+    });
+  }
+
+  void rotate(Matrix table, int64_t head_dim, Matrix x) override {
+    for_blocks(x, [&](int64_t row) {
+      tasks_.rotate(rows_of(table, row, kBlockRows), head_dim, rows_of(x, row, kBlockRows));
+    });
+  }
+
+  void linear(Matrix in, const Linear& linear, Matrix out) override {
+    product(in, linear, false, out);
+  }
+
+  void add_linear(Matrix in, const Linear& linear, Matrix residual) override {
+    product(in, linear, true, residual);
+  }
+
+  void gated_linear(Matrix in, const Linear& gate, const Linear& up, Matrix out) override {
+    for_tiles(out.rows, out.cols, output_tile(out), [&](int64_t row, Range outputs) {
+      products_.gated_linear(rows_of(in, row, kGroupRows), gate, up, outputs,
+                             rows_of(out, row, kGroupRows));
+    });
+  }
+
+  void attend(const AttentionShape& shape, Matrix queries, Matrix keys, Matrix values,
+              Matrix out) override {
+    const int64_t blocks = queries.blocks();
+    run_tasks(shape.kv_heads * blocks, [&](int64_t index) {
+      // Late blocks see the most keys, so they go first and the short ones fill the gaps.
+      const int64_t row = (blocks - 1 - index % blocks) * kBlockRows;
+      const Matrix block = rows_of(queries, row, kBlockRows);
+      const int64_t seen = keys.rows - queries.rows + row + block.rows;
+      products_.attend(shape, index / blocks, block, keys.slice(0, seen), values.slice(0, seen),
+                       out.slice(row, block.rows));
+    });
+  }
+
+  void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll) override {
+    const int64_t blocks = in.blocks();
+    std::vector<cpu::PartialSoftmax> partials(ceil_div(head.rows, kVocabularyTile) * blocks);
+    for_tiles(in.rows, head.rows, kVocabularyTile, [&](int64_t row, Range outputs) {
+      products_.softmax(rows_of(in, row, kGroupRows), head, outputs, targets + row, nll + row,
+                        &partials[outputs.begin / kVocabularyTile * blocks + row / kBlockRows]);
+    });
+    for_blocks(in, [&](int64_t first) {
+      for (int64_t lane = 0; lane < std::min(kBlockRows, in.rows - first); ++lane) {
+        double max = -HUGE_VAL;
+        double sum = 0;
+        for (int64_t i = first / kBlockRows; i < std::ssize(partials); i += blocks) {
+          const double raised = std::max<double>(max, partials[i].max[lane]);
+          sum = sum * std::exp(max - raised) +
+                partials[i].sum[lane] * std::exp(partials[i].max[lane] - raised);
+          max = raised;
+        }
+        nll[first + lane] = static_cast<float>(max - nll[first + lane] + std::log(sum));
+      }
+    });
+  }
+
+ private:
+  void product(Matrix in, const Linear& linear, bool add, Matrix out) const {
+    for_tiles(out.rows, out.cols, output_tile(out), [&](int64_t row, Range outputs) {
+      products_.linear(rows_of(in, row, kGroupRows), linear, outputs, add,
+                       rows_of(out, row, kGroupRows));
+    });
+  }
+
+  Dtype dtype_;
+  const cpu::Tasks& tasks_;
+  const cpu::ProductTasks& products_;
+};
+
+}  // namespace
+
+bool cpu_has_bf16() {
+#ifdef __x86_64__
+  return cpu::tasks().bf16.linear != nullptr && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
+std::unique_ptr<Backend> make_cpu_backend(Dtype dtype) {
+  if (dtype == Dtype::f16) throw InputError("--dtype fp16 needs a GPU; on the CPU, use fp32");
+  if (dtype == Dtype::bf16 && !cpu_has_bf16()) {
+    throw InputError("--dtype bf16 needs a CPU with AVX512_BF16, which this one lacks; use fp32");
+  }
+  return std::make_unique<CpuBackend>(dtype);
+}
+
+}  // namespace ropesearch

@@ -1,0 +1,14 @@
+// The host's memory: how much this process may still take, and taking it.
+#pragma once
+
+#include "kernels/backend.h"
+
+namespace ropesearch {
+
+// The least of what the system has available, the job's cgroup allows and `ulimit -v` leaves.
+int64_t free_host_bytes();
+
+// Page-aligned, and on huge pages where the system grants them.
+Buffer allocate_host(int64_t bytes);
+
+}  // namespace ropesearch

@@ -1,0 +1,172 @@
+// Products of activations with weights: linear layers and the streamed softmax of the head.
+#if defined(ROPESEARCH_CPU_LINEAR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ROPESEARCH_CPU_LINEAR_INL_H
+#undef ROPESEARCH_CPU_LINEAR_INL_H
+#else
+#define ROPESEARCH_CPU_LINEAR_INL_H
+#endif
+
+#include <hwy/cache_control.h>
+
+#include <limits>
+
+#include "kernels/cpu/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ropesearch::cpu::HWY_NAMESPACE {
+
+constexpr int64_t kPanelCols = 640;    // A panel of kTileRows weight rows takes 15 KB of L1.
+constexpr int64_t kSliceOutputs = 48;  // Outputs held at once where they are not the result.
+constexpr int64_t kSliceFloats = kSliceOutputs * kBlockRows;
+
+// A task's activations, packed once, and multiplied by any rows of a weight. Weights are read where
+// the checkpoint is mapped: a panel is widened into L1 and then used for every block.
+template <class Precision>
+class Product {
+ public:
+  explicit Product(Matrix in) : blocks_(in.blocks()), cols_(in.cols) {
+    thread_local Scratch scratch;
+    const int64_t stride = words(cols_) * kBlockRows;
+    float* packed = scratch.floats(Precision::kPerWord == 1 ? 1 : blocks_ * stride);
+    for (int64_t b = 0; b < blocks_; ++b, packed += Precision::kPerWord == 1 ? 0 : stride) {
+      in_[b] = Precision::pack_columns(block_of(in, b), cols_, packed);
+    }
+  }
+
+  // `out` is [block][output - outputs.begin][kBlockRows], with `stride` floats between blocks.
+  void apply(const Linear& linear, Range outputs, bool add, float* out, int64_t stride) const {
+    HWY_ALIGN float panel[kTileRows * kPanelCols];
+    const int64_t step = round_up(ceil_div(cols_, ceil_div(cols_, kPanelCols)), 32);
+    for (int64_t col = 0; col < cols_; col += step) {
+      const Range cols{col, std::min(col + step, cols_)};
+      for (int64_t row = outputs.begin; row < outputs.end; row += kTileRows) {
+        const int64_t rows = std::min(kTileRows, outputs.end - row);
+        for (int64_t r = 0; r < rows; ++r) {
+          pack(linear.weight, row + r, cols, panel + r * kPanelCols);
+        }
+        for (int64_t b = 0; b < blocks_; ++b) {
+          prefetch(linear.weight, row + kTileRows, b, cols);
+          const float* in = in_[b] + words(col) * kBlockRows;
+          float* to = out + b * stride + (row - outputs.begin) * kBlockRows;
+          if (add || col > 0) {
+            multiply<Precision, kPanelCols, 1>(panel, rows, in, words(cols.size()), FromOutput{},
+                                               to);
+          } else {
+            multiply<Precision, kPanelCols, 1>(panel, rows, in, words(cols.size()), FromZero{}, to);
+          }
+        }
+      }
+    }
+    if (!linear.bias.empty()) add_bias(linear.bias, outputs, out, stride);
+  }
+
+ private:
+  static int64_t words(int64_t cols) { return ceil_div(cols, Precision::kPerWord); }
+
+  static HWY_INLINE void pack(const Weight& weight, int64_t row, Range cols, float* to) {
+    widen(weight, row, cols, to);
+    Precision::pack_row(to, cols.size(), to);
+  }
+
+  // The next panel comes from memory while this one is in use, a share with each block.
+  HWY_INLINE void prefetch(const Weight& weight, int64_t first, int64_t block, Range cols) const {
+    const int64_t size = size_of(weight.dtype);
+    const int64_t last = std::min(first + kTileRows, weight.rows);
+    for (int64_t row = first + block; row < last; row += blocks_) {
+      for (int64_t byte = cols.begin * size; byte < cols.end * size; byte += 64) {
+        hwy::Prefetch(weight.row(row) + byte);
+      }
+    }
+  }
+
+  void add_bias(const Weight& bias, Range outputs, float* out, int64_t stride) const {
+    for (int64_t output = outputs.begin; output < outputs.end; ++output, out += kBlockRows) {
+      float value = 0;
+      widen(bias, 0, {output, output + 1}, &value);
+      for (int64_t b = 0; b < blocks_; ++b) {
+        for (int64_t i = b * stride; i < b * stride + kBlockRows; i += kLanes) {
+          store(hn::Add(load(out + i), splat(value)), out + i);
+        }
+      }
+    }
+  }
+
+  int64_t blocks_;
+  int64_t cols_;
+  const float* in_[kGroupBlocks] = {};
+};
+
+template <class Precision>
+void linear(Matrix in, const Linear& layer, Range outputs, bool add, Matrix out) {
+  Product<Precision>(in).apply(layer, outputs, add, &element(out, 0, outputs.begin),
+                               out.cols * kBlockRows);
+}
+
+HWY_INLINE Vector silu(Vector x) {
+  const Vector decay = power_of_two(hn::Mul(hn::Abs(x), splat(-kLog2E)));
+  const Vector numerator = hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, decay), x);
+  return hn::Div(numerator, hn::Add(decay, splat(1)));
+}
+
+template <class Precision>
+void gated_linear(Matrix in, const Linear& gate, const Linear& up, Range outputs, Matrix out) {
+  const Product<Precision> product(in);
+  HWY_ALIGN float gates[kGroupBlocks * kSliceFloats];
+  for (int64_t first = outputs.begin; first < outputs.end; first += kSliceOutputs) {
+    const Range slice{first, std::min(first + kSliceOutputs, outputs.end)};
+    product.apply(gate, slice, false, gates, kSliceFloats);
+    product.apply(up, slice, false, &element(out, 0, first), out.cols * kBlockRows);
+    for (int64_t b = 0; b < in.blocks(); ++b) {
+      float* ups = &element(out, b * kBlockRows, first);
+      for (int64_t i = 0; i < slice.size() * kBlockRows; i += kLanes) {
+        store(hn::Mul(silu(load(gates + b * kSliceFloats + i)), load(ups + i)), ups + i);
+      }
+    }
+  }
+}
+
+HWY_INLINE void add_logits(const float* logits, int64_t count, PartialSoftmax& partial) {
+  const Vector log2e = splat(kLog2E);
+  for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
+    const Vector before = load(partial.max + lane);
+    Vector max = before;
+    for (int64_t i = 0; i < count; ++i) max = hn::Max(max, load(logits + i * kBlockRows + lane));
+    Vector sum = splat(0);
+    for (int64_t i = 0; i < count; ++i) {
+      const Vector below = hn::Sub(load(logits + i * kBlockRows + lane), max);
+      sum = hn::Add(sum, power_of_two(hn::Mul(below, log2e)));
+    }
+    const Vector decay = power_of_two(hn::Mul(hn::Sub(before, max), log2e));
+    store(hn::MulAdd(load(partial.sum + lane), decay, sum), partial.sum + lane);
+    store(max, partial.max + lane);
+  }
+}
+
+template <class Precision>
+void softmax(Matrix in, const Weight& head, Range outputs, const Token* targets, float* logits,
+             PartialSoftmax* partials) {
+  const Product<Precision> product(in);
+  HWY_ALIGN float sliced[kGroupBlocks * kSliceFloats];
+  for (int64_t b = 0; b < in.blocks(); ++b) {
+    std::ranges::fill(partials[b].max, -std::numeric_limits<float>::infinity());
+    std::ranges::fill(partials[b].sum, 0.0F);
+  }
+  for (int64_t first = outputs.begin; first < outputs.end; first += kSliceOutputs) {
+    const Range slice{first, std::min(first + kSliceOutputs, outputs.end)};
+    product.apply({head, {}}, slice, false, sliced, kSliceFloats);
+    for (int64_t b = 0; b < in.blocks(); ++b) {
+      add_logits(sliced + b * kSliceFloats, slice.size(), partials[b]);
+    }
+    const Matrix view{reinterpret_cast<std::byte*>(sliced), Dtype::f32, in.rows, kSliceOutputs};
+    for (int64_t row = 0; row < in.rows; ++row) {
+      if (targets[row] >= slice.begin && targets[row] < slice.end) {
+        logits[row] = element(view, row, targets[row] - first);
+      }
+    }
+  }
+}
+
+}  // namespace ropesearch::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,63 @@
+// The CPU kernels as single-threaded tasks, compiled once for each Highway target.
+//
+// A block of activations is stored as [column][kBlockRows] floats, so tokens lie along the vector
+// lanes. Norms, softmaxes and log-sum-exps then need no reduction across lanes, and every product
+// reads its activations already packed. A token's result depends on no other lane, and so not on
+// how the work was cut into tasks.
+#pragma once
+
+#include "kernels/backend.h"
+
+namespace ropesearch::cpu {
+
+// The most blocks that one product task takes: their columns should stay in the L2 cache.
+inline constexpr int64_t kGroupBlocks = 4;
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+  int64_t size() const { return end - begin; }
+};
+
+// A softmax's denominator over part of the vocabulary, for one block, as sum * e^max.
+struct PartialSoftmax {
+  float max[kBlockRows];
+  float sum[kBlockRows];
+};
+
+inline float* block_of(Matrix matrix, int64_t block) {
+  return reinterpret_cast<float*>(matrix.data) + block * kBlockRows * matrix.cols;
+}
+
+inline float& element(Matrix matrix, int64_t row, int64_t col) {
+  return block_of(matrix, row / kBlockRows)[col * kBlockRows + row % kBlockRows];
+}
+
+// The tasks that depend on the dtype. `in` has at most kGroupBlocks blocks.
+struct ProductTasks {
+  void (*linear)(Matrix in, const Linear& linear, Range outputs, bool add, Matrix out);
+  void (*gated_linear)(Matrix in, const Linear& gate, const Linear& up, Range outputs, Matrix out);
+  // Writes a partial for each block, and logits[row] where the row's target is among `outputs`.
+  void (*softmax)(Matrix in, const Weight& head, Range outputs, const Token* targets, float* logits,
+                  PartialSoftmax* partials);
+  // One block of queries, which belongs to the last block of `keys`.
+  void (*attend)(const AttentionShape& shape, int64_t kv_head, Matrix queries, Matrix keys,
+                 Matrix values, Matrix out);
+};
+
+struct Tasks {
+  ProductTasks f32;
+  ProductTasks bf16;  // Null unless the target is AVX-512.
+  // These take one block.
+  void (*embed)(const Weight& table, const Token* tokens, Matrix residual);
+  void (*rotary_table)(const RotaryAngles& angles, Matrix table);
+  void (*rms_norm)(Matrix residual, const Weight& gain, float epsilon, Matrix out);
+  void (*rotate)(Matrix table, int64_t head_dim, Matrix x);
+  // Runs nothing but multiply-adds in registers, and returns the FLOPs done.
+  double (*spin)(int64_t rounds);
+};
+
+// The tasks for the best target that this CPU supports.
+const Tasks& tasks();
+
+}  // namespace ropesearch::cpu
