@@ -1,7 +1,12 @@
-add_library(ropesearch_io STATIC io/descriptor.cc io/files.cc)
+add_library(ropesearch_io STATIC io/descriptor.cc io/fields.cc io/files.cc io/hash.cc)
 target_link_libraries(ropesearch_io
   PUBLIC ropesearch_options nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::utf8proc)
+  PRIVATE PkgConfig::utf8proc PkgConfig::xxhash)
+
+add_library(ropesearch_model STATIC
+  model/config.cc model/forward.cc model/model.cc model/plan.cc model/safetensors.cc
+  model/workers.cc rope/rope_config.cc rope/scaling.cc)
+target_link_libraries(ropesearch_model PUBLIC ropesearch_io ropesearch_kernels)
 
 add_subdirectory(hub)
 add_subdirectory(text)

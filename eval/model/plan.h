@@ -1,0 +1,41 @@
+// Where a pass keeps its activations, and the largest chunk and most weights that fit a device.
+#pragma once
+
+#include "eval/model/model.h"
+
+namespace ropesearch {
+
+// The activations of a pass, carved from one allocation. All of it is linear in the length.
+struct Workspace {
+  // With a null `memory`, only `bytes` means anything.
+  Workspace(const ModelConfig& config, const PassShape& shape, Dtype operand, std::byte* memory);
+
+  int64_t bytes = 0;
+  // A row for each token. Keys and values are the current layer's.
+  Matrix residual, rotary_table, keys, values;
+  Token* tokens;
+  int64_t* positions;
+  float* nll;
+  // A row for each token of a chunk.
+  Matrix normed, queries, attended, gated;
+  double* frequencies;  // Scaled, then unscaled.
+};
+
+struct MemoryPlan {
+  PassShape shape;
+  int64_t resident_layers = 0;
+  int64_t weight_bytes = 0;
+  int64_t activation_bytes = 0;
+  int64_t scratch_bytes = 0;
+
+  int64_t total_bytes() const { return weight_bytes + activation_bytes + scratch_bytes; }
+};
+
+// A plan for sequences of up to `length` tokens in at most `limit` bytes. Throws InputError, with
+// the numbers, if there is none.
+MemoryPlan plan_memory(const Model& model, const Backend& backend, int64_t length, int64_t limit);
+
+// Such as "1.50 GiB".
+std::string format_bytes(int64_t bytes);
+
+}  // namespace ropesearch

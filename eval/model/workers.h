@@ -1,0 +1,34 @@
+// The evaluators of one process: one for each GPU, or several that share the CPU's threads.
+#pragma once
+
+#include <optional>
+
+#include "eval/model/forward.h"
+#include "kernels/devices.h"
+
+namespace ropesearch {
+
+struct WorkerRequest {
+  DeviceRequest device;
+  std::optional<int64_t> max_memory;  // Bytes on each device. By default, what is free.
+};
+
+class Workers {
+ public:
+  // At most `most` workers for sequences of up to `length` tokens. Throws InputError if not even
+  // one fits. `model` must outlive them.
+  Workers(const Model& model, const WorkerRequest& request, int64_t length, int64_t most,
+          const Notify& notify);
+
+  int64_t size() const { return std::ssize(evaluators_); }
+  Evaluator& front() const { return *evaluators_.front(); }
+
+  // Calls `job` for 0..count-1, in parallel, starting them in order. After a job has returned false
+  // or thrown, no other starts.
+  void run(int64_t count, const std::function<bool(Evaluator&, int64_t index)>& job) const;
+
+ private:
+  std::vector<std::unique_ptr<Evaluator>> evaluators_;
+};
+
+}  // namespace ropesearch

@@ -1,0 +1,27 @@
+// Reads scalings from configs and from `--scaling`, with transformers' meaning of every key.
+#pragma once
+
+#include <string>
+
+#include "eval/io/fields.h"
+#include "eval/rope/scaling.h"
+
+namespace ropesearch {
+
+struct RopeConfig {
+  Rotary rotary;  // Its original length is the longest input that counts as short.
+  std::string original_length_source;
+  int64_t max_positions = 0;
+  ScalingRule scaling;  // The one that the model ships with.
+  // What the model runs at every length, and so what a further scaling goes on top of.
+  Scaling folded;
+};
+
+// Takes both layouts: `rope_theta` with `rope_scaling`, and `rope_parameters`.
+RopeConfig read_rope_config(const Fields& config, int64_t head_dim);
+
+// `spec` is model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, base:B, a run folder or a
+// JSON file.
+ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model);
+
+}  // namespace ropesearch

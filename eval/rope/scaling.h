@@ -1,0 +1,67 @@
+// A RoPE scaling as a value, and the closed forms that make one.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+namespace ropesearch {
+
+// A model's rotary embedding before any scaling.
+struct Rotary {
+  int64_t pairs = 0;
+  double base = 0;
+  int64_t original_length = 0;
+
+  // Radians a position.
+  double frequency(int64_t pair) const;
+  // The fractional pair that turns this often in the original length. Later pairs turn less.
+  double pair_with_turns(double turns) const;
+};
+
+// Position n turns pair i by n * frequency(i) / factors[i], or unscaled while n < start_tokens.
+// Floats, because that is what engines read: the exported vector is the scored one.
+struct Scaling {
+  std::vector<float> factors;
+  int64_t start_tokens = 0;
+  float attention_factor = 1;  // Multiplies cos and sin at every position.
+
+  bool operator==(const Scaling&) const = default;
+};
+
+// A scaling for each length of sequence: dynamic NTK and longrope depend on it.
+using ScalingRule = std::function<Scaling(int64_t length)>;
+
+Scaling make_scaling(const Rotary& rotary, const std::function<double(double pair)>& factor,
+                     double attention_factor = 1);
+
+// `second` applied on top of `first`, with the start tokens of `second`.
+Scaling compose(const Scaling& first, Scaling second);
+
+Scaling no_scaling(const Rotary& rotary);
+// Position Interpolation (arXiv 2306.15595).
+Scaling linear_scaling(const Rotary& rotary, double factor);
+Scaling ntk_scaling(const Rotary& rotary, double factor);
+Scaling dynamic_ntk_scaling(const Rotary& rotary, double factor, int64_t length);
+Scaling base_scaling(const Rotary& rotary, double new_base);
+Scaling llama3_scaling(const Rotary& rotary, double factor, double low_turns, double high_turns);
+
+struct YarnOptions {
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;
+  std::optional<double> attention_factor;
+};
+
+// arXiv 2309.00071.
+Scaling yarn_scaling(const Rotary& rotary, double factor, const YarnOptions& options = {});
+double yarn_attention_factor(double factor, double mscale = 1);
+
+// MrRoPE-Pro: over YaRN's band, the log of the factor grows quadratically.
+Scaling mrrope_scaling(const Rotary& rotary, double factor);
+
+// What LongRoPE fixes it at, and what engines assume where a longrope config gives none.
+double longrope_attention_factor(double factor, int64_t original_length);
+
+}  // namespace ropesearch
