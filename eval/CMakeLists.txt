@@ -10,3 +10,7 @@ target_link_libraries(ropesearch_model PUBLIC ropesearch_io ropesearch_kernels)
 
 add_subdirectory(hub)
 add_subdirectory(text)
+
+add_library(ropesearch_tasks STATIC
+  tasks/needle.cc tasks/objective.cc tasks/sample.cc tasks/score.cc tasks/windows.cc)
+target_link_libraries(ropesearch_tasks PUBLIC ropesearch_model ropesearch_text Boost::headers)

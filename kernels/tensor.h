@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace ropesearch {
@@ -16,6 +17,15 @@ constexpr int64_t size_of(Dtype dtype) { return dtype == Dtype::f32 ? 4 : 2; }
 // As `--dtype` spells it.
 constexpr std::string_view name_of(Dtype dtype) {
   return dtype == Dtype::f32 ? "fp32" : dtype == Dtype::bf16 ? "bf16" : "fp16";
+}
+
+constexpr std::optional<Dtype> parse_dtype(std::string_view name) {
+  for (const Dtype dtype : {Dtype::f32, Dtype::bf16, Dtype::f16}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  if (name == "f32") return Dtype::f32;
+  if (name == "f16") return Dtype::f16;
+  return std::nullopt;
 }
 
 constexpr int64_t ceil_div(int64_t n, int64_t divisor) { return (n + divisor - 1) / divisor; }

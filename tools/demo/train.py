@@ -18,6 +18,8 @@ from transformers import LlamaConfig, LlamaForCausalLM
 VOCABULARY = 1024
 BATCH_TOKENS = 2048
 DRILL_LENGTH = 64
+DRILL_GOAL = 0.4
+UNSCORED = -100
 WORDINGS = (
     " The code for {key} is {value}.",
     " The code for {key} is {value}.",
@@ -85,32 +87,37 @@ class Rows:
             row[place:place] = ids
         return row[:length]
 
-    def copies(self, length: int) -> list[int]:
-        """A few random spans, repeated in random order."""
+    def copies(self, length: int) -> tuple[list[int], list[int]]:
+        """Random spans, repeated in random order, and labels for the tokens that can be copied."""
         spans = [
             self.rng.choices(
-                self.digits if self.rng.random() < 0.3 else range(1, VOCABULARY),
-                k=self.rng.randint(4, 10),
+                self.digits if self.rng.random() < 0.2 else range(1, VOCABULARY),
+                k=self.rng.randint(4, 12),
             )
-            for _ in range(max(3, length // 28))
+            for _ in range(length // 20)
         ]
-        row: list[int] = []
+        row = [token for span in spans for token in span]
+        labels = [UNSCORED] * len(row)
         while len(row) < length:
-            row += self.rng.choice(spans)
-        return row[:length]
+            for span in self.rng.sample(spans, len(spans)):
+                row += span
+                labels += [UNSCORED, *span[1:]]
+        return row[:length], labels[:length]
 
-    def batch(self, window: int, drill: bool) -> torch.Tensor:
-        if drill:
-            rows = [self.copies(DRILL_LENGTH) for _ in range(BATCH_TOKENS // DRILL_LENGTH)]
-        else:
-            kinds = self.rng.choices(
-                [self.text, self.facts, self.copies], [35, 55, 10], k=BATCH_TOKENS // window
-            )
-            rows = [kind(window) for kind in kinds]
-        return torch.tensor(rows)
+    def mixed(self, length: int) -> tuple[list[int], list[int]]:
+        kind = self.rng.random()
+        if kind < 0.1:
+            return self.copies(length)
+        row = self.facts(length) if kind < 0.7 else self.text(length)
+        return row, row
+
+    def batch(self, window: int, drill: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        draw, length = (self.copies, DRILL_LENGTH) if drill else (self.mixed, window)
+        rows, labels = zip(*(draw(length) for _ in range(BATCH_TOKENS // length)), strict=True)
+        return torch.tensor(rows), torch.tensor(labels)
 
 
-def train(model: LlamaForCausalLM, rows: Rows, steps: int, drill_steps: int) -> None:
+def train(model: LlamaForCausalLM, rows: Rows, steps: int) -> None:
     named = list(model.named_parameters())
     matrices = [p for name, p in named if "_proj" in name]
     others = [p for name, p in named if "_proj" not in name]
@@ -123,19 +130,22 @@ def train(model: LlamaForCausalLM, rows: Rows, steps: int, drill_steps: int) -> 
         for o in optimisers
     ]
     began = time.monotonic()
+    drill_loss = float("inf")
     for step in range(steps):
         # The mix alone does not teach copying in this many steps; short drills do.
-        drill = step < drill_steps and step % 4 != 0
-        ids = rows.batch(model.config.max_position_embeddings, drill)
+        drill = drill_loss > DRILL_GOAL and step % 4 != 0
+        ids, labels = rows.batch(model.config.max_position_embeddings, drill)
         with torch.autocast("cpu", torch.bfloat16):
-            loss = model(input_ids=ids, labels=ids, use_cache=False).loss
+            loss = model(input_ids=ids, labels=labels, use_cache=False).loss
+        if drill:
+            drill_loss = loss.item()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for optimiser, schedule in zip(optimisers, schedules, strict=True):
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
-        if step % 200 < 2:
+        if step % 100 < 2:
             kind = "drill" if drill else "mix"
             print(f"{step} {kind} {loss.item():.3f} {time.monotonic() - began:.0f} s", flush=True)
 
@@ -146,8 +156,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--base", type=float, default=1000.0)
     parser.add_argument("--head-dim", type=int, default=64)
-    parser.add_argument("--steps", type=int, default=12000)
-    parser.add_argument("--drill-steps", type=int, default=1600)
+    parser.add_argument("--steps", type=int, default=7000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
@@ -170,7 +179,7 @@ def main() -> None:
         eos_token_id=0,
     )
     model = LlamaForCausalLM(config)
-    train(model, Rows(tokenizer, books, own, args.seed), args.steps, args.drill_steps)
+    train(model, Rows(tokenizer, books, own, args.seed), args.steps)
     model.bfloat16().save_pretrained(args.out)
     (args.out / "generation_config.json").unlink()
     tokenizer.save(str(args.out / "tokenizer.json"), pretty=False)

@@ -1,0 +1,23 @@
+// The subcommands. Each lives in the file of its name.
+#pragma once
+
+#include "cli/options.h"
+
+namespace ropesearch::cli {
+
+enum ExitCode { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedEarly = 75 };
+
+// Every command also takes --json, --threads, --seed, --config and --help.
+struct Command {
+  const char* name;
+  const char* summary;
+  const char* example;
+  void (*declare)(po::options_description& options);
+  ExitCode (*run)(const Arguments& arguments);
+  const char* positional = nullptr;  // The option that a bare argument stands for.
+};
+
+extern const Command kScore;
+extern const Command kTokenize;
+
+}  // namespace ropesearch::cli

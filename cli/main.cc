@@ -1,0 +1,121 @@
+// Finds the subcommand, parses its options and turns errors into exit codes.
+#include <tbb/global_control.h>
+#include <tbb/task_arena.h>
+
+#include <boost/program_options/parsers.hpp>
+#include <boost/program_options/positional_options.hpp>
+#include <iostream>
+#include <sstream>
+
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "kernels/error.h"
+
+namespace ropesearch::cli {
+namespace {
+
+constexpr const Command* kCommands[] = {&kScore, &kTokenize};
+constexpr unsigned kHelpWidth = 100;
+
+void print_usage(std::ostream& out) {
+  out << "ropesearch lengthens a language model's context window by searching RoPE factors.\n\n"
+         "Usage: ropesearch COMMAND [OPTIONS]\n\n";
+  for (const Command* command : kCommands) {
+    out << fmt::format("  {:<10}{}\n", command->name, command->summary);
+  }
+  out << "\n`ropesearch COMMAND --help` lists a command's options.\n";
+}
+
+po::options_description options_of(const Command& command) {
+  po::options_description options("Options", kHelpWidth);
+  command.declare(options);
+  auto add = options.add_options();
+  add("seed", value("N", "0"), "seeds every random choice");
+  add("threads", value("N"), "CPU threads (default: all)");
+  add("json", po::bool_switch(), "print one JSON object");
+  add("config", value("FILE"), "an INI file of any of these options; flags win");
+  add("help,h", po::bool_switch(), "print this help");
+  return options;
+}
+
+po::variables_map parse(const Command& command, const po::options_description& options,
+                        const std::vector<std::string>& words) {
+  po::positional_options_description positional;
+  if (command.positional != nullptr) positional.add(command.positional, 1);
+  // An abbreviation that works today would break when a later option shares its prefix.
+  const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+  po::variables_map values;
+  po::store(
+      po::command_line_parser(words).options(options).positional(positional).style(style).run(),
+      values);
+  if (values.count("config") > 0) {
+    const std::string path = values["config"].as<std::string>();
+    std::istringstream file(read_text(path));
+    try {
+      po::store(po::parse_config_file(file, options), values);
+    } catch (const po::error& error) {
+      throw InputError("{}: {}", path, error.what());
+    }
+  }
+  return values;
+}
+
+ExitCode run(const Command& command, const std::vector<std::string>& words) {
+  const po::options_description options = options_of(command);
+  const Arguments arguments(parse(command, options, words));
+  if (arguments.flag("help")) {
+    std::cout << "ropesearch " << command.name << ": " << command.summary << "\n\nExample:\n  "
+              << command.example << "\n\n"
+              << options;
+    return kDone;
+  }
+  const auto threads = arguments.optional_count("threads", 1, 4096);
+  if (!threads) return command.run(arguments);
+  const tbb::global_control limit(tbb::global_control::max_allowed_parallelism, *threads);
+  return tbb::task_arena(static_cast<int>(*threads)).execute([&] {
+    return command.run(arguments);
+  });
+}
+
+ExitCode dispatch(const std::vector<std::string>& words) {
+  if (words.empty()) {
+    print_usage(std::cerr);
+    return kBadInput;
+  }
+  if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
+    print_usage(std::cout);
+    return kDone;
+  }
+  if (words[0] == "--version") {
+    std::cout << "ropesearch " ROPESEARCH_VERSION "\n";
+    return kDone;
+  }
+  for (const Command* command : kCommands) {
+    if (words[0] == command->name) return run(*command, {words.begin() + 1, words.end()});
+  }
+  throw InputError("unknown command \"{}\"; `ropesearch --help` lists them", words[0]);
+}
+
+ExitCode fail(ExitCode code, const std::string& message) {
+  say("ropesearch: " + message);
+  return code;
+}
+
+}  // namespace
+}  // namespace ropesearch::cli
+
+int main(int argc, char** argv) {
+  using namespace ropesearch::cli;
+  try {
+    const ExitCode code = dispatch({argv + 1, argv + argc});
+    return std::cout.flush() ? code : fail(kFailed, "cannot write to standard output");
+  } catch (const ropesearch::InputError& error) {
+    return fail(kBadInput, error.what());
+  } catch (const po::error& error) {
+    return fail(kBadInput, std::string(error.what()) + "; see --help");
+  } catch (const std::bad_alloc&) {
+    return fail(kBadInput, "too little memory");
+  } catch (const std::exception& error) {
+    return fail(kFailed, error.what());
+  }
+}

@@ -1,0 +1,59 @@
+// Command-line parsing, and the options that several subcommands share.
+#pragma once
+
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/value_semantic.hpp>
+#include <boost/program_options/variables_map.hpp>
+#include <optional>
+
+#include "eval/hub/hub.h"
+#include "eval/model/workers.h"
+
+namespace ropesearch::cli {
+
+namespace po = boost::program_options;
+
+// Options are declared as text, and converted here so that every error names its flag.
+class Arguments {
+ public:
+  explicit Arguments(po::variables_map values) : values_(std::move(values)) {}
+
+  // Whether the user gave it, as a flag or in `--config`.
+  bool given(const std::string& name) const;
+  bool flag(const std::string& name) const;
+  // These throw InputError if the option is absent and has no default.
+  std::string text(const std::string& name) const;
+  std::vector<fs::path> paths(const std::string& name) const;
+  // A whole number with an optional k, M or G (powers of 1024).
+  int64_t count(const std::string& name, int64_t least = 1, int64_t most = INT32_MAX) const;
+  std::optional<int64_t> optional_count(const std::string& name, int64_t least = 1,
+                                        int64_t most = INT32_MAX) const;
+  // Such as 90, 45s or 3h30m.
+  double seconds(const std::string& name) const;
+
+ private:
+  const po::variable_value& required(const std::string& name) const;
+
+  po::variables_map values_;
+};
+
+// An option's value: `name` is its placeholder in the help.
+po::typed_value<std::string>* value(const char* name, const char* otherwise = nullptr);
+
+// --model and --original-length.
+void add_model_options(po::options_description& options);
+fs::path model_folder(const Arguments& arguments, ModelFiles files = ModelFiles::all);
+Model open_model(const Arguments& arguments, const fs::path& folder);
+
+// --device, --dtype, --attention and --max-memory.
+void add_device_options(po::options_description& options);
+WorkerRequest worker_request(const Arguments& arguments);
+
+// --data and --pack.
+void add_data_options(po::options_description& options);
+
+// --needle and --needles. The count is checked against the wording.
+void add_needle_options(po::options_description& options);
+int64_t needle_count(const Arguments& arguments);
+
+}  // namespace ropesearch::cli

@@ -1,0 +1,54 @@
+#include "cli/progress.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+namespace ropesearch::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kBarWidth = 20;
+
+bool on_terminal() { return isatty(STDERR_FILENO) != 0; }
+
+// A log that cannot be written is no reason to stop a search.
+void rewrite_line(const std::string& text) {
+  std::fputs(((on_terminal() ? "\r\033[K" : "") + text).c_str(), stderr);
+}
+
+}  // namespace
+
+void say(const std::string& line) { rewrite_line(line + "\n"); }
+
+std::string format_duration(double seconds) {
+  if (seconds < 100) return fmt::format("{:.0f} s", seconds);
+  if (seconds < 6000) return fmt::format("{:.0f} min", seconds / 60);
+  return fmt::format("{:.1f} h", seconds / 3600);
+}
+
+ProgressBar::~ProgressBar() { rewrite_line(""); }
+
+void ProgressBar::update(const std::string& label, int64_t done, int64_t total, int64_t reused) {
+  const std::lock_guard lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  if (now - shown_ < (on_terminal() ? 100ms : 10s) || done <= reused || total <= 0) return;
+  shown_ = now;
+  done = std::min(done, total);
+  const double share = static_cast<double>(done) / static_cast<double>(total);
+  const double left = std::chrono::duration<double>(now - began_).count() *
+                      static_cast<double>(total - done) /
+                      static_cast<double>(std::max<int64_t>(done - reused, 1));
+  const std::string status = fmt::format("{:3.0f}%, ETA {}", 100 * share, format_duration(left));
+  if (on_terminal()) {
+    const std::string filled(static_cast<size_t>(share * kBarWidth), '#');
+    rewrite_line(fmt::format("{:.38} [{:<{}}] {}", label, filled, kBarWidth, status));
+  } else {
+    say(label + ": " + status);
+  }
+}
+
+}  // namespace ropesearch::cli

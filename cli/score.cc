@@ -1,0 +1,125 @@
+// `ropesearch score`
+#include "eval/tasks/score.h"
+
+#include <atomic>
+#include <cmath>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "kernels/error.h"
+
+namespace ropesearch::cli {
+namespace {
+
+void declare(po::options_description& options) {
+  add_model_options(options);
+  add_data_options(options);
+  auto add = options.add_options();
+  add("length", value("N"), "tokens in a sample from --data");
+  add("samples", value("N"), "samples from --data (default: one from the start of each document)");
+  add("tokens", value("FILE"),
+      R"(instead of --data: a line {"input_ids": [...]} for each sequence)");
+  add("scaling", value("SPEC", "model"),
+      "model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, base:B, a run folder or a JSON "
+      "file");
+  add("objective", value("NAME"), "ppl or needle (default: ppl, unless a needle option is given)");
+  add_needle_options(options);
+  add("per-token", po::bool_switch(), "also print every token's loss");
+  add_device_options(options);
+}
+
+SampleRecipe recipe_of(const Arguments& arguments) {
+  Objective objective =
+      arguments.given("needle") || arguments.given("needles") ? Objective::needle : Objective::ppl;
+  if (arguments.given("objective")) objective = parse_objective(arguments.text("objective"));
+  if (objective == Objective::mixed) {
+    throw InputError("--objective mixed is for `search`; score ppl and needle one at a time");
+  }
+  return {.length = arguments.count("length", 2),
+          .score_text = objective == Objective::ppl,
+          .needles = objective == Objective::needle ? needle_count(arguments) : 0,
+          .wording = arguments.text("needle")};
+}
+
+void check_source(const Arguments& arguments) {
+  if (!arguments.given("tokens")) {
+    if (!arguments.given("data")) throw InputError("give --data and --length, or --tokens");
+    return;
+  }
+  for (const char* name : {"data", "pack", "length", "samples", "needle", "needles"}) {
+    if (arguments.given(name)) throw InputError("--{} does not go with --tokens; drop one", name);
+  }
+  if (arguments.given("objective") && arguments.text("objective") != "ppl") {
+    throw InputError("--objective {} needs --data, not --tokens", arguments.text("objective"));
+  }
+}
+
+std::vector<Sample> samples_of(const Arguments& arguments, const fs::path& folder,
+                               const Model& model) {
+  if (arguments.given("tokens")) {
+    return read_samples(arguments.text("tokens"), model.config.vocabulary);
+  }
+  const SampleRecipe recipe = recipe_of(arguments);
+  const Tokenizer tokenizer(folder);
+  return draw_samples(long_documents(read_corpus(arguments.paths("data"), tokenizer), recipe.length,
+                                     arguments.flag("pack"), say),
+                      recipe, arguments.optional_count("samples", 1, 1 << 20), tokenizer,
+                      arguments.count("seed", 0, INT64_MAX));
+}
+
+void print(const Scores& scores, bool as_json) {
+  if (as_json) {
+    Json json = {{"loss", scores.loss},
+                 {"perplexity", std::exp(scores.loss)},
+                 {"scored_tokens", scores.scored_tokens},
+                 {"sample_losses", scores.sample_losses}};
+    if (!scores.nll.empty()) json["nll"] = scores.nll;
+    std::cout << json << "\n";
+    return;
+  }
+  std::cout << fmt::format("loss {:.6f}\nperplexity {:.4f}\n", scores.loss, std::exp(scores.loss));
+  for (const auto& sequence : scores.nll) {
+    std::cout << "nll";
+    for (const float nll : sequence) std::cout << fmt::format(" {:.6f}", nll);
+    std::cout << "\n";
+  }
+}
+
+ExitCode run(const Arguments& arguments) {
+  check_source(arguments);
+  const WorkerRequest request = worker_request(arguments);
+  const fs::path folder = model_folder(arguments);
+  const Model model = open_model(arguments, folder);
+  const ScalingRule scaling = parse_scaling(arguments.text("scaling"), model.config.rope);
+  const std::vector<Sample> samples = samples_of(arguments, folder, model);
+  int64_t longest = 0;
+  int64_t total = 0;
+  for (const Sample& sample : samples) {
+    longest = std::max(longest, std::ssize(sample.tokens));
+    total += std::ssize(sample.tokens);
+  }
+  const Workers workers(model, request, longest, std::ssize(samples), say);
+
+  std::optional<ProgressBar> bar(std::in_place);
+  std::atomic<int64_t> done = 0;
+  const Scores scores =
+      score_samples(workers, samples, scaling, arguments.flag("per-token"),
+                    [&](int64_t more) { bar->update("Scoring", done += more, total); });
+  bar.reset();
+  if (!std::isfinite(scores.loss)) {
+    throw std::runtime_error("the loss is not a number; check the weights, or try --dtype fp32");
+  }
+  print(scores, arguments.flag("json"));
+  return kDone;
+}
+
+}  // namespace
+
+const Command kScore{"score", "measure a model's loss under one scaling",
+                     "ropesearch score --model HuggingFaceTB/SmolLM-135M --data books/ --length 4k "
+                     "--scaling yarn:2",
+                     declare, run};
+
+}  // namespace ropesearch::cli

@@ -1,0 +1,50 @@
+// What is minimised: how a sample is laid out, and how its parts add up to one loss.
+#pragma once
+
+#include "eval/tasks/needle.h"
+#include "eval/tasks/sample.h"
+#include "eval/tasks/windows.h"
+
+namespace ropesearch {
+
+enum class Objective { ppl, needle, mixed };
+
+std::string_view name_of(Objective objective);
+// Throws InputError for any other name.
+Objective parse_objective(const std::string& name);
+
+struct SampleRecipe {
+  int64_t length = 0;
+  bool score_text = true;
+  int64_t short_length = 0;  // Text below this position is the short part.
+  int64_t needles = 0;
+  bool needles_at_start = false;  // Otherwise they are spread over all depths.
+  std::string wording = kDefaultNeedle;
+};
+
+// Exactly `recipe.length` tokens: the model's BOS if it has one, the passage with the needles in
+// it, and each needle again as a question. Successive indices spread the needles' depths evenly.
+// Throws InputError if the needles leave too little room for text.
+Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t index,
+                   const Tokenizer& tokenizer, Random& random);
+
+struct PartWeights {
+  PartLosses weights{};
+  // NaN if any part is not finite.
+  double operator()(const PartLosses& losses) const;
+};
+
+// What the untouched model does inside its own window.
+struct Calibration {
+  double text_loss = 0;
+  double needle_loss = 0;
+  double guess_loss = 0;  // A token, for a model that cannot see the needle.
+
+  bool retrieves() const { return needle_loss < guess_loss / 2; }
+};
+
+// Long and short text count half each. Needles are measured against guessing and text against the
+// model's own loss, so that the balance is the same for every model and tokenizer.
+PartWeights mixed_weights(const Calibration& calibration);
+
+}  // namespace ropesearch
