@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/cuda/driver.h"
 
 namespace ropesearch {
 
@@ -25,5 +26,10 @@ struct DeviceRequest {
 // no visible GPU. Throws InputError for a request that cannot be met.
 std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
                                                 const AttentionShape& shape, const Notify& notify);
+
+// The same, among the GPUs that `find` gives.
+std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
+                                                const AttentionShape& shape, const Notify& notify,
+                                                const std::function<cuda::Gpus()>& find);
 
 }  // namespace ropesearch

@@ -1,0 +1,19 @@
+// Conversion between element types on the host.
+#pragma once
+
+#include "kernels/tensor.h"
+
+namespace ropesearch {
+
+// Rounds to the nearest even. Neither pointer need be aligned.
+void convert(const void* from, Dtype from_dtype, void* to, Dtype to_dtype, int64_t count);
+
+// The value nearest to `value` that `dtype` holds.
+inline float rounded(float value, Dtype dtype) {
+  float narrow = 0;
+  convert(&value, Dtype::f32, &narrow, dtype, 1);
+  convert(&narrow, dtype, &value, Dtype::f32, 1);
+  return value;
+}
+
+}  // namespace ropesearch

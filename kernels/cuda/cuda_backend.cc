@@ -1,0 +1,188 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include <algorithm>
+
+#include "kernels/convert.h"
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/device.h"
+#include "kernels/cuda/scratch.h"
+#include "kernels/cuda/weight_store.h"
+
+namespace ropesearch::cuda {
+namespace {
+
+// cuBLAS and cuDNN give a multiprocessor this many rows at a time. A chunk with one such tile for
+// each of them leaves none idle in the last wave, whatever the model's widths.
+constexpr int64_t kRowsPerMultiprocessor = 128;
+
+struct LogitScratch {
+  LogitScratch(Scratch& scratch, int64_t rows, int64_t vocabulary, const Tiles& tiles)
+      : logits(scratch.matrix(rows, std::min(tiles.vocabulary, round_up(vocabulary, kBlockRows)),
+                              Dtype::f32)),
+        maxima(scratch.floats(rows)),
+        sums(scratch.floats(rows)) {}
+
+  View logits;
+  float* maxima;
+  float* sums;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::shared_ptr<Device> device, const Settings& settings)
+      : device_(std::move(device)), settings_(settings) {}
+
+  std::string name() const override { return device_->name(); }
+  Dtype dtype() const override { return settings_.dtype; }
+  Dtype operand_dtype() const override { return settings_.dtype; }
+  std::string attention_path() const override { return settings_.fused ? "fused" : "tiled"; }
+
+  int64_t free_bytes() const override { return device_->free_bytes(); }
+
+  int64_t preferred_chunk_rows() const override {
+    return device_->multiprocessors() * kRowsPerMultiprocessor;
+  }
+
+  int64_t weight_bytes(const WeightGroups& weights, int64_t resident_layers) const override {
+    return cuda::weight_bytes(weights, resident_layers, dtype());
+  }
+
+  // Operations run one after another, so they share the memory.
+  int64_t scratch_bytes(const PassShape& shape) const override {
+    Scratch gate;
+    gate.matrix(shape.chunk_rows, shape.intermediate, dtype());
+    Scratch logits;
+    LogitScratch(logits, shape.chunk_rows, shape.vocabulary, settings_.tiles);
+    Scratch attention;
+    if (!settings_.fused) AttentionScratch(attention, shape, settings_);
+    return std::max({gate.used(), logits.used(), attention.used()});
+  }
+
+  Buffer allocate(int64_t bytes) override { return device_->allocate(bytes); }
+
+  std::unique_ptr<WeightStore> load(const WeightGroups& weights, int64_t resident_layers) override {
+    return load_weights(*device_, weights, resident_layers, dtype());
+  }
+
+  void reserve(const PassShape& shape) override {
+    scratch_memory_.reset();
+    scratch_ = {nullptr, 0};
+    const int64_t bytes = scratch_bytes(shape);
+    scratch_memory_ = allocate(bytes);
+    scratch_ = {scratch_memory_.get(), bytes};
+    reserved_ = shape;
+  }
+
+  void upload(std::span<const std::byte> from, std::byte* to) override {
+    device_->upload(from.data(), to, std::ssize(from));
+  }
+
+  void download(const std::byte* from, std::span<std::byte> to) override {
+    device_->download(from, to.data(), std::ssize(to));
+  }
+
+  void write(std::span<const float> from, Matrix to) override {
+    std::vector<std::byte> stored(from.size() * size_of(to.dtype));
+    convert(from.data(), Dtype::f32, stored.data(), to.dtype, std::ssize(from));
+    upload(stored, to.data);
+  }
+
+  std::vector<float> read(Matrix from) override {
+    std::vector<float> values(from.rows * from.cols);
+    std::vector<std::byte> stored(values.size() * size_of(from.dtype));
+    download(from.data, stored);
+    convert(stored.data(), from.dtype, values.data(), Dtype::f32, std::ssize(values));
+    return values;
+  }
+
+  void embed(const Weight& table, const Token* tokens, Matrix residual) override {
+    device_->launch(Embed{grid_of(residual), view_of(table), tokens, view_of(residual)});
+  }
+
+  void rotary_table(const RotaryAngles& angles, Matrix table) override {
+    device_->launch(RotaryTable{{table.rows, table.cols / 2}, angles, view_of(table)});
+  }
+
+  void rms_norm(Matrix residual, const Weight& gain, float epsilon, Matrix out) override {
+    device_->launch(RmsNorm{grid_of(out), view_of(residual), view_of(gain), epsilon, view_of(out)});
+  }
+
+  void linear(Matrix in, const Linear& linear, Matrix out) override {
+    project(in, linear, false, view_of(out));
+  }
+
+  void add_linear(Matrix in, const Linear& linear, Matrix residual) override {
+    project(in, linear, true, view_of(residual));
+  }
+
+  void gated_linear(Matrix in, const Linear& gate, const Linear& up, Matrix out) override {
+    const View gates = Scratch(scratch_).matrix(out.rows, out.cols, dtype());
+    project(in, gate, false, gates);
+    project(in, up, false, view_of(out));
+    device_->launch(Gate{grid_of(out), gates, view_of(out)});
+  }
+
+  void rotate(Matrix table, int64_t head_dim, Matrix x) override {
+    const int64_t heads = x.cols / head_dim;
+    device_->launch(Rotate{
+        {x.rows * heads, table.cols / 2}, heads, view_of(table), {x.data, x.dtype, head_dim}});
+  }
+
+  void attend(const AttentionShape& shape, Matrix queries, Matrix keys, Matrix values,
+              Matrix out) override {
+    if (settings_.fused) return attend_fused(*device_, shape, {queries, keys, values, out});
+    Scratch scratch = scratch_;
+    attend_tiled(*device_, shape, {queries, keys, values, out},
+                 {scratch, {reserved_.length, reserved_.chunk_rows, 0, 0, shape}, settings_});
+  }
+
+  void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll) override {
+    Scratch scratch = scratch_;
+    const auto [logits, maxima, sums] = LogitScratch(scratch, in.rows, head.rows, settings_.tiles);
+    for (int64_t token = 0; token < head.rows; token += logits.stride) {
+      const int64_t count = std::min(logits.stride, head.rows - token);
+      project(in, {{head.row(token), head.dtype, count, head.cols}, {}}, false, logits);
+      device_->launch(CrossEntropyTile{.grid = {in.rows, count},
+                                       .logits = logits,
+                                       .first_token = token,
+                                       .last_tile = token + count == head.rows,
+                                       .targets = targets,
+                                       .running = {maxima, sums, token == 0},
+                                       .nll = nll});
+    }
+  }
+
+ private:
+  static Grid grid_of(const Matrix& matrix) { return {matrix.rows, matrix.cols}; }
+
+  // Read as column-major, each row-major matrix is its transpose: out^T = weight * in^T.
+  // The bias goes first, so that the sum is rounded once.
+  void project(Matrix in, const Linear& linear, bool add, const View& out) {
+    const auto& [weight, bias] = linear;
+    if (!bias.empty()) device_->launch(Bias{{in.rows, weight.rows}, view_of(bias), add, out});
+    device_->gemm({.transpose_a = true,
+                   .m = weight.rows,
+                   .n = in.rows,
+                   .k = in.cols,
+                   .dtype = in.dtype,
+                   .c_dtype = out.dtype,
+                   .beta = add || !bias.empty() ? 1.0F : 0.0F,
+                   .a = {weight.data, weight.cols},
+                   .b = {in.data, in.cols},
+                   .c = {out.data, out.stride}});
+  }
+
+  std::shared_ptr<Device> device_;
+  Settings settings_;
+  PassShape reserved_;
+  Buffer scratch_memory_;
+  Scratch scratch_{nullptr, 0};  // Each operation lays its arrays out in a copy of this.
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(std::shared_ptr<Device> device, const Settings& settings) {
+  return std::make_unique<CudaBackend>(std::move(device), settings);
+}
+
+}  // namespace ropesearch::cuda

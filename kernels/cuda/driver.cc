@@ -1,0 +1,51 @@
+#include "kernels/cuda/driver.h"
+
+#include "kernels/cuda/device.h"
+#include "kernels/cuda/module.h"
+#include "kernels/error.h"
+
+namespace ropesearch::cuda {
+namespace {
+
+// CUresult values, from cuda.h, which a build without nvcc lacks.
+constexpr int kSuccess = 0;
+constexpr int kStubLibrary = 34;
+constexpr int kNoDevice = 100;
+
+std::shared_ptr<Device> open_gpu(int index) {
+  decltype(ropesearch_open_gpu)* open = nullptr;
+  try {
+    open = load_function<decltype(ropesearch_open_gpu)>("libropesearch_cuda.so",
+                                                        "ropesearch_open_gpu");
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(fmt::format(
+        "{}. It is built where nvcc is found, and needs that CUDA version's cuBLAS on the library "
+        "path",
+        error.what()));
+  }
+  return std::shared_ptr<Device>(open(index));
+}
+
+}  // namespace
+
+Gpus find_gpus(const char* driver) {
+  void* library = dlopen(driver, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return {.why_none = "no NVIDIA driver is installed"};
+  auto* init = reinterpret_cast<int (*)(unsigned)>(dlsym(library, "cuInit"));
+  auto* get_count = reinterpret_cast<int (*)(int*)>(dlsym(library, "cuDeviceGetCount"));
+
+  int count = 0;
+  int status = init == nullptr || get_count == nullptr ? kStubLibrary : init(0);
+  if (status == kStubLibrary) return {.why_none = fmt::format("{} is only a stub", driver)};
+  if (status == kSuccess) status = get_count(&count);
+  if (status != kSuccess && status != kNoDevice) {
+    throw InputError(
+        "the NVIDIA driver is installed but does not start (CUDA error {}); see what nvidia-smi "
+        "says, or pass --device cpu",
+        status);
+  }
+  if (count == 0) return {.why_none = "the NVIDIA driver shows no GPU (see CUDA_VISIBLE_DEVICES)"};
+  return {.count = count, .open = open_gpu};
+}
+
+}  // namespace ropesearch::cuda
