@@ -10,6 +10,7 @@
 #include <charconv>
 #include <chrono>
 #include <cstdlib>
+#include <random>
 #include <thread>
 #include <utility>
 
@@ -60,7 +61,7 @@ std::string access_token() {
 // Readers never see half of it, and two processes may write it at once.
 void write_shared(const fs::path& path, std::string_view bytes) {
   fs::create_directories(path.parent_path());
-  const fs::path own = fmt::format("{}.{}", path.string(), ::getpid());
+  const fs::path own = fmt::format("{}.{}", path.string(), std::random_device{}());
   write_atomically(own, bytes);
   fs::rename(own, path);
 }

@@ -1,0 +1,46 @@
+"""Small random Llama models, saved by transformers."""
+
+import json
+import random
+
+import torch
+from reference import read_json
+from transformers import LlamaConfig, LlamaForCausalLM
+
+WINDOW = 64
+VOCABULARY = 300
+# No width is a multiple of a register tile, and head_dim is not hidden_size / heads.
+SHAPE = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 44,
+    "intermediate_size": 77,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": WINDOW,
+    "rope_theta": 1000.0,
+    "rms_norm_eps": 1e-3,
+}
+
+
+def make_model(folder, dtype=torch.float32, shard_size="1GB", **changes):
+    torch.manual_seed(0)
+    model = LlamaForCausalLM(LlamaConfig(**SHAPE | changes))
+    # transformers starts biases at 0, gains at 1 and attention flat, which would hide mistakes.
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if weight.ndim == 2:
+                weight.normal_(std=1.3 / weight.shape[1] ** 0.5)
+            else:
+                weight.normal_(mean=float("norm" in name), std=0.2)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    return folder
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(read_json(path) | changes))
+
+
+def random_ids(length, vocabulary=VOCABULARY):
+    return random.Random(length).choices(range(vocabulary), k=length)

@@ -1,0 +1,61 @@
+# Installing and building, for ./run and .ci/run. Source it from the repository's root.
+# shellcheck shell=bash
+# All of it writes to standard error, which leaves standard output to the results.
+
+BUILD_PACKAGES=(
+  ca-certificates cmake g++ ninja-build pkg-config
+  libboost-program-options-dev libcurl4-openssl-dev libeigen3-dev libfmt-dev libhdf5-dev libhwy-dev
+  libpcre2-dev libtbb-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
+)
+TEST_PACKAGES=(libgmock-dev libgtest-dev librapidcheck-dev python3 python3-venv)
+
+is_installed() {
+  # Any flavour of libcurl will do, and installing ours would remove the user's.
+  local pattern=${1/libcurl4-openssl-dev/libcurl4-*-dev}
+  [[ $(dpkg-query --show --showformat='${db:Status-Abbrev}\n' "$pattern" 2>/dev/null) == *ii* ]]
+}
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "No apt-get here. Going on as if this system's versions of these were installed: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing and there is no sudo. As root, run: apt-get install ${missing[*]}"
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}"
+  # One unreachable third-party source fails the update, and need not stop the installation.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+} >&2
+
+# Arguments go to CMake, and stay in force for later builds.
+build() {
+  install_packages "${BUILD_PACKAGES[@]}"
+  local generator=(-G Ninja)
+  [[ ! -f build/CMakeCache.txt ]] || generator=()
+  # NVIDIA's packages leave nvcc off the PATH.
+  PATH=$PATH:/usr/local/cuda/bin cmake -S . -B build "${generator[@]}" --log-level=NOTICE "$@"
+  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+} >&2
+
+build_with_tests() {
+  install_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
+  build -DROPESEARCH_TESTS=ON "$@"
+  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+  if ! cmp -s requirements.txt .venv/requirements.txt; then
+    echo "Installing requirements.txt into .venv; PyTorch is a download of several GB"
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check -r requirements.txt
+    cp requirements.txt .venv/requirements.txt
+  fi
+} >&2
