@@ -17,7 +17,11 @@ struct Command {
   const char* positional = nullptr;  // The option that a bare argument stands for.
 };
 
+extern const Command kBench;
+extern const Command kDemo;
 extern const Command kScore;
+extern const Command kSearch;
+extern const Command kSelftest;
 extern const Command kTokenize;
 
 }  // namespace ropesearch::cli

@@ -14,7 +14,7 @@
 namespace ropesearch::cli {
 namespace {
 
-constexpr const Command* kCommands[] = {&kScore, &kTokenize};
+constexpr const Command* kCommands[] = {&kSearch, &kDemo, &kScore, &kTokenize, &kSelftest, &kBench};
 constexpr unsigned kHelpWidth = 100;
 
 void print_usage(std::ostream& out) {

@@ -8,6 +8,7 @@ add_library(ropesearch_model STATIC
   model/workers.cc rope/rope_config.cc rope/scaling.cc)
 target_link_libraries(ropesearch_model PUBLIC ropesearch_io ropesearch_kernels)
 
+add_subdirectory(bench)
 add_subdirectory(hub)
 add_subdirectory(text)
 

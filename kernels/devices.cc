@@ -1,5 +1,7 @@
 #include "kernels/devices.h"
 
+#include <hwy/targets.h>
+
 #include <algorithm>
 #include <charconv>
 #include <numeric>
@@ -8,7 +10,6 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/device.h"
 #include "kernels/error.h"
-#include "kernels/selftest.h"
 
 namespace ropesearch {
 namespace {
@@ -39,59 +40,7 @@ struct OpenGpu {
   std::shared_ptr<cuda::Device> device;
 };
 
-// What is wrong with the first GPU that fails the start-up check, if one does.
-std::optional<std::string> first_fault(const std::vector<OpenGpu>& gpus,
-                                       const cuda::Settings& settings, const AttentionShape& shape,
-                                       const std::vector<OperationOutput>& expected) {
-  for (const auto& [index, device] : gpus) {
-    const std::string name = fmt::format("GPU {} ({})", index, device->name());
-    try {
-      const auto found = run_operations(*cuda::make_backend(device, settings), shape);
-      for (const Agreement& agreement : compare(found, expected, settings.dtype)) {
-        if (agreement.passed()) continue;
-        return fmt::format("on {}, {} differs from the CPU by {:.2g}, and {:.2g} is allowed", name,
-                           agreement.operation, agreement.error, agreement.tolerance);
-      }
-    } catch (const std::runtime_error& error) {
-      return fmt::format("on {}, {}", name, error.what());
-    }
-  }
-  return std::nullopt;
-}
-
-// All the GPUs take one path, so that a score does not depend on which of them computed it.
-cuda::Settings checked_settings(const std::vector<OpenGpu>& gpus, const DeviceRequest& request,
-                                const AttentionShape& shape, const Notify& notify) {
-  cuda::Settings settings{.dtype = request.dtype.value_or(Dtype::bf16)};
-  if (request.attention == "fused" && settings.dtype == Dtype::f32) {
-    throw InputError("--attention fused needs --dtype bf16 or fp16, not fp32; use tiled");
-  }
-  const auto expected = run_operations(*make_cpu_backend(), shape);
-  if (request.attention != "tiled" && settings.dtype != Dtype::f32) {
-    const auto fault = first_fault(gpus, settings, shape, expected);
-    if (!fault) return settings;
-    if (request.attention == "fused") {
-      throw InputError("fused attention failed its start-up check: {}; pass --attention tiled",
-                       *fault);
-    }
-    notify(
-        fmt::format("Using tiled attention, which is slower. Fused attention failed: {}", *fault));
-  }
-  settings.fused = false;
-  if (const auto fault = first_fault(gpus, settings, shape, expected)) {
-    throw InputError(
-        "the start-up check failed in {}: {}; try another --dtype (bf16 needs an Ampere or later "
-        "GPU), leave that GPU out of --device, or pass --device cpu",
-        name_of(settings.dtype), *fault);
-  }
-  return settings;
-}
-
-}  // namespace
-
-std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
-                                                const AttentionShape& shape, const Notify& notify,
-                                                const std::function<cuda::Gpus()>& find) {
+std::vector<OpenGpu> requested_gpus(const DeviceRequest& request, const FindGpus& find) {
   std::vector<int> indices = listed_gpus(request.device);
   if (request.attention != "auto" && request.attention != "fused" && request.attention != "tiled") {
     throw InputError("--attention is '{}'; expected auto, fused or tiled", request.attention);
@@ -102,6 +51,9 @@ std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
     if (request.device == "auto") return {};
     throw InputError("--device {} needs a GPU, but {}; pass --device cpu", request.device,
                      visible.why_none);
+  }
+  if (request.attention == "fused" && request.dtype == Dtype::f32) {
+    throw InputError("--attention fused needs --dtype bf16 or fp16, not fp32; use tiled");
   }
   if (indices.empty()) {
     indices.resize(visible.count);
@@ -124,7 +76,88 @@ std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
           error.what());
     }
   }
+  return gpus;
+}
 
+Dtype gpu_dtype(const DeviceRequest& request) { return request.dtype.value_or(Dtype::bf16); }
+
+bool may_fuse(const DeviceRequest& request) {
+  return request.attention != "tiled" && gpu_dtype(request) != Dtype::f32;
+}
+
+DeviceCheck check(std::string device, Backend& backend, const AttentionShape& shape,
+                  const std::vector<OperationOutput>& expected) {
+  DeviceCheck result{std::move(device), backend.dtype(), backend.attention_path()};
+  try {
+    result.agreements = compare(run_operations(backend, shape), expected, backend.dtype());
+  } catch (const std::runtime_error& error) {
+    result.fault = error.what();
+  }
+  const auto failed = std::ranges::find_if_not(result.agreements, &Agreement::passed);
+  if (failed != result.agreements.end()) {
+    result.fault = fmt::format("{} differs from the CPU by {:.2g}, and {:.2g} is allowed",
+                               failed->operation, failed->error, failed->tolerance);
+  }
+  return result;
+}
+
+DeviceCheck check(const OpenGpu& gpu, const cuda::Settings& settings, const AttentionShape& shape,
+                  const std::vector<OperationOutput>& expected) {
+  return check(fmt::format("GPU {} ({})", gpu.index, gpu.device->name()),
+               *cuda::make_backend(gpu.device, settings), shape, expected);
+}
+
+// What is wrong with the first GPU that fails the start-up check, if one does.
+std::optional<std::string> first_fault(const std::vector<OpenGpu>& gpus,
+                                       const cuda::Settings& settings, const AttentionShape& shape,
+                                       const std::vector<OperationOutput>& expected) {
+  for (const OpenGpu& gpu : gpus) {
+    const DeviceCheck result = check(gpu, settings, shape, expected);
+    if (result.fault) return fmt::format("on {}, {}", result.device, *result.fault);
+  }
+  return std::nullopt;
+}
+
+// All the GPUs take one path, so that a score does not depend on which of them computed it.
+cuda::Settings checked_settings(const std::vector<OpenGpu>& gpus, const DeviceRequest& request,
+                                const AttentionShape& shape, const Notify& notify) {
+  cuda::Settings settings{.dtype = gpu_dtype(request)};
+  const auto expected = run_operations(*make_cpu_backend(), shape);
+  if (may_fuse(request)) {
+    const auto fault = first_fault(gpus, settings, shape, expected);
+    if (!fault) return settings;
+    if (request.attention == "fused") {
+      throw InputError("fused attention failed its start-up check: {}; pass --attention tiled",
+                       *fault);
+    }
+    notify(
+        fmt::format("Using tiled attention, which is slower. Fused attention failed: {}", *fault));
+  }
+  settings.fused = false;
+  if (const auto fault = first_fault(gpus, settings, shape, expected)) {
+    throw InputError(
+        "the start-up check failed in {}: {}; try another --dtype (bf16 needs an Ampere or later "
+        "GPU), leave that GPU out of --device, or pass --device cpu",
+        name_of(settings.dtype), *fault);
+  }
+  return settings;
+}
+
+// The kernels of Highway's baseline target, which every CPU of this architecture runs.
+std::unique_ptr<Backend> make_baseline_backend() {
+  hwy::DisableTargets(~int64_t{HWY_STATIC_TARGET});
+  auto backend = make_cpu_backend();
+  hwy::DisableTargets(0);
+  return backend;
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
+                                                const AttentionShape& shape, const Notify& notify,
+                                                const FindGpus& find) {
+  const std::vector<OpenGpu> gpus = requested_gpus(request, find);
+  if (gpus.empty()) return {};
   const cuda::Settings settings = checked_settings(gpus, request, shape, notify);
   std::vector<std::unique_ptr<Backend>> backends;
   backends.reserve(gpus.size());
@@ -132,9 +165,22 @@ std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
   return backends;
 }
 
-std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
-                                                const AttentionShape& shape, const Notify& notify) {
-  return open_gpus(request, shape, notify, [] { return cuda::find_gpus(); });
+std::vector<DeviceCheck> check_devices(const DeviceRequest& request, const AttentionShape& shape,
+                                       const FindGpus& find) {
+  const std::vector<OpenGpu> gpus = requested_gpus(request, find);
+  if (gpus.empty()) {
+    const auto cpu = make_cpu_backend(request.dtype.value_or(Dtype::f32));
+    return {check(cpu->name(), *cpu, shape, run_operations(*make_baseline_backend(), shape))};
+  }
+  const auto expected = run_operations(*make_cpu_backend(), shape);
+  std::vector<DeviceCheck> checks;
+  for (const OpenGpu& gpu : gpus) {
+    for (const bool fused : {true, false}) {
+      if (fused ? !may_fuse(request) : request.attention == "fused") continue;
+      checks.push_back(check(gpu, {gpu_dtype(request), fused}, shape, expected));
+    }
+  }
+  return checks;
 }
 
 }  // namespace ropesearch

@@ -9,6 +9,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/cuda/driver.h"
+#include "kernels/selftest.h"
 
 namespace ropesearch {
 
@@ -21,15 +22,26 @@ struct DeviceRequest {
   std::string attention = "auto";  // auto, fused or tiled
 };
 
+using FindGpus = std::function<cuda::Gpus()>;
+
 // One backend for each requested GPU, or none where the request comes to the CPU. Each has agreed
 // with the CPU backend on `shape`. `auto` comes to the CPU only where there is no NVIDIA driver or
 // no visible GPU. Throws InputError for a request that cannot be met.
 std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
-                                                const AttentionShape& shape, const Notify& notify);
-
-// The same, among the GPUs that `find` gives.
-std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
                                                 const AttentionShape& shape, const Notify& notify,
-                                                const std::function<cuda::Gpus()>& find);
+                                                const FindGpus& find = cuda::find_gpus);
+
+struct DeviceCheck {
+  std::string device;
+  Dtype dtype;
+  std::string attention_path;
+  std::vector<Agreement> agreements;  // Empty if a library failed.
+  std::optional<std::string> fault;
+};
+
+// The start-up check in full, on each requested GPU and each attention path that it may take.
+// Where the request comes to the CPU, its vector kernels are compared with its baseline ones.
+std::vector<DeviceCheck> check_devices(const DeviceRequest& request, const AttentionShape& shape,
+                                       const FindGpus& find = cuda::find_gpus);
 
 }  // namespace ropesearch

@@ -28,7 +28,9 @@ std::shared_ptr<Device> open_gpu(int index) {
 
 }  // namespace
 
-Gpus find_gpus(const char* driver) {
+Gpus find_gpus() { return ask_driver("libcuda.so.1"); }
+
+Gpus ask_driver(const char* driver) {
   void* library = dlopen(driver, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return {.why_none = "no NVIDIA driver is installed"};
   auto* init = reinterpret_cast<int (*)(unsigned)>(dlsym(library, "cuInit"));

@@ -17,7 +17,10 @@ struct Gpus {
 
 // Asks the driver itself, so it also sees GPUs that this build cannot use.
 // Throws InputError where a driver is installed but does not start.
-Gpus find_gpus(const char* driver = "libcuda.so.1");
+Gpus find_gpus();
+
+// The same, from another copy of the driver's library.
+Gpus ask_driver(const char* driver);
 
 }  // namespace ropesearch::cuda
 

@@ -1,0 +1,102 @@
+// `ropesearch bench`
+#include "eval/bench/bench.h"
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "eval/bench/shapes.h"
+#include "kernels/error.h"
+
+namespace ropesearch::cli {
+namespace {
+
+void declare(po::options_description& options) {
+  add_model_options(options);
+  auto add = options.add_options();
+  add("shape", value("NAME", "smollm2-135m"),
+      ("without --model, random weights in one of: " + shape_names()).c_str());
+  add("length", value("N", "4k"), "tokens in a pass");
+  add("repeats", value("N", "3"), "timed passes, after one that warms up");
+  add("check", po::bool_switch(), "also compare every token's loss with the CPU's in fp32");
+  add_device_options(options);
+}
+
+Json describe(const Benchmark& result, const ModelConfig& config) {
+  const double seconds = result.median_seconds();
+  return {{"device", result.device},
+          {"dtype", name_of(result.dtype)},
+          {"attention", result.attention_path},
+          {"length", result.plan.shape.length},
+          {"chunk_rows", result.plan.shape.chunk_rows},
+          {"streamed_layers", config.layers - result.plan.resident_layers},
+          {"seconds", seconds},
+          {"first_pass_seconds", result.first_seconds},
+          {"pass_seconds", result.seconds},
+          {"tokens_per_second", static_cast<double>(result.plan.shape.length) / seconds},
+          {"tflops", result.flops / seconds / 1e12},
+          {"peak_tflops", result.peak_rate / 1e12},
+          {"share_of_peak", result.flops / seconds / result.peak_rate},
+          {"planned_bytes", result.plan.total_bytes()},
+          {"peak_bytes", result.peak_bytes},
+          {"loss", mean_loss(result.nll)}};
+}
+
+void print_text(const Json& report) {
+  const auto text = [&](const char* key) { return report[key].get<std::string>(); };
+  const auto whole = [&](const char* key) { return report[key].get<int64_t>(); };
+  const auto real = [&](const char* key) { return report[key].get<double>(); };
+  fmt::print("device       {}, {}, {} attention\n", text("device"), text("dtype"),
+             text("attention"));
+  fmt::print("pass         {} tokens in {:.3f} s; chunks of {} rows, {} layers streamed\n",
+             whole("length"), real("seconds"), whole("chunk_rows"), whole("streamed_layers"));
+  fmt::print("tokens/s     {:.0f}\n", real("tokens_per_second"));
+  fmt::print("TFLOP/s      {:.4g}, {:.0f}% of a measured peak of {:.4g}\n", real("tflops"),
+             100 * real("share_of_peak"), real("peak_tflops"));
+  fmt::print("peak memory  {}\n", format_bytes(whole("peak_bytes")));
+  fmt::print("loss         {:.6f}\n", real("loss"));
+  if (!report.contains("cpu_loss")) return;
+  fmt::print("CPU's loss   {:.6f}, {:.4f}% away; a token differs by {:.2g}, and {:.2g} at most\n",
+             real("cpu_loss"), 100 * real("relative_difference"), real("mean_token_difference"),
+             real("largest_token_difference"));
+}
+
+ExitCode run(const Arguments& arguments) {
+  const bool named = !arguments.given("model");
+  if (!named && arguments.given("shape")) throw InputError("give --model or --shape, not both");
+  const WorkerRequest request = worker_request(arguments);
+  const int64_t length = arguments.count("length", 2);
+  const int64_t repeats = arguments.count("repeats", 1, 1 << 20);
+  const uint64_t seed = arguments.count("seed", 0, INT64_MAX);
+  const Json shape = named ? shape_config(arguments.text("shape")) : Json();
+  const Model model = named ? random_model(parse_config(shape, "--shape"), seed)
+                            : open_model(arguments, model_folder(arguments));
+  const std::vector<Token> tokens = random_tokens(model.config, length, seed);
+
+  const Benchmark result = run_benchmark(model, request, tokens, repeats, say);
+  Json report = describe(result, model.config);
+  if (arguments.flag("check")) {
+    say("Scoring the same tokens on the CPU");
+    const LossAgreement agreement = compare_losses(result.nll, cpu_losses(model, tokens));
+    report["cpu_loss"] = agreement.expected_loss;
+    report["relative_difference"] = agreement.relative_difference;
+    report["mean_token_difference"] = agreement.mean_token_difference;
+    report["largest_token_difference"] = agreement.largest_token_difference;
+  }
+  if (named) report["config"] = shape;
+  if (arguments.flag("json")) {
+    std::cout << report << "\n";
+  } else {
+    print_text(report);
+  }
+  return kDone;
+}
+
+}  // namespace
+
+const Command kBench{"bench", "measure the speed and memory of a pass on one device",
+                     "ropesearch bench --shape llama-3-8b --length 128k --device cuda:0", declare,
+                     run};
+
+}  // namespace ropesearch::cli

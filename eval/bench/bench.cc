@@ -1,0 +1,136 @@
+#include "eval/bench/bench.h"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/peak.h"
+#include "kernels/staging.h"
+
+namespace ropesearch {
+namespace {
+
+template <class Work>
+double seconds_of(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// Random operands, because a GPU draws less power and runs faster on zeros.
+double measure_gpu_peak(Backend& gpu) {
+  constexpr int64_t kWidth = 4096;
+  constexpr int kProducts = 8;
+  const int64_t rows = gpu.preferred_chunk_rows();
+  std::mt19937 random(1);
+  std::vector<float> values(kWidth * kWidth);
+  for (float& value : values) value = std::ldexp(static_cast<float>(random()), -31) - 1;
+  std::vector<Token> picks(rows);
+  for (int64_t row = 0; row < rows; ++row) picks[row] = static_cast<Token>(row % kWidth);
+
+  Staging stage(gpu);
+  const Weight weight = stage.weight(std::move(values), kWidth);
+  const Matrix in = stage.operand(rows, kWidth);
+  const Matrix out = stage.operand(rows, kWidth);
+  gpu.embed(weight, stage.array(picks), in);
+  double best = HUGE_VAL;
+  for (int trial = 0; trial < 8; ++trial) {
+    best = std::min(best, seconds_of([&] {
+                      for (int i = 0; i < kProducts; ++i) gpu.linear(in, {weight, {}}, out);
+                      gpu.read(out.slice(0, 1));
+                    }));
+  }
+  return 2 * static_cast<double>(kProducts * rows * kWidth * kWidth) / best;
+}
+
+int64_t peak_resident_bytes() {
+  rusage usage{};
+  return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_maxrss * 1024 : 0;
+}
+
+}  // namespace
+
+double pass_flops(const ModelConfig& config, int64_t length) {
+  const auto rows = static_cast<double>(length - 1);  // The last token is only a target.
+  const auto window = static_cast<double>(config.attention.window);
+  const double seen = window > 0 ? std::min(window, rows) : rows;
+  const double scores = seen * (seen + 1) / 2 + (rows - seen) * seen;
+  const int64_t layer_weights =
+      config.hidden * (2 * config.query_width() + 2 * config.kv_width() + 3 * config.intermediate);
+  const int64_t weights = config.layers * layer_weights + config.hidden * config.vocabulary;
+  return 2 * rows * static_cast<double>(weights) +
+         4 * scores * static_cast<double>(config.layers * config.query_width());
+}
+
+double Benchmark::median_seconds() const {
+  std::vector<double> sorted = seconds;
+  std::ranges::sort(sorted);
+  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+}
+
+Benchmark run_benchmark(const Model& model, const WorkerRequest& request,
+                        std::span<const Token> tokens, int64_t repeats, const Notify& notify) {
+  auto gpus = open_gpus(request.device, model.config.attention, notify);
+  const bool on_gpu = !gpus.empty();
+  auto backend =
+      on_gpu ? std::move(gpus[0]) : make_cpu_backend(request.device.dtype.value_or(Dtype::f32));
+  const int64_t length = std::ssize(tokens);
+  const int64_t free_before = backend->free_bytes();
+  Benchmark result{
+      .device = backend->name(),
+      .dtype = backend->dtype(),
+      .attention_path = backend->attention_path(),
+      .plan = plan_memory(model, *backend, length,
+                          std::min(free_before, request.max_memory.value_or(INT64_MAX))),
+      .flops = pass_flops(model.config, length)};
+  result.peak_rate = on_gpu ? measure_gpu_peak(*backend) : measure_cpu_peak();
+
+  Evaluator evaluator(model, std::move(backend), result.plan);
+  const Scaling scaling = model.config.rope.scaling(length);
+  result.first_seconds = seconds_of([&] { result.nll = evaluator.losses(tokens, scaling); });
+  notify(fmt::format("Warm-up: {:.3f} s", result.first_seconds));
+  if (!std::isfinite(mean_loss(result.nll))) {
+    throw std::runtime_error("the loss is not a number; check the weights, or try --dtype fp32");
+  }
+  for (int64_t pass = 1; pass <= repeats; ++pass) {
+    std::vector<float> nll;
+    result.seconds.push_back(seconds_of([&] { nll = evaluator.losses(tokens, scaling); }));
+    notify(fmt::format("Pass {} of {}: {:.3f} s", pass, repeats, result.seconds.back()));
+    if (nll != result.nll) throw std::runtime_error("two passes gave different losses");
+  }
+  result.peak_bytes =
+      on_gpu ? free_before - evaluator.backend().free_bytes() : peak_resident_bytes();
+  return result;
+}
+
+double mean_loss(std::span<const float> nll) {
+  return std::accumulate(nll.begin(), nll.end(), 0.0) / static_cast<double>(nll.size());
+}
+
+LossAgreement compare_losses(std::span<const float> found, std::span<const float> expected) {
+  LossAgreement result{.expected_loss = mean_loss(expected)};
+  result.relative_difference = std::abs(mean_loss(found) / result.expected_loss - 1);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double difference = std::abs(found[i] - expected[i]);
+    result.mean_token_difference += difference / static_cast<double>(expected.size());
+    if (std::isnan(difference) || difference > result.largest_token_difference) {
+      result.largest_token_difference = difference;
+    }
+  }
+  return result;
+}
+
+std::vector<float> cpu_losses(const Model& model, std::span<const Token> tokens) {
+  auto cpu = make_cpu_backend();
+  const int64_t length = std::ssize(tokens);
+  const MemoryPlan plan = plan_memory(model, *cpu, length, cpu->free_bytes());
+  return Evaluator(model, std::move(cpu), plan).losses(tokens, model.config.rope.scaling(length));
+}
+
+}  // namespace ropesearch

@@ -1,0 +1,46 @@
+// Times the forward pass on one device, and compares its losses with the CPU's.
+#pragma once
+
+#include "eval/model/workers.h"
+
+namespace ropesearch {
+
+// Of the matrix products that score every token. Attention counts only the keys that a query sees.
+double pass_flops(const ModelConfig& config, int64_t length);
+
+struct Benchmark {
+  std::string device;
+  Dtype dtype = Dtype::f32;
+  std::string attention_path;
+  MemoryPlan plan;
+  double first_seconds = 0;     // Also builds cuDNN's plans and reads mapped weights.
+  std::vector<double> seconds;  // The passes after it.
+  double flops = 0;
+  // FLOP/s, measured: multiply-adds in fp32 registers on a CPU, one large product on a GPU.
+  double peak_rate = 0;
+  // The process's resident memory on a CPU. On a GPU, all that it took after the start-up check.
+  int64_t peak_bytes = 0;
+  std::vector<float> nll;
+
+  double median_seconds() const;
+};
+
+// On the first device of the request. Throws if two passes give different losses.
+Benchmark run_benchmark(const Model& model, const WorkerRequest& request,
+                        std::span<const Token> tokens, int64_t repeats, const Notify& notify);
+
+double mean_loss(std::span<const float> nll);
+
+struct LossAgreement {
+  double expected_loss = 0;
+  double relative_difference = 0;  // Of the mean losses.
+  double mean_token_difference = 0;
+  double largest_token_difference = 0;
+};
+
+LossAgreement compare_losses(std::span<const float> found, std::span<const float> expected);
+
+// The CPU backend's losses in fp32.
+std::vector<float> cpu_losses(const Model& model, std::span<const Token> tokens);
+
+}  // namespace ropesearch
