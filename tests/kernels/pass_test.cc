@@ -1,0 +1,215 @@
+// Whole passes on the CUDA backend: its losses, its memory and the order of its calls.
+#include <nlohmann/json.hpp>
+
+#include "eval/bench/bench.h"
+#include "eval/bench/shapes.h"
+#include "tests/kernels/targets.h"
+#include "tests/support/fixtures.h"
+
+namespace ropesearch {
+namespace {
+
+using testing::MatchesRegex;
+
+constexpr int64_t kGiB = int64_t{1} << 30;
+constexpr int64_t kTwoMillion = int64_t{1} << 21;
+constexpr int64_t kLength = 203;
+
+ModelConfig named_config(const std::string& name) { return parse_config(shape_config(name), name); }
+
+// Weights large enough for attention to be sharp, and for every layer to move the losses.
+Model small_model(int64_t window = 0, int64_t hidden = 44) {
+  ModelConfig config = parse_config({{"model_type", "llama"},
+                                     {"vocab_size", 211},
+                                     {"hidden_size", hidden},
+                                     {"intermediate_size", 75},
+                                     {"num_hidden_layers", 5},
+                                     {"num_attention_heads", 6},
+                                     {"num_key_value_heads", 2},
+                                     {"head_dim", 24},
+                                     {"max_position_embeddings", 64},
+                                     {"attention_bias", true},
+                                     {"mlp_bias", true}},
+                                    "small");
+  config.attention.window = window;
+  std::mt19937 random(3);
+  const auto tables = std::make_shared<std::deque<reference::Table>>();
+  const auto source = [&](const std::string&, const std::vector<int64_t>& shape) {
+    const bool vector = shape.size() == 1;
+    const float scale = vector ? 1 : std::exp2(std::round(1.25F - std::log2(shape[1]) / 2));
+    const reference::Table& table = tables->emplace_back(
+        reference::random_table(random, vector ? 1 : shape[0], shape.back(), scale));
+    return Weight{std::as_bytes(std::span(table.values)).data(), Dtype::f32, table.rows,
+                  table.cols};
+  };
+  return {config, gather_weights(config, source), tables};
+}
+
+// Its tensors fault if they are read.
+Model unreadable_model(const std::string& name) {
+  const ModelConfig config = named_config(name);
+  const auto spaces = std::make_shared<std::vector<Buffer>>();
+  const auto source = [&](const std::string&, const std::vector<int64_t>& shape) {
+    const Buffer& space = spaces->emplace_back(cuda::reserve_address_space(1, true));
+    return Weight{space.get(), Dtype::bf16, shape.size() == 1 ? 1 : shape[0], shape.back()};
+  };
+  return {config, gather_weights(config, source), spaces};
+}
+
+// Chunks of two blocks, whatever the device prefers, with `streamed` layers left on the host.
+MemoryPlan small_plan(const Model& model, const Backend& backend, int64_t streamed = 0) {
+  MemoryPlan plan = plan_memory(model, backend, kLength, kGiB);
+  plan.shape.chunk_rows = 2 * kBlockRows;
+  plan.resident_layers -= streamed;
+  return plan;
+}
+
+class Pass : public TargetTest {
+ protected:
+  // Five layers of roundings.
+  double pass_tolerance() const { return 2 * tolerance(); }
+
+  Evaluator evaluator(const Model& model, int64_t streamed = 0) {
+    return {model, make_backend(), small_plan(model, *backend_, streamed)};
+  }
+
+  const Model model_ = small_model();
+  const std::vector<Token> tokens_ = ropesearch::random_tokens(model_.config, kLength, 1);
+  const Scaling scaling_ = no_scaling(model_.config.rope.rotary);
+};
+
+// The CPU backend's pass is itself checked against transformers, in tests/oracle.
+TEST_P(Pass, AgreesWithTheCpu) {
+  EXPECT_TRUE(all_close(evaluator(model_).losses(tokens_, scaling_), cpu_losses(model_, tokens_),
+                        pass_tolerance()));
+}
+
+TEST_P(Pass, AgreesWithTheCpuOnTheLastTokensUnderAWindow) {
+  const Model model = small_model(37);
+  const std::vector<float> all = cpu_losses(model, tokens_);
+  EXPECT_TRUE(all_close(evaluator(model).losses(tokens_, scaling_, kLength - 7),
+                        {all.end() - 7, all.end()}, pass_tolerance()));
+}
+
+TEST_P(Pass, DoesNotDependOnThePassBefore) {
+  const std::span<const Token> shorter = std::span(tokens_).last(150);
+  Evaluator used = evaluator(model_);
+  used.losses(tokens_, linear_scaling(model_.config.rope.rotary, 4));
+  EXPECT_EQ(used.losses(shorter, scaling_), evaluator(model_).losses(shorter, scaling_));
+}
+
+TEST_P(Pass, GivesTheSameLossesHoweverManyLayersAreStreamed) {
+  const std::span<const Token> tokens = std::span(tokens_).first(40);
+  const std::vector<float> expected = evaluator(model_).losses(tokens, scaling_);
+  for (int64_t streamed = 1; streamed <= model_.config.layers; ++streamed) {
+    Evaluator streaming = evaluator(model_, streamed);
+    EXPECT_EQ(streaming.losses(tokens, scaling_), expected) << streamed;
+    EXPECT_EQ(streaming.losses(tokens, scaling_), expected) << streamed << ", second pass";
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Pass, testing::ValuesIn(cuda_targets()), target_name);
+
+class LongPass : public TargetTest {};
+
+// Under a window, rotary attention depends only on distances within the last tokens.
+TEST_P(LongPass, EndsAsItsLastTokensDoAlone) {
+  if (backend_->free_bytes() < 20 * kGiB) GTEST_SKIP() << "this needs 20 GiB";
+  const Model model = small_model(37, 1032);
+  const std::vector<Token> tokens = ropesearch::random_tokens(model.config, kTwoMillion + 70, 1);
+  const std::vector<float> alone = cpu_losses(model, std::span(tokens).last(400));
+  const int64_t length = std::ssize(tokens);
+  auto backend = make_backend({});
+  const MemoryPlan plan = plan_memory(model, *backend, length, 20 * kGiB);
+  EXPECT_TRUE(all_close(Evaluator(model, std::move(backend), plan)
+                            .losses(tokens, no_scaling(model.config.rope.rotary), length - 100),
+                        {alone.end() - 100, alone.end()}, 2 * tolerance()));
+}
+
+INSTANTIATE_TEST_SUITE_P(, LongPass, testing::ValuesIn(gpu_targets()), target_name);
+
+class Planner : public testing::Test {
+ protected:
+  Planner() { device_->multiprocessor_count = 132; }  // An H100's.
+
+  std::unique_ptr<Backend> backend(bool fused = true) const {
+    return cuda::make_backend(device_, {.fused = fused});
+  }
+
+  std::shared_ptr<cuda::HostDevice> device_ = std::make_shared<cuda::HostDevice>();
+};
+
+TEST_F(Planner, PredictsExactlyWhatIsAllocatedUnderEveryLimit) {
+  const Model model = small_model();
+  for (const bool fused : {true, false}) {
+    int64_t limit = kGiB;
+    MemoryPlan plan;
+    do {
+      plan = plan_memory(model, *backend(fused), kLength, limit);
+      const Evaluator evaluator(model, backend(fused), plan);
+      EXPECT_EQ(device_->allocated_bytes(), plan.total_bytes());
+      ASSERT_LE(plan.total_bytes(), limit);
+      limit = plan.total_bytes() - 1;
+    } while (plan.shape.chunk_rows > kBlockRows || plan.resident_layers > 0);
+    EXPECT_THAT([&] { plan_memory(model, *backend(fused), kLength, limit); },
+                Refuses("203 tokens need at least"));
+  }
+  EXPECT_EQ(device_->allocated_bytes(), 0);
+}
+
+TEST_F(Planner, Fits8BAtTwoMillionTokensIn75GiBWithoutStreaming) {
+  const Model model = unreadable_model("llama-3-8b");
+  device_->skip_uploads = true;
+  for (const bool fused : {true, false}) {
+    const MemoryPlan plan = plan_memory(model, *backend(fused), kTwoMillion, device_->free_bytes());
+    const Evaluator evaluator(model, backend(fused), plan);
+    EXPECT_EQ(plan.weight_bytes, 2 * 8'030'261'248);  // The published count of parameters.
+    EXPECT_EQ(device_->allocated_bytes(), plan.total_bytes());
+    EXPECT_LT(plan.total_bytes(), 75 * kGiB);
+    EXPECT_GT(plan.activation_bytes, (32 + 8) * kGiB);  // The residual, keys and values.
+  }
+}
+
+TEST_F(Planner, StreamsTheLayersOf70BThatDoNotFit) {
+  const MemoryPlan plan =
+      plan_memory(unreadable_model("llama-3-70b"), *backend(), 131072, 78 * kGiB);
+  const int64_t layer_bytes = int64_t{2} * 8192 * (2 * 8192 + 2 * 1024 + 3 * 28672 + 2);
+  EXPECT_LT(plan.resident_layers, 80);
+  EXPECT_LE(plan.total_bytes(), 78 * kGiB);
+  EXPECT_GT(plan.total_bytes() + layer_bytes, 78 * kGiB);
+  EXPECT_EQ(plan.shape.chunk_rows, 132 * 128);
+}
+
+TEST_F(Planner, RefusesWithTheNumbers) {
+  EXPECT_THAT(
+      [&] { plan_memory(unreadable_model("llama-3-70b"), *backend(), 2 * kTwoMillion, 78 * kGiB); },
+      testing::AllOf(Refuses("4194304 tokens need at least 153."), Refuses("has 78.00 GiB")));
+}
+
+TEST_F(Planner, APassAllocatesNothingAndWaitsOnlyAtItsEnds) {
+  const Model model = small_model();
+  const std::vector<Token> tokens = random_tokens(model.config, kLength, 1);
+  for (const bool fused : {true, false}) {
+    Evaluator evaluator(model, backend(fused), small_plan(model, *backend(fused), 3));
+    device_->trace.clear();
+    evaluator.losses(tokens, no_scaling(model.config.rope.rotary));
+    // Each streamed layer's copy starts before the layer ahead of it computes.
+    EXPECT_THAT(device_->trace, MatchesRegex("u+k+(pk+){3}d"));
+  }
+}
+
+TEST_F(Planner, DevicesStreamFromOneCopyOnTheHost) {
+  const Model model = small_model();
+  const MemoryPlan plan = small_plan(model, *backend(), 3);
+  const auto other = std::make_shared<cuda::HostDevice>();
+  Evaluator first(model, backend(), plan);
+  Evaluator second(model, cuda::make_backend(other, {}), plan);
+  EXPECT_GT(device_->pinned_bytes(), 0);
+  EXPECT_EQ(other->pinned_bytes(), 0);
+  const std::vector<Token> tokens = random_tokens(model.config, 40, 1);
+  const Scaling scaling = no_scaling(model.config.rope.rotary);
+  EXPECT_EQ(second.losses(tokens, scaling), first.losses(tokens, scaling));
+}
+
+}  // namespace
+}  // namespace ropesearch

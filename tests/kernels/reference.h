@@ -1,0 +1,40 @@
+// Every operation as a plain loop in fp64, over row-major tables.
+#pragma once
+
+#include <random>
+
+#include "kernels/backend.h"
+
+namespace ropesearch::reference {
+
+struct Table {
+  Table(int64_t row_count, int64_t col_count)
+      : rows(row_count), cols(col_count), values(rows * cols) {}
+
+  float& operator()(int64_t row, int64_t col) { return values[row * cols + col]; }
+  double operator()(int64_t row, int64_t col) const { return values[row * cols + col]; }
+  Table slice(int64_t first, int64_t count) const;
+
+  int64_t rows;
+  int64_t cols;
+  std::vector<float> values;
+};
+
+// Multiples of scale / 64 up to `scale` either way. Every dtype holds them if it is a power of two.
+Table random_table(std::mt19937& random, int64_t rows, int64_t cols, float scale = 1);
+
+Table embed(const Table& table, const std::vector<Token>& tokens);
+// `angles` points into host memory.
+Table rotary_table(const RotaryAngles& angles, int64_t rows, int64_t pairs);
+Table rotate(const Table& table, int64_t head_dim, const Table& x);
+Table rms_norm(const Table& in, const Table& gain, double epsilon);
+// A bias may have no rows.
+Table linear(const Table& in, const Table& weight, const Table& bias);
+Table add(const Table& a, const Table& b);
+Table gate(const Table& gates, const Table& ups);
+Table attend(const AttentionShape& shape, const Table& queries, const Table& keys,
+             const Table& values);
+// One column.
+Table cross_entropy(const Table& logits, const std::vector<Token>& targets);
+
+}  // namespace ropesearch::reference
