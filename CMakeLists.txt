@@ -29,6 +29,7 @@ target_compile_options(ropesearch_options INTERFACE
 
 add_subdirectory(kernels)
 add_subdirectory(eval)
+add_subdirectory(search)
 add_subdirectory(cli)
 
 if(ROPESEARCH_TESTS)

@@ -1,0 +1,93 @@
+// The default: CMA-ES over a curve's parameters, on new samples in every generation.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "search/algorithms/algorithm.h"
+#include "search/algorithms/cma.h"
+#include "search/space/curve.h"
+
+namespace ropesearch {
+namespace {
+
+// One job for each GPU of a usual node.
+constexpr int64_t kPopulation = 8;
+// MrRoPE and YaRN reach the final race whatever one sample says of them.
+constexpr int64_t kSeededForms = 2;
+
+// The first generation is the starting curve and the closed forms. Each later one begins with the
+// mean of the distribution, which is what the search would answer if it stopped there.
+class CurveSearch final : public Algorithm {
+ public:
+  CurveSearch(const Extension& extension, int64_t samples, uint64_t seed)
+      : extension_(extension),
+        forms_(closed_forms(extension)),
+        samples_(samples),
+        cma_(kCurveParameters, seed) {}
+
+  Generation ask() override {
+    Generation generation{.first_sample = generation_ * samples_};
+    if (generation_ == 0) {
+      generation.candidates.push_back(curve_scaling(extension_, {}));
+      for (const NamedScaling& form : forms_) generation.candidates.push_back(form.scaling);
+      return generation;
+    }
+    for (const Cma::Point& asked : cma_.ask(kPopulation)) {
+      CurvePoint point;
+      std::ranges::copy(asked, point.begin());
+      generation.candidates.push_back(curve_scaling(extension_, point));
+    }
+    return generation;
+  }
+
+  void tell(std::span<const double> losses) override {
+    const std::vector<int64_t> order = ranking(losses);
+    if (generation_++ == 0) {
+      enter_rivals(order);
+    } else {
+      cma_.tell(order);
+    }
+    if (!order.empty()) incumbents_.push_back(told_ + (std::isnan(losses[0]) ? order[0] : 0));
+    told_ += std::ssize(losses);
+  }
+
+  std::vector<Finalist> finalists() const override {
+    if (incumbents_.empty()) return {};
+    std::vector<Finalist> finalists;
+    for (const int64_t candidate : {incumbents_.back(), incumbents_[incumbents_.size() / 2]}) {
+      finalists.push_back({fmt::format("candidate {}", candidate), candidate});
+    }
+    finalists.insert(finalists.end(), rivals_.begin(), rivals_.end());
+    return finalists;
+  }
+
+ private:
+  // The seeded forms, and the best of the others.
+  void enter_rivals(const std::vector<int64_t>& order) {
+    bool other = false;
+    for (const int64_t candidate : order) {
+      if (candidate == 0 || (candidate > kSeededForms && std::exchange(other, true))) continue;
+      rivals_.push_back({forms_[candidate - 1].name, candidate});
+    }
+  }
+
+  Extension extension_;
+  std::vector<NamedScaling> forms_;
+  int64_t samples_;
+  Cma cma_;
+  int64_t generation_ = 0;
+  int64_t told_ = 0;
+  std::vector<int64_t> incumbents_;  // One for each generation.
+  std::vector<Finalist> rivals_;
+};
+
+std::unique_ptr<Algorithm> make(const Extension& extension, int64_t samples, uint64_t seed) {
+  return std::make_unique<CurveSearch>(extension, samples, seed);
+}
+
+}  // namespace
+
+const AlgorithmKind kAuto{"auto", 1, std::nullopt, false, make};
+
+}  // namespace ropesearch

@@ -1,0 +1,13 @@
+// summary.json, and the same as a table for the terminal.
+#pragma once
+
+#include "search/run/result.h"
+
+namespace ropesearch {
+
+// `settings` is settings.json.
+Json summarise(const Result& result, const Json& settings);
+
+std::string format_summary(const Json& summary);
+
+}  // namespace ropesearch

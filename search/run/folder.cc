@@ -1,0 +1,101 @@
+#include "search/run/folder.h"
+
+#include <fcntl.h>
+
+#include <nlohmann/json.hpp>
+
+#include "eval/io/fields.h"
+#include "kernels/error.h"
+
+namespace ropesearch {
+namespace {
+
+constexpr const char* kLockFile = ".lock";
+
+std::string flag_for(std::string key) {
+  if (key == "model_fingerprint") return "--model (its weights)";
+  if (key == "model_scaling") return "--model (its rope_scaling)";
+  if (key == "data_fingerprint") return "--data (its tokens)";
+  std::ranges::replace(key, '_', '-');
+  return "--" + key;
+}
+
+}  // namespace
+
+Json read_settings(const fs::path& folder) {
+  const fs::path path = folder / kSettingsFile;
+  Json settings = fs::exists(path) ? read_json(path) : Json::object();
+  if (!settings.contains("format_version")) {
+    throw InputError("{} is not a run folder: it has no {} of a search", folder.string(),
+                     kSettingsFile);
+  }
+  const int64_t version = Fields(settings, path.string()).count("format_version");
+  if (version > kFormatVersion) {
+    throw InputError("{} has format {}, and this ropesearch reads up to {}; upgrade it",
+                     folder.string(), version, kFormatVersion);
+  }
+  return settings;
+}
+
+RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
+  std::error_code unreachable;
+  resumes_ = fs::exists(path_ / kSettingsFile, unreachable);
+  if (path_.empty() || unreachable || (fs::exists(path_) && !fs::is_directory(path_))) {
+    throw InputError("--out {}: {}", path_.string(),
+                     unreachable ? unreachable.message() : "expected a folder");
+  }
+  if (!resumes_) {
+    refuse_foreign_files();
+    return;
+  }
+  read_settings(path_);
+  lock();
+}
+
+void RunFolder::check(const Json& settings) const {
+  if (!resumes_) return;
+  Json recorded = read_settings(path_);
+  for (const auto& [key, value] : settings.items()) {
+    if (recorded[key] == value) continue;
+    throw InputError(
+        "{} was started with another {}: {} is {} there and {} here; give the same, or a new --out",
+        path_.string(), flag_for(key), key, recorded[key].dump(), value.dump());
+  }
+}
+
+void RunFolder::create(const Json& settings) {
+  if (!resumes_) {
+    std::error_code error;
+    fs::create_directories(path_, error);
+    if (error) throw InputError("--out {}: {}", path_.string(), error.message());
+    lock();
+    refuse_foreign_files();
+    Json stamped = {{"format_version", kFormatVersion}};
+    stamped.update(settings);
+    write_json(path_ / kSettingsFile, stamped);
+  }
+  fs::create_directories(path_ / kSamplesFolder);
+}
+
+void RunFolder::refuse_foreign_files() const {
+  for (const char* name : {kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile, kConfigFile,
+                           kHdf5File, kSummaryFile}) {
+    if (!fs::exists(path_ / name)) continue;
+    throw InputError("--out {} already holds a {} that a search would overwrite; give a new folder",
+                     path_.string(), name);
+  }
+}
+
+void RunFolder::lock() {
+  try {
+    lock_.emplace(path_ / kLockFile, O_RDWR | O_CREAT);
+  } catch (const std::system_error& error) {
+    throw InputError("--out {}: {}", path_.string(), error.code().message());
+  }
+  if (!lock_->try_lock()) {
+    throw InputError("another search is running in {}; wait for it, or give a new --out",
+                     path_.string());
+  }
+}
+
+}  // namespace ropesearch

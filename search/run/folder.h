@@ -1,0 +1,49 @@
+// A run folder: its file names, its lock, and the settings that it is tied to.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "eval/io/descriptor.h"
+#include "eval/io/files.h"
+
+namespace ropesearch {
+
+// Of the run folder, its journal and search.h5 together.
+inline constexpr int64_t kFormatVersion = 1;
+
+inline constexpr const char* kSettingsFile = "settings.json";
+inline constexpr const char* kJournalFile = "journal.log";
+inline constexpr const char* kSamplesFolder = "samples";
+inline constexpr const char* kScalingFile = "rope_scaling.json";
+inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kHdf5File = "search.h5";
+inline constexpr const char* kSummaryFile = "summary.json";
+
+// Throws InputError unless `folder` holds the settings of a format that this release reads.
+Json read_settings(const fs::path& folder);
+
+// Every member throws InputError for a folder that it must not write to.
+class RunFolder {
+ public:
+  // Locks a run that is there. Creates nothing.
+  explicit RunFolder(fs::path path);
+
+  const fs::path& path() const { return path_; }
+  bool resumes() const { return resumes_; }
+
+  // Names the first of these settings that the run was started with another value of.
+  void check(const Json& settings) const;
+  // Starts the run, unless it resumes.
+  void create(const Json& settings);
+
+ private:
+  void refuse_foreign_files() const;
+  void lock();
+
+  fs::path path_;
+  bool resumes_;
+  std::optional<Descriptor> lock_;
+};
+
+}  // namespace ropesearch

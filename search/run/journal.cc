@@ -1,0 +1,116 @@
+#include "search/run/journal.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "eval/io/hash.h"
+
+namespace ropesearch {
+namespace {
+
+// Sixteen hex digits and a space.
+constexpr size_t kChecksumWidth = 17;
+
+std::string checksum(std::string_view text) { return to_hex(hash_of(text)) + " "; }
+
+uint64_t from_hex(const Json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
+
+}  // namespace
+
+uint64_t hash_scaling(const Scaling& scaling) {
+  const uint64_t rest = hash_of(std::span(&scaling.attention_factor, 1), scaling.start_tokens);
+  return hash_of(scaling.factors, rest);
+}
+
+Journal::Journal(const fs::path& path, const Notify& notify)
+    : file_(path, O_WRONLY | O_CREAT | O_APPEND) {
+  const std::string bytes = read_bytes(path);
+  size_t begin = 0;
+  int64_t damaged = 0;
+  for (size_t end = 0; (end = bytes.find('\n', begin)) != std::string::npos; begin = end + 1) {
+    std::string_view line = std::string_view(bytes).substr(begin, end - begin);
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    const std::string_view text = line.substr(std::min(kChecksumWidth, line.size()));
+    if (line.starts_with(checksum(text))) {
+      absorb(parse_json(text, path.string()));
+    } else if (!line.empty()) {
+      ++damaged;
+    }
+  }
+  if (begin < bytes.size()) fs::resize_file(path, begin);
+  if (damaged > 0) {
+    notify(fmt::format("{}: {} damaged record{} ignored; the work will be done again",
+                       path.string(), damaged, damaged == 1 ? "" : "s"));
+  }
+  earlier_seconds_ = seconds_;
+}
+
+const Scaling& Journal::settle(int64_t candidate, const Scaling& proposed) {
+  if (!proposals_.contains(candidate)) {
+    append({{"candidate", candidate},
+            {"start_tokens", proposed.start_tokens},
+            {"attention_factor", proposed.attention_factor},
+            {"factors", proposed.factors}});
+  }
+  return proposals_.at(candidate);
+}
+
+const Scaling* Journal::proposal(int64_t candidate) const {
+  const auto found = proposals_.find(candidate);
+  return found == proposals_.end() ? nullptr : &found->second;
+}
+
+void Journal::add(std::string_view stage, const std::string& device, JobKey key,
+                  const PartLosses& losses, int64_t tokens) {
+  const std::chrono::duration<double> elapsed = Clock::now() - opened_;
+  append({{"stage", stage},
+          {"device", device},
+          {"scaling", to_hex(key.scaling)},
+          {"sample", to_hex(key.sample)},
+          {"losses", losses},
+          {"tokens", tokens},
+          {"seconds", earlier_seconds_ + elapsed.count()}});
+}
+
+const PartLosses* Journal::find(const std::string& device, JobKey key) const {
+  const auto scores = scores_.find(device);
+  if (scores == scores_.end()) return nullptr;
+  const auto found = scores->second.find(key);
+  return found == scores->second.end() ? nullptr : &found->second;
+}
+
+void Journal::sync() {
+  file_.sync();
+  synced_ = Clock::now();
+}
+
+void Journal::absorb(const Json& record) {
+  if (record.contains("candidate")) {
+    proposals_.emplace(record.at("candidate"),
+                       Scaling{record.at("factors").get<std::vector<float>>(),
+                               record.at("start_tokens"), record.at("attention_factor")});
+    return;
+  }
+  const auto device = record.at("device").get<std::string>();
+  if (!scores_.contains(device)) devices_.push_back(device);
+  PartLosses& losses =
+      scores_[device][{from_hex(record.at("scaling")), from_hex(record.at("sample"))}];
+  for (size_t part = 0; part < losses.size(); ++part) {
+    const Json& loss = record.at("losses").at(part);
+    losses[part] = loss.is_null() || !std::isfinite(loss.get<double>()) ? NAN : loss.get<double>();
+  }
+  tokens_[record.at("stage").get<std::string>()] += record.at("tokens").get<int64_t>();
+  seconds_ = record.at("seconds");
+}
+
+void Journal::append(const Json& record) {
+  const std::string text = record.dump();
+  file_.write(checksum(text) + text + "\n");
+  absorb(record);
+  if (Clock::now() - synced_ > std::chrono::seconds(1)) sync();
+}
+
+}  // namespace ropesearch

@@ -1,0 +1,64 @@
+// The record of every proposal and every finished job. docs/formats.md gives its format.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+
+#include "eval/io/descriptor.h"
+#include "eval/rope/scaling.h"
+#include "eval/tasks/sample.h"
+#include "kernels/devices.h"
+
+namespace ropesearch {
+
+struct JobKey {
+  uint64_t scaling = 0;
+  uint64_t sample = 0;
+
+  auto operator<=>(const JobKey&) const = default;
+};
+
+uint64_t hash_scaling(const Scaling& scaling);
+
+// Not for use by two threads at once.
+class Journal {
+ public:
+  // Reads what is there, or starts the file. Drops a torn tail, and reports damaged records.
+  Journal(const fs::path& path, const Notify& notify);
+
+  // What was first proposed under this number: `proposed` is recorded if nothing was.
+  const Scaling& settle(int64_t candidate, const Scaling& proposed);
+  const Scaling* proposal(int64_t candidate) const;
+
+  void add(std::string_view stage, const std::string& device, JobKey key, const PartLosses& losses,
+           int64_t tokens);
+  const PartLosses* find(const std::string& device, JobKey key) const;
+  // The kinds of device that have scored anything, in order of appearance.
+  const std::vector<std::string>& devices() const { return devices_; }
+
+  // Over all invocations. The time is that of the last finished job.
+  const std::map<std::string, int64_t>& tokens() const { return tokens_; }
+  double seconds() const { return seconds_; }
+
+  // A record reaches the kernel at once, so a kill loses none, and the disk within about a second.
+  void sync();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void absorb(const Json& record);
+  void append(const Json& record);
+
+  Descriptor file_;
+  std::map<int64_t, Scaling> proposals_;
+  std::map<std::string, std::map<JobKey, PartLosses>> scores_;
+  std::vector<std::string> devices_;
+  std::map<std::string, int64_t> tokens_;
+  double seconds_ = 0;
+  double earlier_seconds_ = 0;
+  Clock::time_point opened_ = Clock::now();
+  Clock::time_point synced_ = opened_;
+};
+
+}  // namespace ropesearch

@@ -1,0 +1,45 @@
+// What the user asks of a search, and how the search talks back.
+#pragma once
+
+#include "eval/model/workers.h"
+#include "eval/tasks/objective.h"
+#include "search/algorithms/algorithm.h"
+
+namespace ropesearch {
+
+// A run is tied to these: each changes what is proposed, or its score.
+struct Settings {
+  const AlgorithmKind* algorithm = &kAuto;
+  Objective objective = Objective::mixed;
+  int64_t samples = 1;  // For each candidate.
+  int64_t needles = 0;  // In a sample, at most.
+  std::string wording = kDefaultNeedle;
+  uint64_t seed = 0;
+};
+
+// These may change from one invocation to the next.
+struct Limits {
+  std::optional<int64_t> max_evals;
+  std::optional<int64_t> max_passes;  // Of the target length. Races count, the verdict does not.
+  int64_t holdout_samples = 16;
+};
+
+struct SearchRequest {
+  fs::path model_folder;
+  std::vector<fs::path> data;
+  bool pack = false;
+  int64_t target_length = 0;
+  fs::path out;
+  std::optional<fs::path> init;
+  Settings settings;
+  Limits limits;
+  WorkerRequest workers;
+};
+
+struct Progress {
+  std::string_view stage;
+  int64_t tokens = 0;
+  int64_t reused_tokens = 0;  // The part of `tokens` that came from the journal.
+};
+
+}  // namespace ropesearch

@@ -1,0 +1,98 @@
+#include "search/run/settings.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "kernels/error.h"
+#include "search/run/folder.h"
+#include "search/run/journal.h"
+
+namespace ropesearch {
+namespace {
+
+std::optional<Scaling> read_init(const fs::path& folder, const Extension& extension,
+                                 const RopeConfig& rope, const Notify& notify) {
+  const Json json = read_settings(folder);
+  const Fields earlier(json, (folder / kSettingsFile).string());
+  const Rotary& rotary = extension.rotary;
+  if (earlier.count("rotary_pairs") != rotary.pairs || earlier.number("base") != rotary.base) {
+    throw InputError("--init {} has {} rotary pairs and base {}, but this model has {} and {}",
+                     folder.string(), earlier.count("rotary_pairs"), earlier.number("base"),
+                     rotary.pairs, rotary.base);
+  }
+  const int64_t length = earlier.count("target_length");
+  auto init = stretch(parse_scaling(folder.string(), rope)(length), length, extension);
+  notify(init ? fmt::format("Starting from the factors that {} found for {} tokens",
+                            folder.string(), length)
+              : fmt::format("The model's own window covers the {} tokens of {}, so the search "
+                            "starts from the model's factors",
+                            length, folder.string()));
+  return init;
+}
+
+// To four digits, so that another machine's rounding is no other setting.
+std::string summarise(const Scaling& scaling) {
+  double sum = 0;
+  for (const float factor : scaling.factors) sum += std::log(factor);
+  return fmt::format("log-factors sum to {:.4f}, attention factor {:.4f}", sum,
+                     scaling.attention_factor);
+}
+
+std::string fingerprint(const std::vector<Document>& documents) {
+  std::set<uint64_t> hashes;
+  for (const Document& document : documents) hashes.insert(hash_of(document.tokens));
+  return to_hex(hash_of(std::vector(hashes.begin(), hashes.end())));
+}
+
+}  // namespace
+
+Extension make_extension(const SearchRequest& request, const RopeConfig& rope,
+                         const Notify& notify) {
+  Extension extension{rope.rotary, request.target_length, rope.folded};
+  if (request.target_length <= rope.rotary.original_length) {
+    throw InputError(
+        "--target-length {} is no longer than the model's window of {} (from {}); give a longer "
+        "target, or --original-length if the config overstates the window",
+        request.target_length, rope.rotary.original_length, rope.original_length_source);
+  }
+  if (request.init) extension.init = read_init(*request.init, extension, rope, notify);
+  return extension;
+}
+
+Json describe(const SearchRequest& request, const Extension& extension, const Model& model,
+              const std::vector<Document>& documents) {
+  const Settings& settings = request.settings;
+  const bool needles = settings.objective != Objective::ppl;
+  return {{"model_fingerprint", fingerprint(model)},
+          {"rotary_pairs", extension.rotary.pairs},
+          {"base", extension.rotary.base},
+          {"model_scaling", summarise(extension.folded)},
+          {"original_length", extension.rotary.original_length},
+          {"target_length", extension.target_length},
+          {"algorithm", settings.algorithm->name},
+          {"objective", name_of(settings.objective)},
+          {"samples", settings.samples},
+          {"seed", settings.seed},
+          {"needle", needles ? Json(settings.wording) : Json()},
+          {"needles", needles ? settings.needles : 0},
+          {"init", extension.init ? Json(summarise(*extension.init)) : Json()},
+          {"pack", request.pack},
+          {"data_fingerprint", fingerprint(documents)}};
+}
+
+Json describe(const Workers& workers) {
+  const Backend& backend = workers.front().backend();
+  return {{"dtype", name_of(backend.dtype())},
+          {"attention", backend.name() == "cpu" ? "auto" : backend.attention_path()}};
+}
+
+WorkerRequest pinned(WorkerRequest request, const fs::path& folder) {
+  const Json json = read_settings(folder);
+  const Fields recorded(json, (folder / kSettingsFile).string());
+  DeviceRequest& device = request.device;
+  if (!device.dtype) device.dtype = parse_dtype(recorded.text("dtype"));
+  if (device.attention == "auto") device.attention = recorded.text("attention");
+  return request;
+}
+
+}  // namespace ropesearch

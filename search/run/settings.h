@@ -1,0 +1,22 @@
+// What a run is tied to, as settings.json holds it.
+#pragma once
+
+#include "search/run/request.h"
+
+namespace ropesearch {
+
+// Reads `--init`, too. Throws InputError.
+Extension make_extension(const SearchRequest& request, const RopeConfig& rope,
+                         const Notify& notify);
+
+// Everything but the device's part. Paths are no part of it: a run may move, and so may its inputs.
+Json describe(const SearchRequest& request, const Extension& extension, const Model& model,
+              const std::vector<Document>& documents);
+
+// The precision and attention path that these workers pin a new run to.
+Json describe(const Workers& workers);
+
+// `request`, with what the run in `folder` has pinned wherever it leaves a choice.
+WorkerRequest pinned(WorkerRequest request, const fs::path& folder);
+
+}  // namespace ropesearch

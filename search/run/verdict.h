@@ -1,0 +1,22 @@
+// Judges the winners against the closed forms, on text that the search never saw.
+#pragma once
+
+#include "search/run/result.h"
+#include "search/run/samples.h"
+
+namespace ropesearch {
+
+// Student's t interval for the mean of first[i] - second[i].
+Difference paired_difference(std::span<const double> first, std::span<const double> second);
+
+// "better" or "worse" where the whole interval says so, and else "no clear difference".
+std::string_view judgement(const Difference& difference);
+
+// The most passes that `judge` takes for each held-out sample, by tokens.
+double verdict_passes(const Extension& extension);
+
+// `shipped` is the model's own scaling. Throws Stopped.
+Verdict judge(const Winners& winners, const PartWeights& weights, const Extension& extension,
+              const ScalingRule& shipped, int64_t count, Samples& samples, Scheduler& scheduler);
+
+}  // namespace ropesearch

@@ -1,0 +1,68 @@
+#include "search/space/extension.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <numbers>
+
+namespace ropesearch {
+namespace {
+
+// The multiplier that goes `power` times as far from `folded` as `scaling` does, in log-factors.
+Scaling raise(Scaling scaling, double power, const Scaling& folded) {
+  for (size_t i = 0; i < scaling.factors.size(); ++i) {
+    const double multiplier = double{scaling.factors[i]} / folded.factors[i];
+    scaling.factors[i] = static_cast<float>(std::pow(multiplier, power));
+  }
+  scaling.attention_factor = static_cast<float>(
+      std::pow(double{scaling.attention_factor} / folded.attention_factor, power));
+  scaling.start_tokens = 0;
+  return scaling;
+}
+
+}  // namespace
+
+double Extension::ratio() const {
+  return static_cast<double>(target_length) / static_cast<double>(rotary.original_length);
+}
+
+double Extension::turns(int64_t pair) const {
+  return static_cast<double>(rotary.original_length) * rotary.frequency(pair) /
+         (2 * std::numbers::pi * folded.factors.at(pair));
+}
+
+Rotary Extension::unfolded() const {
+  const double length = static_cast<double>(rotary.original_length) / folded.factors.back();
+  return {rotary.pairs, rotary.base, std::max<int64_t>(std::llround(length), 2)};
+}
+
+std::vector<NamedScaling> closed_forms(const Extension& extension) {
+  const Rotary band = extension.unfolded();
+  const double ratio = extension.ratio();
+  return {{"mrrope", mrrope_scaling(band, ratio)},
+          {"yarn", yarn_scaling(band, ratio)},
+          {"llama3", llama3_scaling(band, ratio, 1, 4)},
+          {"dynamic", dynamic_ntk_scaling(extension.rotary, ratio, extension.target_length)},
+          {"ntk", ntk_scaling(band, ratio)},
+          {"linear", linear_scaling(band, ratio)}};
+}
+
+std::optional<Scaling> stretch(const Scaling& earlier, int64_t earlier_length,
+                               const Extension& extension) {
+  const double earlier_ratio =
+      static_cast<double>(earlier_length) / static_cast<double>(extension.rotary.original_length);
+  if (earlier_ratio <= 1) return std::nullopt;
+  return raise(earlier, std::log(extension.ratio()) / std::log(earlier_ratio), extension.folded);
+}
+
+std::vector<NamedScaling> short_scalings(const Scaling& winner, const Extension& extension) {
+  std::vector<NamedScaling> scalings;
+  for (const double power : {0.0, 0.125, 0.25, 0.5, 0.75, 1.0}) {
+    Scaling scaling = compose(extension.folded, raise(winner, power, extension.folded));
+    scaling.attention_factor = winner.attention_factor;
+    scalings.push_back({fmt::format("long factors to the power {}", power), std::move(scaling)});
+  }
+  return scalings;
+}
+
+}  // namespace ropesearch
