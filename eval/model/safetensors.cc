@@ -51,7 +51,8 @@ std::string_view header_of(std::string_view file, const std::string& name) {
 Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
   const fs::path single = folder / "model.safetensors";
   const fs::path index_path = folder / "model.safetensors.index.json";
-  if (!fs::exists(index_path)) {
+  // In transformers' order, since an index may be left over from an earlier save.
+  if (fs::exists(single) || !fs::exists(index_path)) {
     tensors_ = map_file(single);
     return;
   }
@@ -72,8 +73,9 @@ Checkpoint::Tensors Checkpoint::map_file(const fs::path& path) {
     throw InputError("{}: this weights file is missing; download it, in safetensors format", name);
   }
   const size_t size = fs::file_size(path);
-  if (size < kLengthBytes)
+  if (size < kLengthBytes) {
     throw InputError("{}: cut short at {} bytes; download it again", name, size);
+  }
   const auto* start = static_cast<char*>(mappings_.emplace_back(map_read_only(path, size)).get());
   const std::string_view text = header_of({start, size}, name);
   const char* data = start + kLengthBytes + text.size();

@@ -1,5 +1,6 @@
 #include "eval/rope/rope_config.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -77,13 +78,28 @@ ScalingRule read_dict(const Fields& dict, const Rotary& rotary, int64_t max_posi
       dict.source(), type);
 }
 
-// With both present, transformers takes `rope_scaling` alone.
+// With both present, transformers takes `rope_scaling` alone, unless it is empty.
 Fields dict_of(const Fields& config) {
   static const Json kEmpty = Json::object();
-  for (const char* key : {"rope_scaling", "rope_parameters"}) {
-    if (config.has(key)) return config.object(key);
+  if (config.has("rope_scaling")) {
+    Fields dict = config.object("rope_scaling");
+    if (dict.has("rope_type") || dict.has("type") || !config.has("rope_parameters")) return dict;
   }
-  return {kEmpty, config.source()};
+  return config.has("rope_parameters") ? config.object("rope_parameters")
+                                       : Fields(kEmpty, config.source());
+}
+
+// Numbers that are each in range can still give a factor that a float does not hold.
+ScalingRule checked(ScalingRule rule, const std::string& source) {
+  const auto usable = [](float value) { return value > 0 && std::isfinite(value); };
+  for (const int64_t length : {1, INT32_MAX}) {
+    const Scaling scaling = rule(length);
+    if (!usable(scaling.attention_factor) || !std::ranges::all_of(scaling.factors, usable)) {
+      throw InputError("{}: gives a factor that is not a finite float above 0; check its numbers",
+                       source);
+    }
+  }
+  return rule;
 }
 
 // A base of 1 or less has no logarithm to divide by.
@@ -126,38 +142,7 @@ double parse_argument(const std::string& spec, size_t colon) {
   return value;
 }
 
-}  // namespace
-
-RopeConfig read_rope_config(const Fields& config, int64_t head_dim) {
-  const Fields dict = dict_of(config);
-  if (dict.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
-    throw InputError("{}: a partial_rotary_factor other than 1 is not supported", config.source());
-  }
-  const int64_t max_positions = config.count(kLengthKey, {}, 2);
-  const Rotary rotary{head_dim / 2, read_base(dict, read_base(config, 10000)),
-                      config.count(kOriginalKey, dict.count(kOriginalKey, max_positions, 2), 2)};
-  RopeConfig rope{.rotary = {rotary.pairs, rotary.base, max_positions},
-                  .original_length_source = kLengthKey,
-                  .max_positions = max_positions,
-                  .scaling = read_dict(dict, rotary, max_positions)};
-  rope.folded = rope.scaling(1);
-  if (is_longrope(dict)) {
-    // A search replaces the long factors and the attention factor, and keeps the switch point.
-    rope.rotary = rotary;
-    rope.original_length_source = kOriginalKey;
-    rope.folded.attention_factor = 1;
-  } else if (type_of(dict) == "yarn") {
-    // YaRN is often switched on without raising max_position_embeddings.
-    const double reach = dict.positive("factor", 1) * static_cast<double>(rotary.original_length);
-    if (reach > static_cast<double>(max_positions) && reach <= INT32_MAX) {
-      rope.rotary.original_length = std::llround(reach);
-      rope.original_length_source = "the reach of the shipped YaRN";
-    }
-  }
-  return rope;
-}
-
-ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model) {
+ScalingRule rule_of(const std::string& spec, const RopeConfig& model) {
   const Rotary& rotary = model.rotary;
   if (spec == "model") return model.scaling;
   if (spec == "none") return always(no_scaling(rotary));
@@ -176,6 +161,41 @@ ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model) {
       "--scaling {}: no such file or form; expected model, none, linear:F, ntk:F, dynamic:F, "
       "yarn:F, mrrope:F, base:B, a run folder or a JSON file",
       spec);
+}
+
+}  // namespace
+
+RopeConfig read_rope_config(const Fields& config, int64_t head_dim) {
+  const Fields dict = dict_of(config);
+  if (dict.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
+    throw InputError("{}: a partial_rotary_factor other than 1 is not supported", config.source());
+  }
+  const int64_t max_positions = config.count(kLengthKey, {}, 2);
+  const Rotary rotary{head_dim / 2, read_base(dict, read_base(config, 10000)),
+                      config.count(kOriginalKey, dict.count(kOriginalKey, max_positions, 2), 2)};
+  RopeConfig rope{.rotary = {rotary.pairs, rotary.base, max_positions},
+                  .original_length_source = kLengthKey,
+                  .max_positions = max_positions,
+                  .scaling = checked(read_dict(dict, rotary, max_positions), dict.source())};
+  rope.folded = rope.scaling(1);
+  if (is_longrope(dict)) {
+    // A search replaces the long factors and the attention factor, and keeps the switch point.
+    rope.rotary = rotary;
+    rope.original_length_source = kOriginalKey;
+    rope.folded.attention_factor = 1;
+  } else if (type_of(dict) == "yarn") {
+    // YaRN is often switched on without raising max_position_embeddings.
+    const double reach = dict.positive("factor", 1) * static_cast<double>(rotary.original_length);
+    if (reach > static_cast<double>(max_positions) && reach <= INT32_MAX) {
+      rope.rotary.original_length = std::llround(reach);
+      rope.original_length_source = "the reach of the shipped YaRN";
+    }
+  }
+  return rope;
+}
+
+ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model) {
+  return checked(rule_of(spec, model), "--scaling " + spec);
 }
 
 }  // namespace ropesearch

@@ -1,2 +1,8 @@
+# The tests only call optimised libraries, and compile in half the time like this.
+add_compile_options(-O0)
+
 add_subdirectory(hub)
+add_subdirectory(io)
+add_subdirectory(model)
+add_subdirectory(rope)
 add_subdirectory(text)

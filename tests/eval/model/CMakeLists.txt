@@ -1,0 +1,1 @@
+ropesearch_test(model_test SOURCES checkpoint_test.cc forward_test.cc LIBRARIES ropesearch_model)

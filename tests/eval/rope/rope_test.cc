@@ -1,0 +1,170 @@
+// Losses under every scaling are compared with transformers in tests/oracle.
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "eval/rope/rope_config.h"
+#include "tests/support/fixtures.h"
+
+namespace ropesearch {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+auto Near(const std::vector<float>& expected) {
+  return testing::Pointwise(testing::FloatNear(1e-5F), expected);
+}
+
+std::vector<float> part(const Scaling& scaling, int64_t begin, int64_t end) {
+  return {scaling.factors.begin() + begin, scaling.factors.begin() + end};
+}
+
+// A model with two rotary pairs and a window of 16.
+RopeConfig rope_of(const std::string& members = "") {
+  const Json json = Json::parse(R"({"max_position_embeddings": 16)" + members + "}");
+  return read_rope_config(Fields(json, "config.json"), 4);
+}
+
+ScalingRule from_file(const std::string& json, const RopeConfig& model = rope_of()) {
+  const TempFolder folder;
+  return parse_scaling(folder.write("s.json", json), model);
+}
+
+// The next two have transformers' values.
+TEST(ClosedForms, Llama3BlendsBetweenItsTwoWavelengths) {
+  const Scaling scaling = llama3_scaling({64, 5e5, 8192}, 8, 1, 4);
+  EXPECT_THAT(part(scaling, 0, 29), Each(1));
+  EXPECT_THAT(part(scaling, 29, 35), Near({1.20748, 1.55341, 2.02631, 2.69453, 3.68425, 5.25733}));
+  EXPECT_THAT(part(scaling, 35, 64), Each(8));
+}
+
+TEST(ClosedForms, YarnRampsOverItsBandAndHasATemperature) {
+  const Scaling scaling = yarn_scaling({64, 1e6, 32768}, 4);
+  EXPECT_THAT(part(scaling, 0, 24), Each(1));
+  EXPECT_NEAR(scaling.factors[24], 1.04615, 1e-5);
+  EXPECT_NEAR(scaling.factors[32], 1.65854, 1e-5);
+  EXPECT_NEAR(scaling.factors[39], 3.4, 1e-5);
+  EXPECT_THAT(part(scaling, 40, 64), Each(4));
+  EXPECT_FLOAT_EQ(scaling.attention_factor, 1.1386294);
+}
+
+TEST(ClosedForms, MrRopeIsQuadraticInTheLogOverYarnsBand) {
+  // The band is pairs 23 to 40, so step k of 17 has the exponent k (k + 1) / 306.
+  const Scaling scaling = mrrope_scaling({64, 1e6, 32768}, 4);
+  EXPECT_THAT(part(scaling, 0, 24), Each(1));
+  EXPECT_FLOAT_EQ(scaling.factors[31], std::pow(4.0F, 72.0F / 306));
+  EXPECT_THAT(part(scaling, 40, 64), Each(4));
+}
+
+TEST(ClosedForms, NtkAndANewBaseAreGeometric) {
+  EXPECT_THAT(ntk_scaling({4, 1e4, 16}, 8).factors, Near({1, 2, 4, 8}));
+  EXPECT_THAT(base_scaling({4, 1e4, 16}, 81e4).factors, Near({1, 3, 9, 27}));
+  EXPECT_THAT(ntk_scaling({1, 1e4, 16}, 8).factors, ElementsAre(1));
+}
+
+TEST(ClosedForms, DynamicNtkStartsPastTheWindow) {
+  EXPECT_THAT(dynamic_ntk_scaling({2, 1e4, 16}, 4, 16).factors, ElementsAre(1, 1));
+  EXPECT_THAT(dynamic_ntk_scaling({2, 1e4, 16}, 4, 32).factors, ElementsAre(1, 5));
+}
+
+TEST(ClosedForms, LongRopesDefaultAttentionFactor) {
+  EXPECT_NEAR(longrope_attention_factor(32, 4096), 1.1902381, 1e-7);
+  EXPECT_EQ(longrope_attention_factor(0.5, 4096), 1);
+}
+
+TEST(ShippedScaling, LongRopeSwitchesOneTokenPastTheOriginalLength) {
+  const RopeConfig rope = rope_of(R"(, "rope_scaling": {"type": "su", "attention_factor": 1.5,
+      "original_max_position_embeddings": 8, "short_factor": [1, 2], "long_factor": [3, 4]})");
+  EXPECT_EQ(rope.scaling(8), (Scaling{{1, 2}, 0, 1.5}));
+  EXPECT_EQ(rope.scaling(9), (Scaling{{3, 4}, 0, 1.5}));
+  EXPECT_EQ(rope.rotary.original_length, 8);
+  EXPECT_EQ(rope.folded, (Scaling{{1, 2}, 0, 1}));
+}
+
+TEST(ShippedScaling, Llama3KeepsTheLengthThatItAlreadyHandles) {
+  const RopeConfig rope = rope_of(R"(, "rope_scaling": {"rope_type": "llama3", "factor": 8,
+      "low_freq_factor": 0.5, "high_freq_factor": 1, "original_max_position_embeddings": 8})");
+  EXPECT_EQ(rope.rotary.original_length, 16);
+  EXPECT_THAT(rope.folded.factors, ElementsAre(1, 8));
+}
+
+TEST(ShippedScaling, YarnUsesItsFactorWhereTheLengthWasNotRaised) {
+  const RopeConfig rope = rope_of(R"(, "rope_scaling": {"rope_type": "yarn", "factor": 4,
+      "mscale": 1, "mscale_all_dim": 1, "original_max_position_embeddings": 16})");
+  EXPECT_EQ(rope.scaling(2), (Scaling{{1, 4}, 0, 1}));
+  EXPECT_EQ(rope.rotary.original_length, 64);
+}
+
+TEST(ShippedScaling, RopeScalingHidesRopeParameters) {
+  const std::string parameters = R"(, "rope_parameters": {"rope_theta": 500})";
+  EXPECT_EQ(rope_of(parameters + R"(, "rope_scaling": null)").rotary.base, 500);
+  EXPECT_EQ(rope_of(parameters + R"(, "rope_scaling": {})").rotary.base, 500);
+  EXPECT_EQ(rope_of(parameters + R"(, "rope_scaling": {"type": "default"})").rotary.base, 10000);
+}
+
+TEST(ShippedScaling, WhatIsNotImplementedIsRefused) {
+  EXPECT_THAT([] { rope_of(R"(, "partial_rotary_factor": 0.5)"); }, Refuses("partial_rotary"));
+  EXPECT_THAT([] { rope_of(R"(, "rope_theta": 1)"); }, Refuses("rope_theta is 1"));
+  EXPECT_THAT([] { rope_of(R"(, "rope_scaling": "yarn")"); }, Refuses("expected a JSON object"));
+}
+
+TEST(ScalingOption, EachFormReplacesTheShippedScaling) {
+  const RopeConfig rope = rope_of(R"(, "rope_scaling": {"type": "linear", "factor": 3})");
+  EXPECT_THAT(parse_scaling("model", rope)(99).factors, ElementsAre(3, 3));
+  EXPECT_THAT(parse_scaling("none", rope)(99).factors, ElementsAre(1, 1));
+  EXPECT_THAT(parse_scaling("linear:2.5", rope)(99).factors, ElementsAre(2.5, 2.5));
+  EXPECT_THAT(parse_scaling("ntk:2", rope)(99).factors, ElementsAre(1, 2));
+  EXPECT_THAT(parse_scaling("dynamic:2", rope)(32).factors, ElementsAre(1, 3));
+  EXPECT_THAT(parse_scaling("base:1e6", rope)(99).factors, ElementsAre(1, 10));
+}
+
+TEST(ScalingOption, ANumberMustBeWholeFiniteAndAtLeastOne) {
+  for (const std::string number : {"", "4x", "1,5", "-2", "inf", "1e999"}) {
+    EXPECT_THAT([&] { parse_scaling("yarn:" + number, rope_of()); }, Refuses("at least 1"));
+  }
+  EXPECT_THAT([] { parse_scaling("linear:1e39", rope_of()); }, Refuses("linear:1e39"));
+}
+
+TEST(ScalingFile, MayGiveStartTokensAndAnotherBase) {
+  EXPECT_EQ(from_file(R"({"type": "linear", "factor": 2, "start_tokens": 4})")(99),
+            (Scaling{{2, 2}, 4, 1}));
+  EXPECT_EQ(from_file(R"({"rope_theta": 9e4, "rope_scaling": {"type": "linear", "factor": 2}})")(9),
+            (Scaling{{2, 6}, 0, 1}));
+}
+
+TEST(ScalingFile, AnUnrelatedFileIsNotTakenForNoScaling) {
+  EXPECT_THAT([] { from_file(R"({"factor": 2})"); }, Refuses(R"("rope_type" is missing)"));
+}
+
+TEST(ScalingFile, ADamagedOneIsRefusedOrGivesUsableFactors) {
+  const Json whole = Json::parse(R"({"factor": 4, "original_max_position_embeddings": 8,
+      "low_freq_factor": 1, "high_freq_factor": 4, "beta_fast": 4, "beta_slow": 1, "mscale": 1,
+      "mscale_all_dim": 2, "truncate": true, "rope_theta": 100, "start_tokens": 2,
+      "attention_factor": null, "short_factor": [1, 2], "long_factor": [3, 4]})");
+  const Json types = {"linear", "dynamic", "yarn", "llama3", "longrope"};
+  const Json values = Json::parse(R"([null, 0, -1, 1, 4, 0.5, 1e-300, 1e300, "4", [], [1], {}])");
+  const auto usable = [](float value) { return value > 0 && std::isfinite(value); };
+  std::mt19937 random(1);
+  int refused = 0;
+  constexpr int kTrials = 2000;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    Json json = whole;
+    *std::next(json.begin(), static_cast<int>(random() % json.size())) =
+        values[random() % values.size()];
+    json["rope_type"] = types[random() % types.size()];
+    try {
+      const Scaling scaling = from_file(json.dump())(1000);
+      ASSERT_THAT(scaling.factors, ElementsAre(testing::Truly(usable), testing::Truly(usable)))
+          << json;
+      ASSERT_TRUE(usable(scaling.attention_factor)) << json;
+    } catch (const InputError&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 0);
+  EXPECT_LT(refused, kTrials);
+}
+
+}  // namespace
+}  // namespace ropesearch
