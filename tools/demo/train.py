@@ -3,12 +3,14 @@
     python tools/demo/train.py --out configs/demo/model BOOK.txt...
 
 docs/demo.md lists the books. Chronicles (seeds from 1000 up, so none of the demo's) are mixed in.
+The same command again resumes an interrupted training.
 """
 
 import argparse
 import random
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 from chronicles import chronicle, invent_name
@@ -117,7 +119,7 @@ class Rows:
         return torch.tensor(rows), torch.tensor(labels)
 
 
-def train(model: LlamaForCausalLM, rows: Rows, steps: int) -> None:
+def train(model: LlamaForCausalLM, rows: Rows, steps: int, checkpoint: Path) -> None:
     named = list(model.named_parameters())
     matrices = [p for name, p in named if "_proj" in name]
     others = [p for name, p in named if "_proj" not in name]
@@ -130,8 +132,14 @@ def train(model: LlamaForCausalLM, rows: Rows, steps: int) -> None:
         for o in optimisers
     ]
     began = time.monotonic()
-    drill_loss = float("inf")
-    for step in range(steps):
+    parts: list[Any] = [model, *optimisers, *schedules]
+    first, drill_loss = 0, float("inf")
+    if checkpoint.exists():
+        first, drill_loss, rng, states = torch.load(checkpoint)
+        rows.rng.setstate(rng)
+        for part, state in zip(parts, states, strict=True):
+            part.load_state_dict(state)
+    for step in range(first, steps):
         # The mix alone does not teach copying in this many steps; short drills do.
         drill = drill_loss > DRILL_GOAL and step % 4 != 0
         ids, labels = rows.batch(model.config.max_position_embeddings, drill)
@@ -148,6 +156,11 @@ def train(model: LlamaForCausalLM, rows: Rows, steps: int) -> None:
         if step % 100 < 2:
             kind = "drill" if drill else "mix"
             print(f"{step} {kind} {loss.item():.3f} {time.monotonic() - began:.0f} s", flush=True)
+        if step % 200 == 199:
+            states = [part.state_dict() for part in parts]
+            partial = checkpoint.with_suffix(".partial")
+            torch.save((step + 1, drill_loss, rows.rng.getstate(), states), partial)
+            partial.replace(checkpoint)
 
 
 def main() -> None:
@@ -179,10 +192,13 @@ def main() -> None:
         eos_token_id=0,
     )
     model = LlamaForCausalLM(config)
-    train(model, Rows(tokenizer, books, own, args.seed), args.steps)
+    args.out.mkdir(parents=True, exist_ok=True)
+    checkpoint = args.out / "checkpoint.pt"
+    train(model, Rows(tokenizer, books, own, args.seed), args.steps, checkpoint)
     model.bfloat16().save_pretrained(args.out)
     (args.out / "generation_config.json").unlink()
     tokenizer.save(str(args.out / "tokenizer.json"), pretty=False)
+    checkpoint.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":
