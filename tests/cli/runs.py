@@ -1,0 +1,86 @@
+"""Starts searches on the demo model, and reads what they leave."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import h5py
+
+ROOT = Path(__file__).parents[2]
+PROGRAM = Path(os.environ.get("ROPESEARCH", ROOT / "build/ropesearch"))
+MODEL = ROOT / "configs/demo/model"
+TEXTS = sorted((ROOT / "configs/demo/text").iterdir())
+SMALL = {
+    "model": MODEL,
+    "data": TEXTS[:2],
+    "target_length": 384,
+    "max_evals": 20,
+    "samples": 1,
+    "holdout_samples": 3,
+    "device": "cpu",
+    "threads": 1,
+}
+
+
+def search_command(out, **changes):
+    """None leaves an option out, and True gives it as a switch."""
+    words = [PROGRAM, "search", "--out", out]
+    for name, value in (SMALL | changes).items():
+        values = value if isinstance(value, list) else [] if value is True else [value]
+        if value is not None:
+            words += ["--" + name.replace("_", "-"), *values]
+    return [str(word) for word in words]
+
+
+def run(command, code=0, **options):
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == code, done.stderr
+    return done
+
+
+def search(out, code=0, **changes):
+    return run(search_command(out, **changes), code)
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def records(out):
+    path = out / "journal.log"
+    return path.read_text().count("\n") if path.exists() else 0
+
+
+def start(command, out, until_records):
+    """Returns the process once its journal has that many records, or once it has ended."""
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None and records(out) < until_records:
+        time.sleep(0.001)
+    return process
+
+
+def datasets(path):
+    found = {}
+
+    def keep(name, item):
+        if isinstance(item, h5py.Dataset):
+            value = item[()]
+            found[name] = value.tolist()
+
+    with h5py.File(path) as file:
+        file.visititems(keep)
+    return found
+
+
+def outcome(out):
+    """All that a run found, without the time that it took."""
+    summary = read(out / "summary.json")
+    del summary["seconds"]
+    return datasets(out / "search.h5"), read(out / "config.json"), summary
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,128 @@
+"""What `search` and `demo` write, and what they refuse."""
+
+import json
+import shutil
+
+import h5py
+import pytest
+from runs import MODEL, PROGRAM, TEXTS, datasets, outcome, read, run, search, snapshot
+
+
+def test_the_hdf5_file_agrees_with_the_other_outputs(finished):
+    found, config, summary = outcome(finished)
+    scaling = read(finished / "rope_scaling.json")
+    assert config["rope_scaling"] == scaling
+    assert found["best/exportable/factors"] == scaling["long_factor"]
+    assert found["best/exportable/short_factors"] == scaling["short_factor"]
+    assert found["best/exportable/attention_factor"] == scaling["attention_factor"]
+    assert found["best/exportable/start_tokens"] == 0
+    assert found["best/overall/loss"] <= found["races/start_race/loss"][1]
+    assert scaling["long_factor"] in found["candidates/factors"]
+    for column in ("factors", "start_tokens", "attention_factor", "loss", "samples_scored"):
+        assert len(found[f"candidates/{column}"]) == summary["evaluations"] == 20
+    assert set(found["candidates/status"]) == {b"scored"}
+    with h5py.File(finished / "search.h5") as file:
+        keys = ("format_version", "base", "original_length", "target_length")
+        assert [file.attrs[key] for key in keys] == [1, 1000, 256, 384]
+        assert json.loads(file.attrs["config"]) == config
+
+
+def test_the_verdict_is_on_another_document(finished):
+    def documents(*patterns):
+        files = [file for pattern in patterns for file in (finished / "samples").glob(pattern)]
+        return {read(file)["document"] for file in files}
+
+    assert documents("*holdout-*").isdisjoint(documents("search-*", "*race-*", "calibration-*"))
+    assert documents("*") == {str(text) for text in TEXTS[:2]}
+
+
+def test_max_passes_bounds_all_tokens_but_the_verdicts(tmp_path):
+    summary = json.loads(search(tmp_path, max_evals=None, max_passes=70, json=True).stdout)
+    assert summary == read(tmp_path / "summary.json")
+    assert 55 < (summary["tokens"] - summary["tokens_by_stage"]["verdict"]) / 384 <= 70
+
+
+def test_the_demo_prints_its_table_and_beats_no_scaling(tmp_path):
+    options = ("--max-evals", 8, "--holdout-samples", 6, "--device", "cpu")
+    table = run([PROGRAM, "demo", *options], cwd=tmp_path).stdout
+    summary = read(tmp_path / "demo-run/summary.json")
+    assert summary["target_length"] == 4 * summary["original_length"]
+    assert summary["calibration"]["retrieves"]
+    assert summary["verdict"]["none"]["searched_is"] == "better"
+    rows = {tuple(line.split()[:2]) for line in table.splitlines()}
+    for name in ("searched", "none", "linear", "ntk", "dynamic", "yarn", "llama3", "mrrope"):
+        assert (name, f"{summary['holdout'][name]:.4f}") in rows
+
+
+def test_init_starts_from_the_earlier_result(finished, tmp_path):
+    search(tmp_path, init=finished, target_length=576, max_evals=1)
+    # 576 / 256 is the square of 384 / 256.
+    earlier = read(finished / "rope_scaling.json")["long_factor"]
+    first = datasets(tmp_path / "search.h5")["candidates/factors"][0]
+    assert first == pytest.approx([min(factor**2, 4.5) for factor in earlier], rel=1e-5)
+
+
+def test_a_model_that_cannot_retrieve_is_searched_without_needles(tmp_path):
+    model = shutil.copytree(MODEL, tmp_path / "model")
+    config = read(MODEL / "config.json")
+    config["rope_parameters"]["rope_theta"] = 3.0
+    (model / "config.json").write_text(json.dumps(config))
+    assert "needles are left out" in search(tmp_path / "run", model=model).stderr
+    assert set(read(tmp_path / "run/summary.json")["weights"]) == {"text", "short_text"}
+
+
+def test_texts_as_users_save_them_give_the_same_result(finished, tmp_path):
+    (tmp_path / "my texts").mkdir()
+    for name, text in zip("ba", TEXTS, strict=False):
+        saved = b"\xef\xbb\xbf" + text.read_bytes().replace(b"\n", b"\r\n")
+        (tmp_path / f"my texts/{name} 1.TXT").write_bytes(saved)
+    search(tmp_path / "run", data=tmp_path / "my texts")
+    assert outcome(tmp_path / "run") == outcome(finished)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"target_length": 256}, "no longer than the model's window of 256"),
+        ({"target_length": "1M"}, "too little text"),
+        ({"max_memory": "1M"}, "memory"),
+        ({"data": "missing.txt"}, "missing.txt"),
+        ({"algorithm": "best"}, "--algorithm"),
+        ({"objective": "bleu"}, "--objective"),
+        ({"time_limit": "soon"}, "--time-limit"),
+        ({"needle": "no slot"}, "--needle"),
+        ({"max_passes": 2}, "--max-passes"),
+        ({"init": MODEL}, "not a run folder"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(tmp_path, changes, cause):
+    assert cause in search(tmp_path / "run", code=2, **changes).stderr.splitlines()[-1]
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"target_length": 512},
+        {"seed": 1},
+        {"data": TEXTS[1:3]},
+        {"objective": "ppl"},
+        {"algorithm": "longrope"},
+        {"samples": 2},
+        {"dtype": "bf16"},
+        {"original_length": 128},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_other_settings_are_refused_by_name(copy, changes):
+    before = snapshot(copy)
+    flag = "--" + next(iter(changes)).replace("_", "-")
+    assert f"another {flag}" in search(copy, code=2, **changes).stderr
+    assert snapshot(copy) == before
+
+
+def test_a_model_folder_is_not_taken_as_the_output(tmp_path):
+    model = shutil.copytree(MODEL, tmp_path / "model")
+    before = snapshot(model)
+    assert "config.json" in search(model, code=2).stderr
+    assert snapshot(model) == before

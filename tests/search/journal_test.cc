@@ -1,0 +1,139 @@
+// The journal, and the scheduler that fills it.
+#include <cmath>
+
+#include "search/run/scheduler.h"
+#include "tests/support/fixtures.h"
+
+namespace ropesearch {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+class JournalTest : public testing::Test {
+ protected:
+  Journal open() {
+    return {path_, [this](const std::string& message) { messages_.push_back(message); }};
+  }
+
+  // Five jobs, of which the n-th has the loss n / 3.
+  std::string five_records() {
+    Journal journal = open();
+    for (uint64_t job = 0; job < 5; ++job) add(journal, job);
+    return read_bytes(path_);
+  }
+
+  static void add(Journal& journal, uint64_t job) {
+    journal.add("search", "cpu", {job, ~job}, {static_cast<double>(job) / 3, 0, 0}, 10);
+  }
+
+  static std::vector<uint64_t> jobs_of(const Journal& journal) {
+    std::vector<uint64_t> jobs;
+    for (uint64_t job = 0; job < 6; ++job) {
+      const PartLosses* losses = journal.find("cpu", {job, ~job});
+      if (losses == nullptr) continue;
+      EXPECT_EQ(losses->at(kText), static_cast<double>(job) / 3);
+      jobs.push_back(job);
+    }
+    return jobs;
+  }
+
+  TempFolder folder_;
+  fs::path path_ = folder_.path() / "journal.log";
+  std::vector<std::string> messages_;
+};
+
+TEST_F(JournalTest, ACutAtAnyByteKeepsTheWholeRecordsAndTakesNewOnes) {
+  const std::string bytes = five_records();
+  for (size_t size = 0; size <= bytes.size(); ++size) {
+    const std::string kept = bytes.substr(0, size);
+    folder_.write("journal.log", kept);
+    {
+      Journal journal = open();
+      add(journal, 5);
+    }
+    ASSERT_EQ(std::ssize(jobs_of(open())), std::ranges::count(kept, '\n') + 1) << size;
+  }
+  EXPECT_THAT(messages_, IsEmpty());
+}
+
+TEST_F(JournalTest, AFlippedBitCostsOnlyItsRecordAndIsReported) {
+  const std::string bytes = five_records();
+  const size_t begin = bytes.find('\n') + 1;
+  for (size_t at = begin; bytes[at] != '\n'; ++at) {
+    std::string damaged = bytes;
+    damaged[at] ^= 1;
+    folder_.write("journal.log", damaged);
+    messages_.clear();
+    ASSERT_THAT(jobs_of(open()), ElementsAre(0, 2, 3, 4));
+    ASSERT_THAT(messages_, ElementsAre(HasSubstr("1 damaged record")));
+  }
+}
+
+TEST_F(JournalTest, TheFirstProposalUnderANumberStands) {
+  const Scaling first{{1.0F / 3, 2e7F}, 4, 1.1F};
+  open().settle(0, first);
+  EXPECT_EQ(open().settle(0, Scaling{{1, 1}}), first);
+}
+
+TEST_F(JournalTest, AFailedJobComesBackAsNan) {
+  open().add("search", "cpu", {1, 2}, {INFINITY, NAN, 1}, 10);
+  const Journal journal = open();
+  EXPECT_THAT(*journal.find("cpu", {1, 2}), ElementsAre(testing::IsNan(), testing::IsNan(), 1));
+}
+
+class SchedulerTest : public JournalTest {
+ protected:
+  // A job's loss is `offset` plus its factor times its token. It stops after `most` jobs.
+  LossTable score(const std::string& kind, double offset, size_t rows, int most = 100) {
+    jobs_ = 0;
+    const Scorer scorer = [&](const Job& job) {
+      ++jobs_;
+      return PartLosses{offset + double{job.scaling->factors[0]} * job.sample->tokens[0]};
+    };
+    const Executor executor{kind, [&](int64_t count, const auto& work) {
+                              for (int64_t i = 0; i < count && work(scorer, i);) ++i;
+                            }};
+    Journal journal = open();
+    Scheduler scheduler(
+        journal, executor, [&](double) { return jobs_ >= most; }, [](const Progress&) {});
+    return scheduler.score("search", std::span(scalings_).first(rows), {&one_, &ten_});
+  }
+
+  static LossTable table(double offset) {
+    return {{{offset + 2}, {offset + 20}}, {{offset + 3}, {offset + 30}}};
+  }
+
+  const std::vector<Scaling> scalings_ = {{{2}}, {{3}}, {{2}}};
+  const Sample one_{.tokens = {1}};
+  const Sample ten_{.tokens = {10}};
+  int jobs_ = 0;
+};
+
+TEST_F(SchedulerTest, ARepeatedScalingIsScoredOnce) {
+  const LossTable scored = score("cpu", 0, 3);
+  EXPECT_EQ(scored[2], scored[0]);
+  EXPECT_EQ(jobs_, 4);
+}
+
+TEST_F(SchedulerTest, AStopKeepsTheFinishedRowsAndARerunDoesTheRest) {
+  EXPECT_THAT([&] { score("cpu", 0, 2, 3); },
+              testing::Throws<Stopped>(testing::Field(&Stopped::done, ElementsAre(table(0)[0]))));
+  EXPECT_EQ(score("cpu", 0, 2), table(0));
+  EXPECT_EQ(jobs_, 1);
+}
+
+TEST_F(SchedulerTest, AnotherDeviceReusesAWholeTable) {
+  score("cpu", 0, 2);
+  EXPECT_EQ(score("gpu", 0.5, 2), table(0));
+  EXPECT_EQ(jobs_, 0);
+}
+
+TEST_F(SchedulerTest, AnotherDeviceRescoresAPartOfATable) {
+  score("cpu", 0, 1);
+  EXPECT_EQ(score("gpu", 0.5, 2), table(0.5));
+}
+
+}  // namespace
+}  // namespace ropesearch

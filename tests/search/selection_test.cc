@@ -1,0 +1,90 @@
+// Races, the budget that pays for them, and the verdict's statistics.
+#include <cmath>
+
+#include "search/run/budget.h"
+#include "search/run/verdict.h"
+#include "tests/support/fixtures.h"
+
+namespace ropesearch {
+namespace {
+
+using testing::ElementsAre;
+
+// Entrant i has the one factor i, and losses[i][round] in each round.
+std::vector<std::string> finish(const std::vector<std::vector<double>>& losses) {
+  std::vector<Entrant> entrants(losses.size());
+  for (size_t i = 0; i < losses.size(); ++i) {
+    entrants[i] = {std::to_string(i), {{static_cast<float>(i)}}};
+  }
+  const auto mean_losses = [&](std::span<const Scaling> scalings, int64_t samples) {
+    std::vector<double> means;
+    for (const Scaling& one : scalings) {
+      means.push_back(losses[static_cast<size_t>(one.factors[0])].at(samples - 1));
+    }
+    return means;
+  };
+  std::vector<std::string> names;
+  for (const Entrant& one : race(entrants, {{4, 1}, {2, 2}}, mean_losses)) {
+    names.push_back(one.name);
+  }
+  return names;
+}
+
+TEST(Race, TheFavouriteReachesTheLastRoundAndCanLoseIt) {
+  EXPECT_THAT(finish({{4, 1}, {3}, {1, 2}, {2}}), ElementsAre("0", "2", "3", "1"));
+  EXPECT_THAT(finish({{4, 3}, {3}, {1, 2}, {2}}), ElementsAre("2", "0", "3", "1"));
+}
+
+TEST(Race, AFailedEntrantComesLast) {
+  EXPECT_THAT(finish({{NAN}, {3}, {1, NAN}, {2, 9}}), ElementsAre("3", "2", "1", "0"));
+}
+
+TEST(Race, JobsCountEachSampleOnce) { EXPECT_EQ(jobs_in({{5, 2}, {3, 4}, {2, 8}}), 10 + 6 + 8); }
+
+const Rotary kLlama3{64, 5e5, 8192};
+const Extension kLlama3To128k{kLlama3, 131072, no_scaling(kLlama3)};
+
+TEST(Budget, TheDefaultForAn8bModelAt128kIsAtMost360Passes) {
+  const double passes = plan_budget({}, {}, kLlama3To128k).passes(kLlama3To128k);
+  EXPECT_LE(passes, 360);
+  EXPECT_GT(passes, 345);
+}
+
+TEST(Budget, ThePapersAlgorithmsDefaultToThePapersCandidates) {
+  EXPECT_EQ(plan_budget({&kLongRope}, {}, kLlama3To128k).evaluations, 1344);
+  EXPECT_EQ(plan_budget({&kLongRope2}, {}, kLlama3To128k).evaluations, 1408);
+}
+
+TEST(Budget, BothLimitsHold) {
+  Random random(0, "limits");
+  for (int i = 0; i < 200; ++i) {
+    const Settings settings{.samples = random.between(1, 4)};
+    const Limits limits{random.between(1, 500), random.between(60, 2000)};
+    const Budget budget = plan_budget(settings, limits, kLlama3To128k);
+    EXPECT_LE(budget.evaluations, limits.max_evals);
+    EXPECT_LE(budget.passes(kLlama3To128k), limits.max_passes);
+  }
+}
+
+TEST(Budget, TooFewPassesAreRefused) {
+  EXPECT_THAT([] { plan_budget({}, {.max_passes = 3}, kLlama3To128k); }, Refuses("--max-passes"));
+}
+
+// The differences are 1, 2 and 6: a mean of 3, a variance of 7, and t(2) = 4.302653 from a table.
+TEST(Verdict, TheIntervalIsStudents) {
+  const Difference difference = paired_difference(std::array{11., 22., 36.}, {{10., 20., 30.}});
+  EXPECT_DOUBLE_EQ(difference.mean, 3);
+  EXPECT_NEAR(difference.low, 3 - 4.302653 * std::sqrt(7.0 / 3), 1e-5);
+  EXPECT_NEAR(difference.high, 3 + 4.302653 * std::sqrt(7.0 / 3), 1e-5);
+}
+
+TEST(Verdict, OnlyAWholeIntervalDecides) {
+  EXPECT_EQ(judgement({-2, -3, -1}), "better");
+  EXPECT_EQ(judgement({2, 1, 3}), "worse");
+  EXPECT_EQ(judgement({-2, -5, 1}), "no clear difference");
+  EXPECT_EQ(judgement(paired_difference({{1.}}, {{2.}})), "no clear difference");
+  EXPECT_EQ(judgement(paired_difference({{1., NAN}}, {{2., 2.}})), "no clear difference");
+}
+
+}  // namespace
+}  // namespace ropesearch
