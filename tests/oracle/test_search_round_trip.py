@@ -28,7 +28,7 @@ def test_every_part_of_the_mixed_loss_and_the_short_loss(tmp_path):
         means = []
         for sample in map(read_json, (tmp_path / "samples").glob(f"{pool}-*")):
             losses = token_losses(model, sample["input_ids"]).tolist()
-            ends = sample["scored"][part]
+            ends = sample["scored_spans"][part]
             spans = zip(ends[::2], ends[1::2], strict=True)
             scored = [losses[at - 1] for begin, end in spans for at in range(begin, end)]
             means.append(sum(scored) / len(scored))

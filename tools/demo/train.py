@@ -143,8 +143,7 @@ def train(model: LlamaForCausalLM, rows: Rows, steps: int, checkpoint: Path) -> 
         # The mix alone does not teach copying in this many steps; short drills do.
         drill = drill_loss > DRILL_GOAL and step % 4 != 0
         ids, labels = rows.batch(model.config.max_position_embeddings, drill)
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = model(input_ids=ids, labels=labels, use_cache=False).loss
+        loss = model(ids.to(model.device), labels=labels.to(model.device), use_cache=False).loss
         if drill:
             drill_loss = loss.item()
         loss.backward()
@@ -171,6 +170,7 @@ def main() -> None:
     parser.add_argument("--head-dim", type=int, default=64)
     parser.add_argument("--steps", type=int, default=7000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="as PyTorch names it, such as cuda")
     args = parser.parse_args()
 
     books = [path.read_text(encoding="utf-8-sig") for path in args.books]
@@ -191,7 +191,7 @@ def main() -> None:
         bos_token_id=0,
         eos_token_id=0,
     )
-    model = LlamaForCausalLM(config)
+    model = LlamaForCausalLM(config).to(args.device)
     args.out.mkdir(parents=True, exist_ok=True)
     checkpoint = args.out / "checkpoint.pt"
     train(model, Rows(tokenizer, books, own, args.seed), args.steps, checkpoint)
