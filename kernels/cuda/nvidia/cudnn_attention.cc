@@ -2,6 +2,7 @@
 
 #include <cudnn_frontend.h>
 
+#include <cstdio>
 #include <map>
 #include <stdexcept>
 
@@ -15,16 +16,29 @@ constexpr size_t kMaxPlans = 4096;
 
 enum Uid : int64_t { kQueries = 1, kKeys, kValues, kOut };
 
+// The frontend drops the reason where a kernel does not compile or load.
+std::string last_reason() {
+  char reason[1024] = {};
+  cudnnGetLastErrorString(reason, sizeof reason);
+  return reason[0] == 0 ? "" : std::string(" (cuDNN's last error: ") + reason + ")";
+}
+
 void check(cudnnStatus_t status, const std::string& call) {
   if (status != CUDNN_STATUS_SUCCESS) {
-    throw std::runtime_error(call + " failed: " + cudnnGetErrorString(status));
+    throw std::runtime_error(call + " failed: " + cudnnGetErrorString(status) + last_reason());
   }
 }
 
 void check(fe::error_t status, const char* step) {
   if (status.is_bad()) {
     throw std::runtime_error("cuDNN " + std::to_string(cudnnGetVersion()) + " could not " + step +
-                             ": " + status.get_message());
+                             ": " + status.get_message() + last_reason());
+  }
+}
+
+void destroy(cudnnHandle_t handle) {
+  if (const cudnnStatus_t status = cudnnDestroy(handle); status != CUDNN_STATUS_SUCCESS) {
+    std::fprintf(stderr, "cudnnDestroy: %s\n", cudnnGetErrorString(status));
   }
 }
 
@@ -116,7 +130,7 @@ class Plans final : public CudnnAttention {
   cudaStream_t stream_;
   std::byte* workspace_;
   int64_t workspace_bytes_;
-  std::unique_ptr<cudnnContext, decltype(&cudnnDestroy)> handle_{nullptr, cudnnDestroy};
+  std::unique_ptr<cudnnContext, decltype(&destroy)> handle_{nullptr, destroy};
   std::map<FusedProblem, std::unique_ptr<fe::graph::Graph>> plans_;
 };
 

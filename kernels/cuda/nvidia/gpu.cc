@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <stdexcept>
 
 #include "kernels/cuda/device.h"
@@ -36,6 +37,18 @@ void check(cublasStatus_t status, std::string_view call) {
 void warn(cudaError_t status, const char* call) {
   if (status != cudaSuccess) std::fprintf(stderr, "%s: %s\n", call, cudaGetErrorString(status));
 }
+
+struct Destroy {
+  void operator()(cudaStream_t stream) const {
+    warn(cudaStreamDestroy(stream), "cudaStreamDestroy");
+  }
+  void operator()(cudaEvent_t event) const { warn(cudaEventDestroy(event), "cudaEventDestroy"); }
+  void operator()(cublasHandle_t blas) const {
+    if (const cublasStatus_t status = cublasDestroy(blas); status != CUBLAS_STATUS_SUCCESS) {
+      std::fprintf(stderr, "cublasDestroy: %s\n", cublasGetStatusString(status));
+    }
+  }
+};
 
 cudaDataType type_of(Dtype dtype) {
   return dtype == Dtype::f32 ? CUDA_R_32F : dtype == Dtype::bf16 ? CUDA_R_16BF : CUDA_R_16F;
@@ -182,8 +195,8 @@ class Gpu final : public Device {
 
  private:
   struct Stream {
-    std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> handle{nullptr, cudaStreamDestroy};
-    std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> mark{nullptr, cudaEventDestroy};
+    std::unique_ptr<CUstream_st, Destroy> handle;
+    std::unique_ptr<CUevent_st, Destroy> mark;
   };
 
   // The current device belongs to the thread, and a worker changes threads.
@@ -204,7 +217,7 @@ class Gpu final : public Device {
   cudaDeviceProp properties_{};
   std::array<Stream, 2> queues_;
   Buffer workspace_;
-  std::unique_ptr<cublasContext, decltype(&cublasDestroy)> blas_{nullptr, cublasDestroy};
+  std::unique_ptr<cublasContext, Destroy> blas_;
   std::unique_ptr<CudnnAttention> cudnn_;
 };
 
