@@ -20,6 +20,7 @@ fail() {
 for program in "${programs[@]}"; do
   [[ -x $build/$program ]] || fail "$build/$program is missing; run ./run test first"
 done
+[[ -d $root/configs/demo/model ]] || echo "Warning: without the demo model, one check will fail" >&2
 if [[ -n $(ls -A "$bundle" 2>/dev/null) && ! -f $bundle/REVISION ]]; then
   fail "$bundle holds something other than a bundle; name a new folder"
 fi

@@ -5,8 +5,10 @@ set -euo pipefail
 
 bundle=$(dirname "$(readlink -f "$0")")
 path=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-site=$(python3 -c 'import sysconfig; print(sysconfig.get_path("purelib"))' 2>/dev/null || true)
-for folder in "$site"/nvidia/*/lib /usr/local/cuda/lib64; do
-  [[ ! -d $folder ]] || path+=:$folder
-done
+while read -r wheels; do
+  for folder in "$wheels"/*/lib; do
+    [[ ! -d $folder ]] || path+=:$folder
+  done
+done < <(python3 -c 'import nvidia; print(*nvidia.__path__, sep="\n")' 2>/dev/null)
+path+=:/usr/local/cuda/lib64
 LD_LIBRARY_PATH=$path exec "$bundle/bin/$(basename "$0")" "$@"

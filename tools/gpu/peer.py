@@ -32,21 +32,32 @@ def chunked_loss(model: Any, tokens: torch.Tensor) -> float:
     return float(total) / len(hidden)
 
 
-def measure(loss: Callable[[], float], repeats: int, on_gpu: bool) -> dict[str, Any]:
+def warm_up(model: Any, loss: Callable[[], float]) -> None:
+    """Two layers load every kernel and reach the peak of memory, in a fraction of a pass's time."""
+    layers = model.config.num_hidden_layers
+    model.config.num_hidden_layers = 2
+    try:
+        loss()
+    finally:
+        model.config.num_hidden_layers = layers
+
+
+def measure(model: Any, loss: Callable[[], float], repeats: int, on_gpu: bool) -> dict[str, Any]:
     if on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
     seconds = []
     try:
-        for _ in range(1 + repeats):
+        warm_up(model, loss)
+        for _ in range(repeats):
             start = time.perf_counter()
             value = loss()
             seconds.append(time.perf_counter() - start)
     except torch.OutOfMemoryError:
         return {"out_of_memory": True}
     return {
-        "seconds": statistics.median(seconds[1:]),
-        "pass_seconds": seconds[1:],
+        "seconds": statistics.median(seconds),
+        "pass_seconds": seconds,
         "loss": value,
         # Live tensors alone, without what the allocator caches.
         "peak_bytes": torch.cuda.max_memory_allocated() if on_gpu else None,
@@ -73,8 +84,9 @@ def main() -> None:
         for name, loss in (("stock", stock_loss), ("chunked", chunked_loss)):
             with torch.inference_mode():
                 run = functools.partial(loss, model, tokens)
-                figures = measure(run, arguments.repeats, arguments.device == "cuda")
-            print(json.dumps({"loss_code": name, "length": length} | figures | versions), flush=True)
+                figures = measure(model, run, arguments.repeats, arguments.device == "cuda")
+            case = {"loss_code": name, "length": length}
+            print(json.dumps(case | figures | versions), flush=True)
 
 
 if __name__ == "__main__":

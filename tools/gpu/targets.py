@@ -13,7 +13,8 @@ def verdict(met: bool) -> str:
 
 def against_peer(ours: dict[str, Any], peer: dict[str, Any]) -> str:
     case = (
-        f"{ours['length']} tokens, {ours['streamed_layers']} layers streamed, "
+        f"{ours['length']} tokens, {ours['attention']} attention, "
+        f"{ours['streamed_layers']} layers streamed, "
         f"against transformers with the {peer['loss_code']} loss"
     )
     if peer.get("out_of_memory"):
@@ -28,15 +29,17 @@ def against_peer(ours: dict[str, Any], peer: dict[str, Any]) -> str:
 
 def judge(figures: dict[str, Any]) -> list[str]:
     """A line for each target that the figures so far bear on."""
-    resident = figures.get("benchmark", [])
+    resident = list(figures.get("benchmark", {}).values())
     lines = [
-        f"131072 tokens: {run['seconds']:.2f} s ({verdict(run['seconds'] <= MOST_SECONDS_AT_128K)})"
+        f"131072 tokens, {run['attention']} attention: {run['seconds']:.2f} s "
+        f"({verdict(run['seconds'] <= MOST_SECONDS_AT_128K)})"
         for run in resident
         if run["length"] == 131072
     ]
     return lines + [
         against_peer(ours, peer)
-        for ours in resident + figures.get("streaming", [])
-        for peer in figures.get("transformers", [])
+        for ours in resident + list(figures.get("streaming", {}).values())
+        for peers in figures.get("transformers", {}).values()
+        for peer in peers
         if peer["length"] == ours["length"]
     ]
