@@ -1,2 +1,9 @@
 add_library(ropesearch_cpu STATIC cpu_backend.cc host_memory.cc peak.cc tasks.cc)
 target_link_libraries(ropesearch_cpu PUBLIC ropesearch_options TBB::tbb PkgConfig::highway)
+
+# On Skylake, a loop whose branch crosses a 32-byte boundary cannot run from the micro-op cache.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-Wa,-mbranches-within-32B-boundaries ROPESEARCH_CAN_ALIGN_BRANCHES)
+if(ROPESEARCH_CAN_ALIGN_BRANCHES)
+  set_property(SOURCE tasks.cc PROPERTY COMPILE_OPTIONS -Wa,-mbranches-within-32B-boundaries)
+endif()

@@ -6,8 +6,6 @@
 #define ROPESEARCH_CPU_ATTENTION_INL_H
 #endif
 
-#include <hwy/cache_control.h>
-
 #include <limits>
 
 #include "kernels/cpu/tile-inl.h"
@@ -15,11 +13,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace ropesearch::cpu::HWY_NAMESPACE {
 
-// One query head's running state for a block of queries. Scores are in units of log 2.
+// One query head's running state for a block of queries. Scores are in units of log 2, and a key's
+// weight is 2^(score + shift). Any shift gives the same softmax if no weight overflows, so it
+// follows the largest score only when it must, and most blocks need no maximum and no rescaling.
 struct HeadState {
   float* queries;  // [head_dim][kBlockRows], scaled and packed.
   float* output;   // [head_dim][kBlockRows], not yet divided by `sum`.
-  float* max;      // [kBlockRows]
+  float* shift;    // [kBlockRows]: minus the score of some key that the query has seen.
   float* sum;      // [kBlockRows]
 
   static int64_t floats(int64_t head_dim) { return (2 * head_dim + 2) * kBlockRows; }
@@ -27,8 +27,59 @@ struct HeadState {
   HeadState(float* memory, int64_t head_dim)
       : queries(memory),
         output(queries + head_dim * kBlockRows),
-        max(output + head_dim * kBlockRows),
-        sum(max + kBlockRows) {}
+        shift(output + head_dim * kBlockRows),
+        sum(shift + kBlockRows) {}
+};
+
+// A block of keys whose weights add up to more than this is weighed again with a new shift.
+constexpr float kLargestSum = 0x1p24F;
+
+// While a tile runs, the next tile's rows of `out` are fetched, and the same rows of `later`.
+struct AttentionUse : TileUse {
+  static constexpr int64_t kUnroll = 2;
+
+  const float* later;  // The next block of keys or of values.
+
+  HWY_INLINE void prefetch(const Operands& at, int64_t k) const {
+    fetch<kL1>(at.out, 4 * (kTileFloats + k * kTileRows));
+    fetch<kL2>(later, 4 * (at.row * kBlockRows + k * kTileRows));
+  }
+};
+
+// Keys times queries.
+struct ScoreUse : AttentionUse {
+  static constexpr int64_t kRowStride = 1;
+  static constexpr int64_t kDepthStride = kBlockRows;
+};
+
+// The same, turned into weights while they are in registers.
+struct WeighUse : ScoreUse {
+  const float* shift;
+  float* block_sum;
+
+  HWY_INLINE Vector start(const float* /*out*/, int64_t lane) const { return load(shift + lane); }
+  template <size_t kRows>
+  HWY_INLINE void finish(Vector (&scores)[kRows], int64_t lane) const {
+    Vector sum = load(block_sum + lane);
+#pragma GCC unroll 6
+    for (Vector& score : scores) {
+      score = power_of_two(score);
+      sum = hn::Add(sum, score);
+    }
+    store(sum, block_sum + lane);
+  }
+};
+
+// Values times weights.
+struct ValueUse : AttentionUse {
+  static constexpr int64_t kRowStride = kBlockRows;
+  static constexpr int64_t kDepthStride = 1;
+
+  HWY_INLINE Vector start(const float* out, int64_t /*lane*/) const { return load(out); }
+  HWY_INLINE void prefetch(const Operands& at, int64_t k) const {
+    AttentionUse::prefetch(at, k);
+    fetch<kL1>(at.a, 4 * (kTileFloats + k * kTileRows));
+  }
 };
 
 // `scores` is [key][query], and the first query is `distance` positions after the first key.
@@ -47,40 +98,86 @@ HWY_INLINE void mask_scores(float* scores, int64_t keys, int64_t distance, int64
   }
 }
 
-// Turns scores into weights in place. `decay` is what the output so far must be multiplied by.
-HWY_INLINE void update_softmax(float* scores, int64_t keys, const HeadState& head, float* decay) {
-  for (int64_t strip = 0; strip < kBlockRows; strip += kTileVectors * kLanes) {
-    Vector max[kTileVectors];
-    Vector sum[kTileVectors];
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < kTileVectors; ++v) {
-      max[v] = load(head.max + strip + v * kLanes);
-      sum[v] = splat(0);
-    }
-    for (int64_t key = 0; key < keys; ++key) {
-#pragma GCC unroll 4
-      for (int64_t v = 0; v < kTileVectors; ++v) {
-        max[v] = hn::Max(max[v], load(scores + key * kBlockRows + strip + v * kLanes));
-      }
-    }
-    for (int64_t key = 0; key < keys; ++key) {
-#pragma GCC unroll 4
-      for (int64_t v = 0; v < kTileVectors; ++v) {
-        float* score = scores + key * kBlockRows + strip + v * kLanes;
-        const Vector weight = power_of_two(hn::Sub(load(score), max[v]));
-        sum[v] = hn::Add(sum[v], weight);
-        store(weight, score);
-      }
-    }
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < kTileVectors; ++v) {
-      const int64_t lane = strip + v * kLanes;
-      const Vector shrink = power_of_two(hn::Sub(load(head.max + lane), max[v]));
-      store(shrink, decay + lane);
-      store(hn::MulAdd(load(head.sum + lane), shrink, sum[v]), head.sum + lane);
-      store(max[v], head.max + lane);
+HWY_INLINE bool any_too_large(const float* block_sum) {
+  auto large = hn::Gt(load(block_sum), splat(kLargestSum));
+  for (int64_t lane = kLanes; lane < kBlockRows; lane += kLanes) {
+    large = hn::Or(large, hn::Gt(load(block_sum + lane), splat(kLargestSum)));
+  }
+  return !hn::AllFalse(kFloats, large);
+}
+
+// Moves the shift to the largest of `scores`, for the queries whose `block_sum` is too large. The
+// others keep every bit, so a token's result does not depend on its neighbours.
+HWY_NOINLINE void follow_maximum(const float* scores, int64_t keys, const float* block_sum,
+                                 const HeadState& head, int64_t dim) {
+  for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
+    const Vector before = hn::Neg(load(head.shift + lane));
+    Vector max = before;
+    for (int64_t key = 0; key < keys; ++key)
+      max = hn::Max(max, load(scores + key * kBlockRows + lane));
+    max = hn::IfThenElse(hn::Gt(load(block_sum + lane), splat(kLargestSum)), max, before);
+    const Vector decay = power_of_two(hn::Sub(before, max));
+    store(hn::Neg(max), head.shift + lane);
+    store(hn::Mul(load(head.sum + lane), decay), head.sum + lane);
+    for (int64_t i = lane; i < dim * kBlockRows; i += kBlockRows) {
+      store(hn::Mul(load(head.output + i), decay), head.output + i);
     }
   }
+}
+
+HWY_INLINE void weigh_scores(float* scores, int64_t keys, const float* shift, float* block_sum) {
+  for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
+    Vector sum = splat(0);
+    for (int64_t i = lane; i < keys * kBlockRows; i += kBlockRows) {
+      const Vector weight = power_of_two(hn::Add(load(scores + i), load(shift + lane)));
+      store(weight, scores + i);
+      sum = hn::Add(sum, weight);
+    }
+    store(sum, block_sum + lane);
+  }
+}
+
+// A block of one KV head, packed.
+struct KeyBlock {
+  const float* keys;
+  const float* values;
+  const float* next_keys;
+  const float* next_values;
+  int64_t count;
+  int64_t distance;  // From its first key to the first query.
+};
+
+template <class Precision>
+HWY_INLINE void add_block(const AttentionShape& shape, const KeyBlock& block,
+                          const HeadState& head) {
+  HWY_ALIGN float weights[kBlockRows * kBlockRows];
+  HWY_ALIGN float block_sum[kBlockRows];
+  const ScoreUse scoring{{{}, block.next_keys}};
+  const auto score = [&](auto use) {
+    multiply<Precision>(block.keys, block.count, head.queries,
+                        ceil_div(shape.head_dim, Precision::kPerWord), use, weights);
+  };
+  const auto weigh = [&] {
+    std::ranges::fill(block_sum, 0.0F);
+    score(WeighUse{scoring, head.shift, block_sum});
+  };
+  if (block.distance == 0 || (shape.window > 0 && block.distance + kBlockRows > shape.window)) {
+    score(scoring);
+    mask_scores(weights, block.count, block.distance, shape.window);
+    std::ranges::fill(block_sum, std::numeric_limits<float>::infinity());
+    follow_maximum(weights, block.count, block_sum, head, shape.head_dim);
+    weigh_scores(weights, block.count, head.shift, block_sum);
+  } else if (weigh(); any_too_large(block_sum)) {
+    score(scoring);
+    follow_maximum(weights, block.count, block_sum, head, shape.head_dim);
+    weigh();
+  }
+  for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
+    store(hn::Add(load(head.sum + lane), load(block_sum + lane)), head.sum + lane);
+  }
+  multiply<Precision>(
+      block.values, shape.head_dim, Precision::pack_columns(weights, block.count, weights),
+      ceil_div(block.count, Precision::kPerWord), ValueUse{{{}, block.next_values}}, head.output);
 }
 
 template <class Precision>
@@ -93,8 +190,6 @@ void attend(const AttentionShape& shape, int64_t kv_head, Matrix queries, Matrix
   float* packed_keys = scratch.floats(2 * head_floats + group * HeadState::floats(dim));
   float* packed_values = packed_keys + head_floats;
   float* states = packed_values + head_floats;
-  HWY_ALIGN float scores[kBlockRows * kBlockRows];
-  HWY_ALIGN float decay[kBlockRows];
 
   for (int64_t h = 0; h < group; ++h) {
     const HeadState head(states + h * HeadState::floats(dim), dim);
@@ -104,34 +199,30 @@ void attend(const AttentionShape& shape, int64_t kv_head, Matrix queries, Matrix
       store(splat(0), head.output + i);
     }
     Precision::pack_columns(head.queries, dim, head.queries);
-    // Finite, so that a block whose keys are all outside the window yields no NaN.
-    std::fill_n(head.max, kBlockRows, std::numeric_limits<float>::lowest());
+    std::fill_n(head.shift, kBlockRows, std::numeric_limits<float>::max());
     std::fill_n(head.sum, kBlockRows, 0.0F);
   }
 
+  // Newest first: every query sees a key of its own block, which gives it a shift.
   const int64_t first_query = keys.rows - queries.rows;
   const int64_t oldest =
       shape.window > 0 ? std::max<int64_t>(first_query - shape.window + 1, 0) : 0;
-  for (int64_t first = oldest / kBlockRows * kBlockRows; first < keys.rows; first += kBlockRows) {
+  for (int64_t first = first_query; first + kBlockRows > oldest; first -= kBlockRows) {
     const int64_t count = std::min(kBlockRows, keys.rows - first);
-    const int64_t distance = first_query - first;
-    const bool masked = distance == 0 || (shape.window > 0 && distance + kBlockRows > shape.window);
-    const float* key_words =
-        Precision::pack_columns(&element(keys, first, kv_head * dim), dim, packed_keys);
+    const int64_t next = std::max<int64_t>(first - kBlockRows, 0);
     const float* value_rows = &element(values, first, kv_head * dim);
-    const float* value_words = Precision::pack_row(value_rows, count, packed_values);
+    const KeyBlock block{
+        .keys = Precision::pack_columns(&element(keys, first, kv_head * dim), dim, packed_keys),
+        .values = Precision::pack_row(value_rows, count, packed_values),
+        .next_keys = &element(keys, next, kv_head * dim),
+        .next_values = &element(values, next, kv_head * dim),
+        .count = count,
+        .distance = first_query - first};
     for (int64_t i = kBlockRows; i < head_floats; i += kBlockRows) {
       Precision::pack_row(value_rows + i, count, packed_values + i);
     }
     for (int64_t h = 0; h < group; ++h) {
-      const HeadState head(states + h * HeadState::floats(dim), dim);
-      multiply<Precision, 1, kBlockRows>(key_words, count, head.queries,
-                                         ceil_div(dim, Precision::kPerWord), FromZero{}, scores);
-      if (masked) mask_scores(scores, count, distance, shape.window);
-      update_softmax(scores, count, head, decay);
-      multiply<Precision, kBlockRows, 1>(
-          value_words, dim, Precision::pack_columns(scores, count, scores),
-          ceil_div(count, Precision::kPerWord), FromScaledOutput{decay}, head.output);
+      add_block<Precision>(shape, block, HeadState(states + h * HeadState::floats(dim), dim));
     }
   }
 

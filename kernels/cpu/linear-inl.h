@@ -6,8 +6,6 @@
 #define ROPESEARCH_CPU_LINEAR_INL_H
 #endif
 
-#include <hwy/cache_control.h>
-
 #include <limits>
 
 #include "kernels/cpu/tile-inl.h"
@@ -18,6 +16,27 @@ namespace ropesearch::cpu::HWY_NAMESPACE {
 constexpr int64_t kPanelCols = 640;    // A panel of kTileRows weight rows takes 15 KB of L1.
 constexpr int64_t kSliceOutputs = 48;  // Outputs held at once where they are not the result.
 constexpr int64_t kSliceFloats = kSliceOutputs * kBlockRows;
+
+// A panel of weights times a block of activations, which stream from the L2 cache.
+template <bool kAdd>
+struct PanelUse : TileUse {
+  static constexpr int64_t kRowStride = kPanelCols;
+  static constexpr int64_t kDepthStride = 1;
+  static constexpr int64_t kStepsAhead = 8;
+  static constexpr int64_t kUnroll = 4;
+
+  const std::byte* next_rows[2];  // Of the next panel, which is still in main memory.
+  int64_t word_bytes;             // What one step takes of such a row.
+
+  HWY_INLINE Vector start(const float* out, int64_t /*lane*/) const {
+    return kAdd ? load(out) : splat(0);
+  }
+  HWY_INLINE void prefetch(const Operands& at, int64_t k) const {
+    fetch<kL2>(next_rows[0], k * word_bytes);
+    fetch<kL2>(next_rows[1], k * word_bytes);
+    fetch<kL2>(at.out, 4 * (kTileFloats + k));
+  }
+};
 
 // A task's activations, packed once, and multiplied by any rows of a weight. Weights are read where
 // the checkpoint is mapped: a panel is widened into L1 and then used for every block.
@@ -45,14 +64,15 @@ class Product {
           pack(linear.weight, row + r, cols, panel + r * kPanelCols);
         }
         for (int64_t b = 0; b < blocks_; ++b) {
-          prefetch(linear.weight, row + kTileRows, b, cols);
           const float* in = in_[b] + words(col) * kBlockRows;
           float* to = out + b * stride + (row - outputs.begin) * kBlockRows;
+          const int64_t next = row + kTileRows + 2 * b % kTileRows;
           if (add || col > 0) {
-            multiply<Precision, kPanelCols, 1>(panel, rows, in, words(cols.size()), FromOutput{},
-                                               to);
+            multiply<Precision>(panel, rows, in, words(cols.size()),
+                                use<true>(linear.weight, next, col), to);
           } else {
-            multiply<Precision, kPanelCols, 1>(panel, rows, in, words(cols.size()), FromZero{}, to);
+            multiply<Precision>(panel, rows, in, words(cols.size()),
+                                use<false>(linear.weight, next, col), to);
           }
         }
       }
@@ -68,15 +88,14 @@ class Product {
     Precision::pack_row(to, cols.size(), to);
   }
 
-  // The next panel comes from memory while this one is in use, a share with each block.
-  HWY_INLINE void prefetch(const Weight& weight, int64_t first, int64_t block, Range cols) const {
+  // Each block's product fetches two rows of the next panel, from `row` on.
+  template <bool kAdd>
+  static HWY_INLINE PanelUse<kAdd> use(const Weight& weight, int64_t row, int64_t col) {
     const int64_t size = size_of(weight.dtype);
-    const int64_t last = std::min(first + kTileRows, weight.rows);
-    for (int64_t row = first + block; row < last; row += blocks_) {
-      for (int64_t byte = cols.begin * size; byte < cols.end * size; byte += 64) {
-        hwy::Prefetch(weight.row(row) + byte);
-      }
-    }
+    return {{},
+            {weight.row(std::min(row, weight.rows - 1)) + col * size,
+             weight.row(std::min(row + 1, weight.rows - 1)) + col * size},
+            size * Precision::kPerWord};
   }
 
   void add_bias(const Weight& bias, Range outputs, float* out, int64_t stride) const {

@@ -16,7 +16,13 @@ struct Fp32 {
   static constexpr int64_t kPerWord = 1;
 
   static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    // Given the intrinsic, GCC moves sums between registers and gathers the prefetches in bursts.
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+#else
     return hn::MulAdd(a, b, sum);
+#endif
   }
   // [count][kBlockRows] floats as words. The result is `from` or `to`, which may be the same.
   static HWY_INLINE const float* pack_columns(const float* from, int64_t /*count*/, float* /*to*/) {
@@ -34,7 +40,7 @@ struct Bf16 {
 
   // Highway 1.0 has no target with AVX512_BF16, and an intrinsic cannot be inlined without one.
   static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
   }
   // Rounds to nearest: `low` fills the first half of the result and `high` the second.
@@ -74,72 +80,106 @@ struct Bf16 {
 constexpr int64_t kTileRows = 6;
 constexpr int64_t kTileVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
 
-// What a tile's sums start from.
-struct FromZero {
-  HWY_INLINE Vector operator()(const float* /*out*/, int64_t /*lane*/) const { return splat(0); }
-};
-struct FromOutput {
-  HWY_INLINE Vector operator()(const float* out, int64_t /*lane*/) const { return load(out); }
-};
-struct FromScaledOutput {
-  const float* scale;  // One for each token.
-  HWY_INLINE Vector operator()(const float* out, int64_t lane) const {
-    return hn::Mul(load(out), load(scale + lane));
-  }
-};
+constexpr int64_t kTileFloats = kTileRows * kBlockRows;
+constexpr int64_t kLineFloats = 16;
+
+enum Cache { kL2 = 2, kL1 = 3 };
+
+// A hint, which may point past the end of an array.
+template <Cache kCache>
+HWY_INLINE void fetch(const void* base, int64_t bytes) {
+  const intptr_t address = reinterpret_cast<intptr_t>(base) + bytes;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kCache);
+}
 
 // out[r][t] = start + sum over k of a[r * kRowStride + k * kDepthStride] * b[k][t].
-template <class Precision, int64_t kRows, int64_t kRowStride, int64_t kDepthStride, class Start>
-HWY_INLINE void tile(const float* a, const float* b, int64_t depth, Start start, float* out) {
+struct Operands {
+  const float* a;
+  const float* b;
+  float* out;
+  int64_t row;  // Of a tile within the whole product.
+};
+
+// A use of the tile gives the strides of `a`, and may replace any of these.
+struct TileUse {
+  // How far ahead `b` is fetched, where it does not stay in the L1 cache.
+  static constexpr int64_t kStepsAhead = 0;
+
+  // What a sum starts from.
+  HWY_INLINE Vector start(const float* /*out*/, int64_t /*lane*/) const { return splat(0); }
+  // Changes one vector of sums from each row, before they are stored.
+  template <size_t kRows>
+  HWY_INLINE void finish(Vector (&/*sums*/)[kRows], int64_t /*lane*/) const {}
+};
+
+template <class Precision, int64_t kRows, class Use>
+HWY_INLINE void step(const float*& a, const float*& b, Vector (&sums)[kTileVectors][kRows]) {
+  Vector tokens[kTileVectors];
+#pragma GCC unroll 4
+  for (int64_t v = 0; v < kTileVectors; ++v) {
+    tokens[v] = load(b + v * kLanes);
+  }
+#pragma GCC unroll 6
+  for (int64_t row = 0; row < kRows; ++row) {
+    if (Use::kStepsAhead > 0 && row * kLineFloats < kTileVectors * kLanes) {
+      fetch<kL1>(b + row * kLineFloats, 4 * kBlockRows * Use::kStepsAhead);
+    }
+    const Vector word = splat(a[row * Use::kRowStride]);
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < kTileVectors; ++v) {
+      sums[v][row] = Precision::multiply_add(word, tokens[v], sums[v][row]);
+    }
+  }
+  a += Use::kDepthStride;
+  b += kBlockRows;
+}
+
+template <class Precision, int64_t kRows, class Use>
+HWY_INLINE void tile(Operands at, int64_t depth, const Use& use) {
   for (int64_t strip = 0; strip < kBlockRows; strip += kTileVectors * kLanes) {
-    Vector sums[kRows][kTileVectors];
+    Vector sums[kTileVectors][kRows];
 #pragma GCC unroll 24
     for (int64_t i = 0; i < kRows * kTileVectors; ++i) {
       const int64_t row = i / kTileVectors;
       const int64_t lane = strip + i % kTileVectors * kLanes;
-      sums[row][i % kTileVectors] = start(out + row * kBlockRows + lane, lane);
+      sums[i % kTileVectors][row] = use.start(at.out + row * kBlockRows + lane, lane);
     }
-#pragma GCC unroll 2
-    for (int64_t k = 0; k < depth; ++k) {
-      Vector tokens[kTileVectors];
+    const float* a = at.a;
+    const float* b = at.b + strip;
+#pragma GCC unroll 1
+    for (int64_t i = depth % Use::kUnroll; i > 0; --i) step<Precision, kRows, Use>(a, b, sums);
+    // Requests are spread over the loop: a burst of them would stall the loads that it needs.
+    for (int64_t k = 0; k + Use::kUnroll <= depth; k += Use::kUnroll) {
+      use.prefetch(at, k);
 #pragma GCC unroll 4
-      for (int64_t v = 0; v < kTileVectors; ++v) {
-        tokens[v] = load(b + k * kBlockRows + strip + v * kLanes);
-      }
+      for (int64_t i = 0; i < Use::kUnroll; ++i) step<Precision, kRows, Use>(a, b, sums);
+    }
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < kTileVectors; ++v) {
+      use.finish(sums[v], strip + v * kLanes);
 #pragma GCC unroll 6
       for (int64_t row = 0; row < kRows; ++row) {
-        const Vector word = splat(a[row * kRowStride + k * kDepthStride]);
-#pragma GCC unroll 4
-        for (int64_t v = 0; v < kTileVectors; ++v) {
-          sums[row][v] = Precision::multiply_add(word, tokens[v], sums[row][v]);
-        }
+        store(sums[v][row], at.out + row * kBlockRows + strip + v * kLanes);
       }
-    }
-#pragma GCC unroll 24
-    for (int64_t i = 0; i < kRows * kTileVectors; ++i) {
-      const int64_t row = i / kTileVectors;
-      store(sums[row][i % kTileVectors],
-            out + row * kBlockRows + strip + i % kTileVectors * kLanes);
     }
   }
 }
 
 // The same for any number of rows.
-template <class Precision, int64_t kRowStride, int64_t kDepthStride, class Start>
-HWY_NOINLINE void multiply(const float* a, int64_t rows, const float* b, int64_t depth, Start start,
+template <class Precision, class Use>
+HWY_NOINLINE void multiply(const float* a, int64_t rows, const float* b, int64_t depth, Use use,
                            float* out) {
-  for (int64_t done = 0; rows > 0; rows -= done, a += done * kRowStride, out += done * kBlockRows) {
-    done = rows >= kTileRows ? kTileRows : rows >= 4 ? 4 : rows >= 2 ? 2 : 1;
-    if (done == kTileRows) {
-      tile<Precision, kTileRows, kRowStride, kDepthStride>(a, b, depth, start, out);
-    } else if (done == 4) {
-      tile<Precision, 4, kRowStride, kDepthStride>(a, b, depth, start, out);
-    } else if (done == 2) {
-      tile<Precision, 2, kRowStride, kDepthStride>(a, b, depth, start, out);
-    } else {
-      tile<Precision, 1, kRowStride, kDepthStride>(a, b, depth, start, out);
-    }
+  const auto at = [=](int64_t row) {
+    return Operands{a + row * Use::kRowStride, b, out + row * kBlockRows, row};
+  };
+  int64_t row = 0;
+  for (; row + kTileRows <= rows; row += kTileRows) tile<Precision, kTileRows>(at(row), depth, use);
+  if (row + 4 <= rows) {
+    tile<Precision, 4>(at(row), depth, use);
+    row += 4;
   }
+  for (; row < rows; ++row) tile<Precision, 1>(at(row), depth, use);
 }
 
 // Independent chains of multiply-adds, as many as a tile has.

@@ -49,9 +49,22 @@ class Scratch {
   int64_t capacity_ = 0;
 };
 
-// 2^x for x <= 0, within 2e-7. A NaN stays one. Results below 2^-80 are zero, which keeps slow
-// denormal numbers out of the products that follow.
+// 2^x within 2e-7 for x <= 64, and at least 2^64 above. A NaN stays one. Results below 2^-80 are
+// zero, which keeps slow denormal numbers out of the products that follow.
 HWY_INLINE Vector power_of_two(Vector x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // Two instructions split x at its floor and put the halves together again.
+  const Vector rest{_mm512_reduce_ps(x.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+  // A minimax fit of 2^rest on [0, 1].
+  Vector fit = hn::MulAdd(splat(0.00186714452F), rest, splat(0.00901699972F));
+  fit = hn::MulAdd(fit, rest, splat(0.055799935F));
+  fit = hn::MulAdd(fit, rest, splat(0.240164444F));
+  fit = hn::MulAdd(fit, rest, splat(0.693151312F));
+  fit = hn::MulAdd(fit, rest, splat(1));
+  const __mmask16 kept = _mm512_cmp_ps_mask(x.raw, splat(-80).raw, _CMP_NLT_UQ);
+  return Vector{_mm512_maskz_scalef_ps(kept, fit.raw, x.raw)};
+#else
+  x = hn::IfThenElse(hn::Gt(x, splat(64)), splat(64), x);
   // Adding this leaves round(x) + 127 in the low bits, which is the exponent field of 2^round(x).
   const Vector magic = splat(0x1.8p23F + 127);
   const Vector shifted = hn::Add(x, magic);
@@ -64,6 +77,7 @@ HWY_INLINE Vector power_of_two(Vector x) {
   fit = hn::MulAdd(fit, rest, splat(1));
   const Vector whole = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
   return hn::IfThenZeroElse(hn::Lt(x, splat(-80)), hn::Mul(fit, whole));
+#endif
 }
 
 template <class Half>
