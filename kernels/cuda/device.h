@@ -39,7 +39,7 @@ struct FusedLayout {
   std::array<int64_t, 4> sizes{};
   std::array<int64_t, 4> strides{};
 
-  auto operator<=>(const FusedLayout&) const = default;
+  auto operator<=>(const FusedLayout&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // All that a cuDNN plan for causal attention depends on.
@@ -51,7 +51,7 @@ struct FusedProblem {
   bool bottom_right = false;  // The diagonal ends at the last key, or else starts at the first.
   int64_t left_bound = 0;     // Keys seen, the diagonal's included. Zero means all.
 
-  auto operator<=>(const FusedProblem&) const = default;
+  auto operator<=>(const FusedProblem&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct FusedOperands {

@@ -12,7 +12,7 @@ struct Genome {
   std::vector<int64_t> genes;  // Factors in hundredths, never decreasing.
   int64_t start_tokens = 0;
 
-  auto operator<=>(const Genome&) const = default;
+  auto operator<=>(const Genome&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // The bounds of a gene.

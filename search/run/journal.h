@@ -16,7 +16,7 @@ struct JobKey {
   uint64_t scaling = 0;
   uint64_t sample = 0;
 
-  auto operator<=>(const JobKey&) const = default;
+  auto operator<=>(const JobKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 uint64_t hash_scaling(const Scaling& scaling);
