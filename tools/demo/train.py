@@ -168,7 +168,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--base", type=float, default=1000.0)
     parser.add_argument("--head-dim", type=int, default=64)
-    parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--window", type=int, default=256)
+    parser.add_argument("--steps", type=int, default=3400)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu", help="as PyTorch names it, such as cuda")
     args = parser.parse_args()
@@ -185,7 +186,7 @@ def main() -> None:
         num_attention_heads=4,
         num_key_value_heads=2,
         head_dim=args.head_dim,
-        max_position_embeddings=256,
+        max_position_embeddings=args.window,
         rope_parameters={"rope_type": "default", "rope_theta": args.base},
         tie_word_embeddings=True,
         bos_token_id=0,
