@@ -1,6 +1,9 @@
 add_executable(ropesearch
   bench.cc
+  check.cc
   demo.cc
+  export.cc
+  inspect.cc
   main.cc
   options.cc
   progress.cc

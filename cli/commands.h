@@ -18,7 +18,10 @@ struct Command {
 };
 
 extern const Command kBench;
+extern const Command kCheck;
 extern const Command kDemo;
+extern const Command kExport;
+extern const Command kInspect;
 extern const Command kScore;
 extern const Command kSearch;
 extern const Command kSelftest;

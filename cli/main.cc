@@ -14,7 +14,8 @@
 namespace ropesearch::cli {
 namespace {
 
-constexpr const Command* kCommands[] = {&kSearch, &kDemo, &kScore, &kTokenize, &kSelftest, &kBench};
+constexpr const Command* kCommands[] = {&kSearch, &kDemo,     &kInspect,  &kExport, &kCheck,
+                                        &kScore,  &kTokenize, &kSelftest, &kBench};
 constexpr unsigned kHelpWidth = 100;
 
 void print_usage(std::ostream& out) {
@@ -38,6 +39,13 @@ po::options_description options_of(const Command& command) {
   return options;
 }
 
+// Boost keeps the quotes of an INI value, where a shell would have removed them.
+std::string unquoted(const std::string& text) {
+  const bool quoted = text.size() >= 2 && (text[0] == '"' || text[0] == '\'') &&
+                      text.find(text[0], 1) == text.size() - 1;
+  return quoted ? text.substr(1, text.size() - 2) : text;
+}
+
 po::variables_map parse(const Command& command, const po::options_description& options,
                         const std::vector<std::string>& words) {
   po::positional_options_description positional;
@@ -52,7 +60,11 @@ po::variables_map parse(const Command& command, const po::options_description& o
     const std::string path = values["config"].as<std::string>();
     std::istringstream file(read_text(path));
     try {
-      po::store(po::parse_config_file(file, options), values);
+      po::parsed_options parsed = po::parse_config_file(file, options);
+      for (po::option& option : parsed.options) {
+        for (std::string& text : option.value) text = unquoted(text);
+      }
+      po::store(parsed, values);
     } catch (const po::error& error) {
       throw InputError("{}: {}", path, error.what());
     }

@@ -1,6 +1,8 @@
 #include "cli/options.h"
 
 #include <charconv>
+#include <iostream>
+#include <nlohmann/json.hpp>
 
 #include "cli/progress.h"
 #include "eval/tasks/needle.h"
@@ -73,6 +75,14 @@ const po::variable_value& Arguments::required(const std::string& name) const {
 po::typed_value<std::string>* value(const char* name, const char* otherwise) {
   auto* semantic = po::value<std::string>()->value_name(name);
   return otherwise == nullptr ? semantic : semantic->default_value(otherwise);
+}
+
+void print_result(const Arguments& arguments, const Json& json, const std::string& text) {
+  // Paths need not be UTF-8.
+  const auto line = [&] {
+    return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  };
+  std::cout << (arguments.flag("json") ? line() : text) << std::flush;
 }
 
 void add_model_options(po::options_description& options) {

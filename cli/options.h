@@ -40,6 +40,12 @@ class Arguments {
 // An option's value: `name` is its placeholder in the help.
 po::typed_value<std::string>* value(const char* name, const char* otherwise = nullptr);
 
+// Writes `json` under --json, and else `text`.
+void print_result(const Arguments& arguments, const Json& json, const std::string& text);
+
+inline constexpr const char* kEngineHelp =
+    "transformers, transformers4, vllm, sglang, llama.cpp, mlx or tensorrt-llm";
+
 // --model and --original-length.
 void add_model_options(po::options_description& options);
 fs::path model_folder(const Arguments& arguments, ModelFiles files = ModelFiles::all);

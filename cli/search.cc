@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <csignal>
-#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "cli/progress.h"
@@ -83,6 +82,7 @@ void add_search_options(po::options_description& options) {
   add("time-limit", value("TIME"), "for this invocation, such as 3h30m; exits 75 if it is reached");
   add("holdout-samples", value("N", "16"), "for the verdict, at most");
   add("init", value("RUN"), "start from an earlier run's result");
+  add("engine", value("NAME"), "search only what this engine can run; see `export --help`");
   add_needle_options(options);
   add_device_options(options);
 }
@@ -102,6 +102,7 @@ SearchRequest search_request(const Arguments& arguments) {
                  arguments.count("holdout-samples", 1, kMostSamples)},
       .workers = worker_request(arguments)};
   if (arguments.given("init")) request.init = arguments.text("init");
+  if (arguments.given("engine")) request.engine = &find_engine(arguments.text("engine"));
   return request;
 }
 
@@ -127,8 +128,7 @@ ExitCode search(const Arguments& arguments, const SearchRequest& request) {
   const Json summary = run_search(open_model(arguments, request.model_folder), request, observer);
   bar.reset();
 
-  std::cout << (arguments.flag("json") ? summary.dump() + "\n" : format_summary(summary))
-            << std::flush;
+  print_result(arguments, summary, format_summary(summary));
   if (summary.contains("best")) {
     say(fmt::format("Wrote {}, {}, {} and {} in {}", kScalingFile, kConfigFile, kHdf5File,
                     kSummaryFile, request.out.string()));

@@ -4,8 +4,8 @@ target_link_libraries(ropesearch_io
   PRIVATE PkgConfig::utf8proc PkgConfig::xxhash)
 
 add_library(ropesearch_model STATIC
-  model/config.cc model/forward.cc model/model.cc model/plan.cc model/safetensors.cc
-  model/workers.cc rope/rope_config.cc rope/scaling.cc)
+  model/config.cc model/forward.cc model/model.cc model/outline.cc model/plan.cc
+  model/safetensors.cc model/workers.cc rope/rope_config.cc rope/scaling.cc)
 target_link_libraries(ropesearch_model PUBLIC ropesearch_io ropesearch_kernels)
 
 add_subdirectory(bench)

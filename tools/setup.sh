@@ -51,6 +51,10 @@ build() {
 
 build_with_tests() {
   install_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
+  if [[ ! -d build/llama ]] && command -v micromamba >/dev/null; then
+    echo "Installing llama.cpp from conda-forge, to test exports in"
+    micromamba create --quiet --yes --prefix "$PWD/build/llama" -c conda-forge 'llama.cpp=9222=cpu*'
+  fi
   build -DROPESEARCH_TESTS=ON "$@"
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
   if ! cmp -s requirements.txt .venv/requirements.txt; then

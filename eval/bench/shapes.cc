@@ -18,10 +18,9 @@ struct Shape {
   const char* name;
   int64_t vocabulary, hidden, intermediate, layers, heads, kv_heads, original_length;
   double base;
-  bool tied, bias;
+  bool tied, qwen;
 };
 
-// Llama's `attention_bias` also gives the output projection one, which Qwen lacks.
 constexpr Shape kShapes[] = {
     {"llama-3-8b", 128256, 4096, 14336, 32, 32, 8, 8192, 5e5, false, false},
     {"llama-3-70b", 128256, 8192, 28672, 80, 64, 8, 8192, 5e5, false, false},
@@ -69,7 +68,7 @@ Json shape_config(const std::string& name) {
   const auto same = [](unsigned char given, char known) { return std::tolower(given) == known; };
   for (const Shape& shape : kShapes) {
     if (!std::ranges::equal(name, std::string_view(shape.name), same)) continue;
-    return {{"model_type", "llama"},
+    return {{"model_type", shape.qwen ? "qwen2" : "llama"},
             {"vocab_size", shape.vocabulary},
             {"hidden_size", shape.hidden},
             {"intermediate_size", shape.intermediate},
@@ -78,8 +77,7 @@ Json shape_config(const std::string& name) {
             {"num_key_value_heads", shape.kv_heads},
             {"max_position_embeddings", shape.original_length},
             {"rope_theta", shape.base},
-            {"tie_word_embeddings", shape.tied},
-            {"attention_bias", shape.bias}};
+            {"tie_word_embeddings", shape.tied}};
   }
   throw InputError("--shape {}: expected one of {}", name, shape_names());
 }

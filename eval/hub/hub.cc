@@ -51,10 +51,17 @@ void download_missing(hub::Repository& repository, const std::string& name, Mode
           name, file);
     }
   };
-  if (files == ModelFiles::all) require("config.json");
+  if (files != ModelFiles::tokenizer) require("config.json");
+  if (files == ModelFiles::config) return;
   require("tokenizer.json");
   if (!repository.offline()) repository.fetch("tokenizer_config.json");
   if (files == ModelFiles::tokenizer) return;
+  // An exported model is served with these, but their absence is no reason to need the network.
+  const bool cached = repository.has_cached(kWeights) || repository.has_cached(kIndex);
+  for (const char* file : {"chat_template.jinja", "generation_config.json"}) {
+    if (!cached && !repository.offline()) repository.fetch(file);
+  }
+  if (files == ModelFiles::without_weights) return;
 
   if (!repository.has_cached(kIndex) && (repository.fetch(kWeights) || !repository.fetch(kIndex))) {
     return require(kWeights);

@@ -9,7 +9,7 @@
 
 namespace ropesearch {
 
-enum class ModelFiles { tokenizer, all };
+enum class ModelFiles { config, tokenizer, without_weights, all };
 
 // In bytes. Called on the caller's thread, last with done == total. May be empty.
 using DownloadProgress = std::function<void(const std::string& file, int64_t done, int64_t total)>;

@@ -19,7 +19,8 @@ void check_utf8(std::string_view text, const fs::path& path) {
     utf8proc_int32_t code = 0;
     const auto length = utf8proc_iterate(bytes + offset, std::ssize(text) - offset, &code);
     if (length < 0 || code == 0) {
-      throw InputError("{}: not UTF-8 text at byte {}; save it as UTF-8", path.string(), offset);
+      throw InputError("{}: not UTF-8 text at byte {}{}; save it as UTF-8", path.string(), offset,
+                       length < 0 ? "" : ", which is a NUL as in UTF-16 or a binary file");
     }
     offset += length;
   }
@@ -52,7 +53,8 @@ struct JsonChecker : nlohmann::json_sax<Json> {
 }  // namespace
 
 std::string read_bytes(const fs::path& path) {
-  if (fs::is_directory(path)) throw InputError("{}: expected a file, found a folder", path.string());
+  if (fs::is_directory(path))
+    throw InputError("{}: expected a file, found a folder", path.string());
   std::ifstream file(path, std::ios::binary);
   if (!file) throw InputError("{}: {}", path.string(), std::generic_category().message(errno));
   std::ostringstream bytes;
@@ -85,12 +87,26 @@ Json read_json(const fs::path& path) { return parse_json(read_text(path), path.s
 
 void read_json_lines(const fs::path& path,
                      const std::function<void(const Json&, const std::string&)>& visit) {
-  std::istringstream lines(read_text(path));
+  std::string text = read_text(path);
+  if (const size_t first = text.find_first_not_of(" \t\n");
+      first != std::string::npos && text[first] == '[' && Json::accept(text)) {
+    int64_t number = 0;
+    for (const Json& item : parse_json(text, path.string())) {
+      visit(item, fmt::format("{}, item {}", path.string(), ++number));
+    }
+    return;
+  }
+  std::istringstream lines(std::move(text));
   std::string line;
   for (int64_t number = 1; std::getline(lines, line); ++number) {
     if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
     const std::string source = fmt::format("{}:{}", path.string(), number);
-    visit(parse_json(line, source), source);
+    try {
+      check_json(line, source);
+    } catch (const InputError& error) {
+      throw InputError("{}. Expected one JSON object on each line", error.what());
+    }
+    visit(Json::parse(line), source);
   }
 }
 

@@ -27,7 +27,8 @@ void check_json(std::string_view text, const std::string& source);
 Json parse_json(std::string_view text, const std::string& source);
 Json read_json(const fs::path& path);
 
-// Calls `visit` with each line that is not blank and with its "file:line", for messages.
+// Calls `visit` with each line that is not blank and with its "file:line", for messages. A file
+// that is one JSON array gives its items instead.
 void read_json_lines(const fs::path& path,
                      const std::function<void(const Json&, const std::string&)>& visit);
 

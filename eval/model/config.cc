@@ -9,9 +9,15 @@ namespace ropesearch {
 namespace {
 
 void check_supported(const Fields& config) {
-  if (const std::string type = config.text("model_type"); type != "llama") {
-    throw InputError("{}: unknown architecture: model_type is \"{}\"; only \"llama\" is supported",
-                     config.source(), type);
+  if (const std::string type = config.text("model_type"); !is_supported_family(type)) {
+    throw InputError(
+        "{}: unknown architecture: model_type is \"{}\"; only llama and qwen2 are supported",
+        config.source(), type);
+  }
+  if (config.text("model_type") == "qwen2" &&
+      (config.flag("use_sliding_window", false) || config.has("dual_chunk_attention_config"))) {
+    throw InputError("{}: use_sliding_window and Dual Chunk Attention are not supported",
+                     config.source());
   }
   if (config.has("quantization_config")) {
     throw InputError("{}: the weights are quantised; use the bf16, f16 or f32 checkpoint",
@@ -40,19 +46,26 @@ AttentionShape read_attention(const Fields& config) {
 
 }  // namespace
 
+bool is_supported_family(std::string_view model_type) {
+  return model_type == "llama" || model_type == "qwen2";
+}
+
 ModelConfig parse_config(const Json& json, const std::string& source) {
   const Fields config(json, source);
   check_supported(config);
   const AttentionShape attention = read_attention(config);
-  return {.vocabulary = config.count("vocab_size"),
+  const bool qwen = config.text("model_type") == "qwen2";
+  return {.family = config.text("model_type"),
+          .vocabulary = config.count("vocab_size"),
           .hidden = config.count("hidden_size"),
           .intermediate = config.count("intermediate_size"),
           .layers = config.count("num_hidden_layers"),
           .attention = attention,
           .norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6)),
           .tied_embeddings = config.flag("tie_word_embeddings", false),
-          .attention_bias = config.flag("attention_bias", false),
-          .mlp_bias = config.flag("mlp_bias", false),
+          .qkv_bias = qwen || config.flag("attention_bias", false),
+          .output_bias = !qwen && config.flag("attention_bias", false),
+          .mlp_bias = !qwen && config.flag("mlp_bias", false),
           .rope = read_rope_config(config, attention.head_dim)};
 }
 

@@ -22,10 +22,10 @@ std::vector<Weight> gather_layer(const ModelConfig& config, int64_t index,
     layer.push_back(source(prefix + name + ".weight", {outputs, inputs}));
     layer.push_back(bias ? source(prefix + name + ".bias", {outputs}) : Weight{});
   };
-  add("self_attn.q_proj", config.query_width(), hidden, config.attention_bias);
-  add("self_attn.k_proj", config.kv_width(), hidden, config.attention_bias);
-  add("self_attn.v_proj", config.kv_width(), hidden, config.attention_bias);
-  add("self_attn.o_proj", hidden, config.query_width(), config.attention_bias);
+  add("self_attn.q_proj", config.query_width(), hidden, config.qkv_bias);
+  add("self_attn.k_proj", config.kv_width(), hidden, config.qkv_bias);
+  add("self_attn.v_proj", config.kv_width(), hidden, config.qkv_bias);
+  add("self_attn.o_proj", hidden, config.query_width(), config.output_bias);
   add("mlp.gate_proj", config.intermediate, hidden, config.mlp_bias);
   add("mlp.up_proj", config.intermediate, hidden, config.mlp_bias);
   add("mlp.down_proj", hidden, config.intermediate, config.mlp_bias);

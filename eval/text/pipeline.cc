@@ -47,7 +47,10 @@ Value field_or(const Node& node, const char* key, Value fallback) {
   return value.is_null() ? fallback : value.get<Value>();
 }
 
-const std::string& text_of(const Node& node) { return node.get_ref<const std::string&>(); }
+const std::string& text_of(const Node& node) {
+  if (!node.is_string()) throw InputError("found {:.40} where a string belongs", node.dump());
+  return node.get_ref<const std::string&>();
+}
 
 Token id_of(const Node& node) {
   if (node.is_number_unsigned() && node.get<uint64_t>() < std::numeric_limits<Token>::max() / 2) {

@@ -68,7 +68,9 @@ class CurveSearch final : public Algorithm {
     bool other = false;
     for (const int64_t candidate : order) {
       if (candidate == 0 || (candidate > kSeededForms && std::exchange(other, true))) continue;
-      rivals_.push_back({forms_[candidate - 1].name, candidate});
+      const auto& [name, form] = forms_[candidate - 1];
+      const bool intact = extension_.candidate(form) == compose(extension_.folded, form);
+      rivals_.push_back({intact ? name : name + ", fitted to the engine", candidate});
     }
   }
 

@@ -1,15 +1,17 @@
-// The winners as engines read them.
+// A scaling as a model's config holds it.
 #pragma once
 
-#include "search/run/result.h"
-#include "search/space/extension.h"
+#include "eval/io/files.h"
+#include "eval/rope/scaling.h"
 
 namespace ropesearch {
 
-// A longrope dict. It spells the type and the attention factor in every engine's way.
-Json rope_scaling(const Winners& winners, const Extension& extension);
+// Each value stands under every name that some engine reads. The attention factor is the long
+// one's.
+Json longrope_dict(const Scaling& at_short, const Scaling& at_long, int64_t original_length,
+                   int64_t length);
 
-// The model's config with that dict, and the base and both lengths at the top level.
-Json portable_config(Json config, const Json& rope_scaling, const Extension& extension);
+// `config` with that dict as its only one, and the base and both lengths at its top level.
+Json with_scaling(Json config, const Json& dict, double base, int64_t length);
 
 }  // namespace ropesearch

@@ -37,6 +37,15 @@ Json read_settings(const fs::path& folder) {
   return settings;
 }
 
+void check_same_rotary(const fs::path& folder, const Rotary& rotary) {
+  const Json json = read_settings(folder);
+  const Fields run(json, (folder / kSettingsFile).string());
+  if (run.count("rotary_pairs") == rotary.pairs && run.number("base") == rotary.base) return;
+  throw InputError("the run {} has {} rotary pairs and base {}, but this model has {} and {}",
+                   folder.string(), run.count("rotary_pairs"), run.number("base"), rotary.pairs,
+                   rotary.base);
+}
+
 RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
   std::error_code unreachable;
   resumes_ = fs::exists(path_ / kSettingsFile, unreachable);

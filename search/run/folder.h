@@ -6,6 +6,7 @@
 
 #include "eval/io/descriptor.h"
 #include "eval/io/files.h"
+#include "eval/rope/scaling.h"
 
 namespace ropesearch {
 
@@ -22,6 +23,9 @@ inline constexpr const char* kSummaryFile = "summary.json";
 
 // Throws InputError unless `folder` holds the settings of a format that this release reads.
 Json read_settings(const fs::path& folder);
+
+// Throws InputError unless the run in `folder` was made for this base and number of pairs.
+void check_same_rotary(const fs::path& folder, const Rotary& rotary);
 
 // Every member throws InputError for a folder that it must not write to.
 class RunFolder {

@@ -4,6 +4,7 @@
 #include "eval/model/workers.h"
 #include "eval/tasks/objective.h"
 #include "search/algorithms/algorithm.h"
+#include "search/engines/engines.h"
 
 namespace ropesearch {
 
@@ -31,6 +32,7 @@ struct SearchRequest {
   int64_t target_length = 0;
   fs::path out;
   std::optional<fs::path> init;
+  const Engine* engine = nullptr;  // The one that must be able to run the result.
   Settings settings;
   Limits limits;
   WorkerRequest workers;

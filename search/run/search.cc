@@ -52,13 +52,22 @@ void describe_text(const SplitWindows& windows, const Samples& samples, const Se
   }
 }
 
+// Relative where the model lies inside the run folder, so that the two can move together.
+fs::path path_for_export(const SearchRequest& request) {
+  const fs::path inside = fs::proximate(request.model_folder, request.out);
+  return *inside.begin() == ".." ? fs::canonical(request.model_folder) : inside;
+}
+
 Json write_outputs(const fs::path& folder, const Result& result, const Extension& extension,
                    const Json& model_config) {
   const Json settings = read_settings(folder);
   std::string config_text;
   if (result.winners) {
-    const Json scaling = rope_scaling(*result.winners, extension);
-    const Json config = portable_config(model_config, scaling, extension);
+    const Rotary& rotary = extension.rotary;
+    const Json scaling =
+        longrope_dict(result.winners->short_scaling, result.winners->exportable.scaling,
+                      rotary.original_length, extension.target_length);
+    const Json config = with_scaling(model_config, scaling, rotary.base, extension.target_length);
     write_json(folder / kScalingFile, scaling);
     write_json(folder / kConfigFile, config);
     config_text = config.dump(2);
@@ -74,7 +83,7 @@ Json write_outputs(const fs::path& folder, const Result& result, const Extension
 Json run_search(const Model& model, const SearchRequest& request, const Observer& observer) {
   const Notify& notify = observer.notify;
   const Settings& settings = request.settings;
-  const Extension extension = make_extension(request, model.config.rope, notify);
+  const Extension extension = make_extension(request, model.config, notify);
   const Budget budget = plan_budget(settings, request.limits, extension);
   const Json model_config = read_json(request.model_folder / kConfigFile);
   RunFolder folder(request.out);
@@ -96,6 +105,7 @@ Json run_search(const Model& model, const SearchRequest& request, const Observer
   const Json device = describe(workers);
   folder.check({{"dtype", device["dtype"]}});
   described.update(device);
+  described["model_folder"] = path_for_export(request).string();
   folder.create(described);
 
   Journal journal(request.out / kJournalFile, notify);

@@ -12,15 +12,8 @@ namespace {
 
 std::optional<Scaling> read_init(const fs::path& folder, const Extension& extension,
                                  const RopeConfig& rope, const Notify& notify) {
-  const Json json = read_settings(folder);
-  const Fields earlier(json, (folder / kSettingsFile).string());
-  const Rotary& rotary = extension.rotary;
-  if (earlier.count("rotary_pairs") != rotary.pairs || earlier.number("base") != rotary.base) {
-    throw InputError("--init {} has {} rotary pairs and base {}, but this model has {} and {}",
-                     folder.string(), earlier.count("rotary_pairs"), earlier.number("base"),
-                     rotary.pairs, rotary.base);
-  }
-  const int64_t length = earlier.count("target_length");
+  check_same_rotary(folder, extension.rotary);
+  const int64_t length = Fields(read_settings(folder), folder.string()).count("target_length");
   auto init = stretch(parse_scaling(folder.string(), rope)(length), length, extension);
   notify(init ? fmt::format("Starting from the factors that {} found for {} tokens",
                             folder.string(), length)
@@ -46,14 +39,20 @@ std::string fingerprint(const std::vector<Document>& documents) {
 
 }  // namespace
 
-Extension make_extension(const SearchRequest& request, const RopeConfig& rope,
+Extension make_extension(const SearchRequest& request, const ModelConfig& config,
                          const Notify& notify) {
+  const RopeConfig& rope = config.rope;
   Extension extension{rope.rotary, request.target_length, rope.folded};
   if (request.target_length <= rope.rotary.original_length) {
     throw InputError(
         "--target-length {} is no longer than the model's window of {} (from {}); give a longer "
         "target, or --original-length if the config overstates the window",
         request.target_length, rope.rotary.original_length, rope.original_length_source);
+  }
+  if (request.engine != nullptr) {
+    extension.restriction = request.engine->restriction(config.family);
+    notify(fmt::format("For {}, {} takes {}", config.family, request.engine->name,
+                       name_of(extension.restriction)));
   }
   if (request.init) extension.init = read_init(*request.init, extension, rope, notify);
   return extension;
@@ -76,6 +75,7 @@ Json describe(const SearchRequest& request, const Extension& extension, const Mo
           {"needle", needles ? Json(settings.wording) : Json()},
           {"needles", needles ? settings.needles : 0},
           {"init", extension.init ? Json(summarise(*extension.init)) : Json()},
+          {"engine", name_of(extension.restriction)},
           {"pack", request.pack},
           {"data_fingerprint", fingerprint(documents)}};
 }

@@ -6,7 +6,7 @@
 namespace ropesearch {
 
 // Reads `--init`, too. Throws InputError.
-Extension make_extension(const SearchRequest& request, const RopeConfig& rope,
+Extension make_extension(const SearchRequest& request, const ModelConfig& config,
                          const Notify& notify);
 
 // Everything but the device's part. Paths are no part of it: a run may move, and so may its inputs.

@@ -86,7 +86,7 @@ class Search : Stages {
     for (const Scaling& multiplier : generation.candidates) {
       const Scaling* recorded = journal.proposal(next);
       if (next >= evaluations && (recorded == nullptr || !scheduler.holds(*recorded, used))) break;
-      scalings.push_back(journal.settle(next++, compose(extension.folded, multiplier)));
+      scalings.push_back(journal.settle(next++, extension.candidate(multiplier)));
     }
     try {
       tell(generation, scalings, scheduler.score("search", scalings, used));

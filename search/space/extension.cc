@@ -36,6 +36,10 @@ Rotary Extension::unfolded() const {
   return {rotary.pairs, rotary.base, std::max<int64_t>(std::llround(length), 2)};
 }
 
+Scaling Extension::candidate(const Scaling& multiplier) const {
+  return restricted(compose(folded, multiplier), restriction, rotary, ratio());
+}
+
 std::vector<NamedScaling> closed_forms(const Extension& extension) {
   const Rotary band = extension.unfolded();
   const double ratio = extension.ratio();

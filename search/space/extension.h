@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "eval/rope/scaling.h"
+#include "search/space/restriction.h"
 
 namespace ropesearch {
 
@@ -13,6 +13,7 @@ struct Extension {
   int64_t target_length = 0;
   Scaling folded;               // What the model already runs with. All ones for most models.
   std::optional<Scaling> init;  // A multiplier to start from.
+  Restriction restriction = Restriction::none;
 
   // The target length over the original length.
   double ratio() const;
@@ -20,6 +21,8 @@ struct Extension {
   double turns(int64_t pair) const;
   // The rotary embedding whose slow pairs turn as the model's do under `folded`.
   Rotary unfolded() const;
+  // The absolute scaling that a proposal stands for, within the restriction.
+  Scaling candidate(const Scaling& multiplier) const;
 };
 
 struct NamedScaling {

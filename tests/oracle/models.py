@@ -1,11 +1,11 @@
-"""Small random Llama models, saved by transformers."""
+"""Small random models, saved by transformers."""
 
 import json
 import random
 
 import torch
 from reference import read_json
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 WINDOW = 64
 VOCABULARY = 300
@@ -24,9 +24,9 @@ SHAPE = {
 }
 
 
-def make_model(folder, dtype=torch.float32, shard_size="1GB", **changes):
+def make_model(folder, dtype=torch.float32, shard_size="1GB", model_type="llama", **changes):
     torch.manual_seed(0)
-    model = LlamaForCausalLM(LlamaConfig(**SHAPE | changes))
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SHAPE | changes))
     # transformers starts biases at 0, gains at 1 and attention flat, which would hide mistakes.
     with torch.no_grad():
         for name, weight in model.named_parameters():

@@ -104,6 +104,22 @@ def test_other_shapes(tmp_path, changes):
     check(model, config, sequences=[random_ids(300, config["vocab_size"])])
 
 
+def test_attention_so_sharp_that_weights_overflow_between_blocks(model):
+    """Scores differ by more than 2^24, at which the CPU weighs a block of keys again."""
+    tensors = load_file(model / "model.safetensors")
+    tensors["model.layers.1.self_attn.q_proj.weight"] *= 25
+    save_file(tensors, model / "sharp")
+    (model / "sharp").rename(model / "model.safetensors")
+    ids = SEQUENCES[-1]
+    whole = check(model, config_of(model), sequences=[ids])
+    assert torch.equal(check(model, config_of(model), sequences=[ids[:140]]), whole[:139])
+
+
+def test_options_in_an_ini_file_may_be_quoted(model):
+    (model / "run.ini").write_text("scaling = \"linear:4\"\nthreads = '1'\n")
+    check(model, case_of(model, "linear").config, "--config", model / "run.ini")
+
+
 def test_a_tied_tensor_may_be_stored_as_the_head(tmp_path):
     model = make_model(tmp_path, tie_word_embeddings=True)
     ours = check(model, config_of(model))

@@ -36,7 +36,15 @@ class LlamaCpp:
         pip = (sys.executable, "-m", "pip", "--disable-pip-version-check")
         if not self.source.exists():
             name = f"llama-cpp-python=={VERSION}"
-            run(*pip, "download", "--no-deps", "--no-binary=llama-cpp-python", "-d", self.cache, name)
+            run(
+                *pip,
+                "download",
+                "--no-deps",
+                "--no-binary=llama-cpp-python",
+                "-d",
+                self.cache,
+                name,
+            )
             run("tar", "-xzf", f"{self.package}.tar.gz", "-C", self.cache)
         if not self.imports.exists():
             run(*pip, "install", "--no-deps", "--target", self.imports, *IMPORTS)

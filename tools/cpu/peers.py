@@ -1,7 +1,7 @@
 """Times one peer's forward pass, in a process of its own so that its peak memory is its own.
 
 The clock covers the pass and every token's logits. Start-up, loading, a warm-up and the softmax
-that gives the loss are outside it. Prints {"seconds": [...], "loss": ..., "version": ...}.
+that gives the loss are outside it. Prints {"seconds": ..., "loss": ..., "version": ...}.
 """
 
 import argparse
@@ -35,7 +35,9 @@ class Pass:
         self.resumed = time.perf_counter()
 
 
-def run_transformers(options: argparse.Namespace, inputs: list[list[int]]) -> tuple[list[Pass], str]:
+def run_transformers(
+    options: argparse.Namespace, inputs: list[list[int]]
+) -> tuple[list[Pass], str]:
     import torch
     import transformers
 
@@ -93,13 +95,10 @@ def main() -> None:
     parser.add_argument("--dtype", choices=GGML_TYPES, default="f32")
     parser.add_argument("--attention", choices=["flash", "plain"], default="flash")
     parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     ids = json.loads(options.tokens.read_text())["input_ids"]
-    inputs = [ids[:WARM_UP_TOKENS]] + [ids] * options.repeats
-    passes, version = engines[options.engine](options, inputs)
-    seconds = [timed.seconds for timed in passes[1:]]
-    print(json.dumps({"seconds": seconds, "loss": np.mean(passes[-1].losses), "version": version}))
+    (_, timed), version = engines[options.engine](options, [ids[:WARM_UP_TOKENS], ids])
+    print(json.dumps({"seconds": timed.seconds, "loss": np.mean(timed.losses), "version": version}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Checks ropesearch against transformers and tokenizers on a real model. Exits 1 on a mismatch.
 
-    .venv/bin/python tools/oracle/check_model.py --text book.txt [--run RUN]
+.venv/bin/python tools/oracle/check_model.py --text book.txt [--run RUN]
 """
 
 import argparse

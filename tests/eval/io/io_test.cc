@@ -56,6 +56,17 @@ TEST_F(Files, AMissingFileAndAFolderAreNamed) {
   EXPECT_THAT([&] { read_bytes(folder_.path()); }, Refuses("found a folder"));
 }
 
+TEST_F(Files, OneJsonArrayIsReadAsItsItems) {
+  std::vector<std::pair<std::string, int>> seen;
+  const auto visit = [&](const Json& item, const std::string& source) {
+    seen.emplace_back(source, item.get<int>());
+  };
+  read_json_lines(folder_.write("a.json", "\n[\n  5,\n  6\n]\n"), visit);
+  EXPECT_THAT(seen, ElementsAre(Pair(EndsWith("a.json, item 1"), 5), Pair(EndsWith("item 2"), 6)));
+  const auto cut = folder_.write("b.json", "[\n  5,\n");
+  EXPECT_THAT([&] { read_json_lines(cut, visit); }, Refuses("one JSON object on each line"));
+}
+
 TEST_F(Files, JsonLinesKeepTheirLineNumbers) {
   std::vector<std::pair<std::string, int>> seen;
   const auto visit = [&](const Json& line, const std::string& source) {

@@ -1,0 +1,59 @@
+// `ropesearch export`
+#include "search/engines/export.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/progress.h"
+
+namespace ropesearch::cli {
+namespace {
+
+void declare(po::options_description& options) {
+  auto add = options.add_options();
+  add("run", value("RUN"),
+      "a run folder, or with --model any --scaling; the flag's name may be left out");
+  add("engine", value("NAME"), kEngineHelp);
+  add("out", value("PATH"), "the new model folder, or for llama.cpp the new GGUF file");
+  add("static", po::bool_switch(), "use the long factors at every length, so that none switch");
+  add("gguf", value("FILE"), "for llama.cpp: the original model, converted");
+  add("model", value("MODEL"), "a fine-tuned checkpoint (default: the model that was searched)");
+  add("target-length", value("N"), "for a scaling that is no run (default: the model's length)");
+}
+
+ExitCode run(const Arguments& arguments) {
+  ExportRequest request{.scaling = arguments.text("run"),
+                        .engine = &find_engine(arguments.text("engine")),
+                        .out = arguments.text("out"),
+                        .target_length = arguments.optional_count("target-length", 2),
+                        .static_form = arguments.flag("static")};
+  if (arguments.given("gguf")) request.gguf = arguments.text("gguf");
+  if (arguments.given("model")) {
+    request.model_folder =
+        model_folder(arguments, request.gguf ? ModelFiles::config : ModelFiles::all);
+  }
+  const Exported done = export_model(request, say);
+  say(fmt::format("Wrote {} in the {} form, for {} tokens. To serve it:", request.out.string(),
+                  done.form, done.length));
+  print_result(arguments,
+               {{"out", request.out.string()},
+                {"engine", request.engine->name},
+                {"form", done.form},
+                {"length", done.length},
+                {"serve", done.serve}},
+               done.serve + "\n");
+  return kDone;
+}
+
+}  // namespace
+
+const Command kExport{"export",
+                      "write a model that an engine runs with the searched factors",
+                      "ropesearch export run/ --engine vllm --out long-model/",
+                      declare,
+                      run,
+                      "run"};
+
+}  // namespace ropesearch::cli

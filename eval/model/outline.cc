@@ -1,0 +1,158 @@
+#include "eval/model/outline.h"
+
+#include <algorithm>
+
+#include "kernels/error.h"
+
+namespace ropesearch {
+namespace {
+
+// Published configs leave these out, and transformers supplies them.
+constexpr const char* kFamilyDefaults = R"({
+  "gpt_neox": {"partial_rotary_factor": 0.25},
+  "gemma2": {"sliding_window_pattern": 2, "head_dim": 256, "tie_word_embeddings": true},
+  "gemma3_text": {"sliding_window_pattern": 6, "head_dim": 256, "tie_word_embeddings": true,
+                  "num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 262208,
+                  "max_position_embeddings": 131072, "rope_theta": 1e6},
+  "qwen3": {"head_dim": 128},
+  "qwen3_next": {"full_attention_interval": 4, "partial_rotary_factor": 0.25}})";
+
+Json text_config(const Json& json, const std::string& source) {
+  Json config = Fields(json, source).has("text_config") ? json["text_config"] : json;
+  const std::string family = Fields(config, source).text("model_type");
+  for (const auto& [from, to] : {std::pair{"rotary_emb_base", "rope_theta"},
+                                 std::pair{"rotary_pct", "partial_rotary_factor"}}) {
+    if (config.contains(from)) config[to] = config[from];
+  }
+  if (config.contains("rope_parameters") && config["rope_parameters"].contains("full_attention")) {
+    config["rope_parameters"] = Json(config["rope_parameters"]["full_attention"]);
+  }
+  const Json defaults = Json::parse(kFamilyDefaults).value(family, Json::object());
+  for (const auto& [key, value] : defaults.items()) {
+    const bool inside = config.value("rope_parameters", Json()).contains(key);
+    if (!config.contains(key) && !inside) config[key] = value;
+  }
+  return config;
+}
+
+// Removes the factor from the config, and returns it.
+double take_partial_factor(Json& config, const std::string& source) {
+  constexpr const char* kKey = "partial_rotary_factor";
+  double factor = Fields(config, source).positive(kKey, 1);
+  config.erase(kKey);
+  for (const char* dict : {"rope_parameters", "rope_scaling"}) {
+    if (!Fields(config, source).has(dict)) continue;
+    factor = Fields(config, source).object(dict).positive(kKey, factor);
+    config[dict].erase(kKey);
+  }
+  return std::min(factor, 1.0);
+}
+
+void count_layers(Outline& outline, const Fields& config) {
+  const int64_t layers = config.count("num_hidden_layers");
+  const bool switched_off = !config.flag("use_sliding_window", !outline.family.starts_with("qwen"));
+  outline.window = config.count("attention_chunk_size",
+                                switched_off ? 0 : config.count("sliding_window", 0, 0), 0);
+  const Json types = outline.config.value("layer_types", Json());
+  if (types.is_array()) {
+    outline.full_layers = std::ranges::count(types, Json("full_attention"));
+    outline.sliding_layers = std::ranges::count(types, Json("sliding_attention")) +
+                             std::ranges::count(types, Json("chunked_attention"));
+  } else if (config.has("full_attention_interval")) {
+    outline.full_layers = layers / config.count("full_attention_interval");
+  } else if (outline.window == 0) {
+    outline.full_layers = layers;
+  } else {
+    const int64_t every =
+        config.count("sliding_window_pattern", config.has("attention_chunk_size") ? 4 : layers + 1);
+    outline.full_layers = std::min(config.count("max_window_layers", layers / every, 0), layers);
+    outline.sliding_layers = layers - outline.full_layers;
+  }
+  if (outline.window == 0) outline.full_layers += std::exchange(outline.sliding_layers, 0);
+}
+
+// Sets the widths, and returns the parameters of one layer's attention.
+double size_attention(Outline& outline, const Fields& config, double partial_factor) {
+  const int64_t heads = config.count("num_attention_heads");
+  const auto hidden = static_cast<double>(config.count("hidden_size"));
+  const auto all_heads = [&](int64_t width) { return static_cast<double>(heads * width); };
+  if (config.has("kv_lora_rank")) {  // MLA caches one latent and one rotary key for all heads.
+    const int64_t latent = config.count("kv_lora_rank");
+    const int64_t plain = config.count("qk_nope_head_dim");
+    const int64_t value = config.count("v_head_dim");
+    const auto query_rank = static_cast<double>(config.count("q_lora_rank", 0, 0));
+    outline.rotary_width = config.count("qk_rope_head_dim");
+    outline.cached_values = latent + outline.rotary_width;
+    outline.attention_width = heads * (plain + outline.rotary_width + value);
+    const double queries = all_heads(plain + outline.rotary_width);
+    return (query_rank > 0 ? query_rank * (hidden + queries) : hidden * queries) +
+           hidden * (static_cast<double>(outline.cached_values) + all_heads(value)) +
+           static_cast<double>(latent) * all_heads(plain + value);
+  }
+  const int64_t width = config.count("head_dim", config.count("hidden_size") / heads);
+  outline.rotary_width = static_cast<int64_t>(static_cast<double>(width) * partial_factor);
+  outline.cached_values = 2 * config.count("num_key_value_heads", heads) * width;
+  outline.attention_width = 2 * heads * width;
+  return hidden * static_cast<double>(outline.cached_values + outline.attention_width);
+}
+
+void count_parameters(Outline& outline, const Fields& config, double attention) {
+  const auto number = [&](const char* key, double otherwise) {
+    return config.number(key, otherwise);
+  };
+  const double hidden = config.number("hidden_size");
+  const double layers = config.number("num_hidden_layers");
+  const double width = config.number("intermediate_size");
+  const double matrices = outline.family == "gpt_neox" ? 2 : 3;
+  const double experts =
+      number("n_routed_experts", number("num_local_experts", number("num_experts", 0)));
+  const double sparse_layers = experts > 0 ? layers - number("first_k_dense_replace", 0) : 0;
+  const double expert = sparse_layers * 3 * hidden * number("moe_intermediate_size", width);
+  const double always = layers * attention + (layers - sparse_layers) * matrices * hidden * width +
+                        expert * number("n_shared_experts", 0);
+  const double tables = config.flag("tie_word_embeddings", false) ? 1 : 2;
+  outline.active_parameters = always + expert * number("num_experts_per_tok", 0);
+  outline.parameters = always + expert * experts + tables * hidden * config.number("vocab_size");
+}
+
+}  // namespace
+
+double Outline::cache_bytes(int64_t length, int bits) const {
+  const int64_t rows = full_layers * length + sliding_layers * std::min(length, window);
+  return static_cast<double>(rows) * static_cast<double>(cached_values) * bits / 8;
+}
+
+double Outline::prefill_flops(int64_t length) const {
+  const auto tokens = static_cast<double>(length);
+  const auto scores = [&](int64_t layers, int64_t reach) {
+    const auto seen = static_cast<double>(std::min(reach, length));
+    return static_cast<double>(layers) * seen * (tokens - (seen - 1) / 2);
+  };
+  const double pairs = scores(full_layers, length) + scores(sliding_layers, window);
+  return 2 * (tokens * active_parameters + pairs * static_cast<double>(attention_width));
+}
+
+Outline make_outline(const Json& json, const std::string& source) {
+  constexpr int64_t kWidestHead = 4096;
+  Outline outline{.source = source, .config = text_config(json, source)};
+  const double partial_factor = take_partial_factor(outline.config, source);
+  const Fields config(outline.config, source);
+  outline.family = config.text("model_type");
+  if (config.has("n_positions") || config.has("type_vocab_size") || config.flag("alibi", false)) {
+    throw InputError("{}: \"{}\" has no rotary embedding to extend", source, outline.family);
+  }
+  count_layers(outline, config);
+  count_parameters(outline, config, size_attention(outline, config, partial_factor));
+  if (outline.rotary_width < 2 || outline.rotary_width > kWidestHead) {
+    throw InputError("{}: the rotary width is {}; expected 2 to {}", source, outline.rotary_width,
+                     kWidestHead);
+  }
+  return outline;
+}
+
+Outline read_outline(const fs::path& folder) {
+  const fs::path path = folder / "config.json";
+  return make_outline(read_json(path), path.string());
+}
+
+}  // namespace ropesearch

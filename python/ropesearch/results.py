@@ -1,0 +1,71 @@
+"""search.h5 as plain values."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A scaling, with all that applying it takes. Only the two winners have short factors."""
+
+    base: float
+    original_length: int
+    factors: tuple[float, ...]
+    attention_factor: float
+    start_tokens: int
+    loss: float
+    short_factors: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    target_length: int
+    model_fingerprint: str
+    finished: bool
+    exportable: Candidate
+    overall: Candidate
+    candidates: tuple[Candidate, ...]
+
+
+def read_search(path: str | Path) -> Search:
+    """`path` is a run folder or its search.h5."""
+    path = Path(path) / "search.h5" if Path(path).is_dir() else Path(path)
+    with h5py.File(path, "r") as file:
+        root = dict(file.attrs)
+        if root.get("format_version") != FORMAT_VERSION:
+            raise ValueError(
+                f"{path} has format {root.get('format_version')}, and this package reads a "
+                f"search.h5 of format {FORMAT_VERSION}"
+            )
+        if "best" not in file:
+            raise ValueError(f"{path} has no scored candidate yet; resume the search")
+        columns, exportable, overall = (
+            {name: data[()].tolist() for name, data in file[group].items()}
+            for group in ("candidates", "best/exportable", "best/overall")
+        )
+
+    def candidate(row: dict[str, Any]) -> Candidate:
+        return Candidate(
+            base=float(root["base"]),
+            original_length=int(root["original_length"]),
+            factors=tuple(row["factors"]),
+            attention_factor=row["attention_factor"],
+            start_tokens=row["start_tokens"],
+            loss=row["loss"],
+            short_factors=tuple(row["short_factors"]) if "short_factors" in row else None,
+        )
+
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return Search(
+        target_length=int(root["target_length"]),
+        model_fingerprint=root["model_fingerprint"],
+        finished=bool(root["finished"]),
+        exportable=candidate(exportable),
+        overall=candidate(overall),
+        candidates=tuple(map(candidate, rows)),
+    )

@@ -1,0 +1,69 @@
+"""A rotary embedding for transformers that runs a candidate, start tokens included."""
+
+from typing import Any, Literal, get_args
+
+import torch
+
+from ropesearch.results import Candidate
+
+ShortInputs = Literal["short_factors", "long_factors", "original"]
+CosSin = tuple[torch.Tensor, torch.Tensor]
+
+
+class SearchedRotary(torch.nn.Module):
+    """Holds no tensor of its own, so casting the model cannot round a frequency."""
+
+    def __init__(self, original: torch.nn.Module, candidate: Candidate, short: ShortInputs) -> None:
+        super().__init__()
+        self.original = original
+        self.candidate = candidate
+        self.short = short
+
+    def table(self, positions: torch.Tensor, factors: tuple[float, ...], start: int) -> CosSin:
+        divisors = torch.tensor(factors, dtype=torch.float64, device=positions.device)
+        pairs = torch.arange(len(factors), dtype=torch.float64, device=positions.device)
+        plain = positions[..., None] * self.candidate.base ** (-pairs / len(factors))
+        angles = torch.where(positions[..., None] < start, plain, plain / divisors)
+        angles = torch.cat((angles, angles), dim=-1)
+        gain = self.candidate.attention_factor
+        return gain * angles.cos(), gain * angles.sin()
+
+    @torch.no_grad()
+    def forward(self, x: torch.Tensor, position_ids: torch.Tensor) -> CosSin:
+        candidate = self.candidate
+        short = long = self.table(position_ids, candidate.factors, candidate.start_tokens)
+        if self.short == "original":
+            short = self.original(x, position_ids)
+        elif self.short == "short_factors" and candidate.short_factors is not None:
+            short = self.table(position_ids, candidate.short_factors, 0)
+        is_long = (position_ids.amax(dim=-1) >= candidate.original_length)[:, None, None]
+        cos, sin = (torch.where(is_long, *pair).to(x.dtype) for pair in zip(long, short, strict=True))
+        return cos, sin
+
+
+def apply(model: Any, candidate: Candidate, short: ShortInputs = "short_factors") -> None:
+    """Replaces the model's rotary embedding, and leaves its config and its weights alone.
+
+    `short` is what a row gets if its positions stay within the original length. "original" gives
+    it the model's own embedding, which is LongRoPE2's mixed-window training.
+    """
+    if short not in get_args(ShortInputs):
+        raise ValueError(f"short={short!r}: expected one of {get_args(ShortInputs)}")
+    owners = [
+        module
+        for module in model.modules()
+        if isinstance(getattr(module, "rotary_emb", None), torch.nn.Module)
+    ]
+    if len(owners) != 1:
+        raise ValueError(f"expected one rotary_emb in the model, and found {len(owners)}")
+    current = owners[0].rotary_emb
+    original = current.original if isinstance(current, SearchedRotary) else current
+    config = model.config
+    base = (getattr(config, "rope_parameters", None) or vars(config)).get("rope_theta")
+    pairs = len(original.get_buffer("inv_freq"))
+    if (pairs, base) != (len(candidate.factors), candidate.base):
+        raise ValueError(
+            f"the candidate has {len(candidate.factors)} rotary pairs and base {candidate.base}, "
+            f"but the model has {pairs} and {base}"
+        )
+    owners[0].rotary_emb = SearchedRotary(original, candidate, short)

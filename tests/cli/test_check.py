@@ -1,0 +1,208 @@
+"""`check` finds each fault for the engines that have it, and passes clean folders."""
+
+import json
+import math
+import shutil
+import subprocess
+
+import pytest
+from runs import MODEL, PROGRAM, read
+
+ENGINES = {"transformers", "transformers4", "vllm", "sglang", "llama.cpp", "mlx", "tensorrt-llm"}
+L0 = "original_max_position_embeddings"
+PLAIN = {
+    "model_type": "llama",
+    "vocab_size": 100,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 6,
+    "num_attention_heads": 4,
+    "head_dim": 16,
+    "max_position_embeddings": 131072,
+    "rope_theta": 5e5,
+}
+LISTS = {"short_factor": [1] * 8, "long_factor": [4] * 8}
+LONGROPE = {"type": "longrope", L0: 4096, **LISTS}
+YARN = {"type": "yarn", "factor": 4.0, L0: 32768}
+LLAMA3 = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, L0: 8192}
+MLA = {"kv_lora_rank": 8, "qk_nope_head_dim": 8, "qk_rope_head_dim": 16, "v_head_dim": 8}
+
+
+def check(folder, engine="transformers"):
+    command = [PROGRAM, "check", "--model", folder, "--engine", engine]
+    done = subprocess.run([*command, "--json"], capture_output=True, text=True, check=False)
+    report = json.loads(done.stdout)
+    assert done.returncode == bool(report["faults"])
+    text = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    assert all(finding in text for finding in report["faults"] + report["warnings"])
+    return report
+
+
+def folder_with(tmp_path, changes):
+    config = {key: value for key, value in (PLAIN | changes).items() if value is not None}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    return tmp_path
+
+
+def longrope(**changes):
+    return {L0: 4096, "rope_scaling": LONGROPE | changes}
+
+
+def engines_that_say(folder, kind, words):
+    return {engine for engine in ENGINES if words in " ".join(check(folder, engine)[kind])}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"rope_scaling": None},
+        {"rope_scaling": LLAMA3},
+        {"rope_scaling": YARN},
+        {"rope_scaling": {"type": "linear", "factor": 2.0}},
+        {"model_type": "qwen2", "sliding_window": 4, "use_sliding_window": False},
+        {"model_type": "gpt_neox", "rope_theta": None, "rotary_emb_base": 1e4, "rotary_pct": 0.25},
+        {"model_type": "gemma3", "text_config": PLAIN | {"model_type": "gemma3_text"}},
+    ],
+)
+def test_a_clean_config_passes_everywhere(tmp_path, changes):
+    for engine in ENGINES:
+        report = check(folder_with(tmp_path, changes), engine)
+        assert report["faults"] + report["warnings"] == []
+
+
+MSCALES = {"short_mscale": 1.05, "long_mscale": 1.05}
+NO_KEY = {"mlx", "tensorrt-llm"}
+FAULTS = {
+    "dropped by the converter": (longrope(), "drops it", {"llama.cpp"}),
+    "wrong list length": (longrope(long_factor=[4] * 4), "4 factors, but the model has 8", ENGINES),
+    "partial rotary": (longrope() | {"partial_rotary_factor": 0.75}, "model has 6", ENGINES),
+    "attention_factor alone": (
+        longrope(attention_factor=1.05),
+        "attention factor 1.19",
+        NO_KEY | {"vllm", "sglang"},
+    ),
+    "mscales alone": (
+        longrope(**MSCALES),
+        "attention factor 1.19",
+        NO_KEY | {"transformers", "transformers4"},
+    ),
+    "two attention factors": (longrope(attention_factor=1.1, **MSCALES), "conflict", ENGINES),
+    "inner length only": ({"rope_scaling": LONGROPE}, "original length 131072", {"transformers4"}),
+    "top length only": (
+        {L0: 4096, "rope_scaling": {"type": "longrope", **LISTS}},
+        "original length 131072",
+        {"sglang", "mlx"},
+    ),
+    "no original length": (
+        {"rope_scaling": {"type": "longrope", **LISTS}},
+        "original length 1024",
+        {"tensorrt-llm"},
+    ),
+    "gemma 3's length": (
+        {"model_type": "gemma3_text", L0: 4096, "rope_scaling": {"type": "longrope", **LISTS}},
+        "original length 131072",
+        {"transformers", "sglang", "mlx"},
+    ),
+    "two original lengths": (longrope() | {L0: 8192}, "conflict", ENGINES),
+    "two types": ({"rope_scaling": YARN | {"rope_type": "linear"}}, "conflict", ENGINES),
+    "two dicts": ({"rope_scaling": YARN, "rope_parameters": LLAMA3}, "both present", ENGINES),
+    "theta only inside": (
+        {"rope_theta": None, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}},
+        "the base 10000",
+        {"transformers4", "mlx"},
+    ),
+    "start tokens": (longrope(start_tokens=4), "start_tokens", ENGINES),
+    "unknown type": ({"rope_scaling": {"type": "yarm", "factor": 2}}, "unknown type", ENGINES),
+    "phi-3's keys": (longrope() | {"model_type": "phi3"}, "exactly", {"transformers4"}),
+    "deepseek's vector": (
+        longrope() | {"model_type": "deepseek_v3", **MLA},
+        "no factor vector",
+        {"vllm", "sglang", "mlx"},
+    ),
+    "qwen's vector": (longrope() | {"model_type": "qwen2"}, "the type default", {"llama.cpp"}),
+    "mixtral's head width": (
+        {"model_type": "mixtral", "head_dim": None, "rope_scaling": YARN},
+        "head_dim",
+        {"transformers"},
+    ),
+    "yarn's attention_factor": (
+        {"rope_scaling": YARN | {"attention_factor": 1.0}},
+        "attention factor 1.13",
+        NO_KEY | {"sglang", "llama.cpp"},
+    ),
+    "yarn's attn_factor": (
+        {"rope_scaling": YARN | {"attn_factor": 0.9}},
+        "attention factor 1.13",
+        ENGINES - {"sglang"},
+    ),
+    "yarn's betas": ({"rope_scaling": YARN | {"beta_fast": 4}}, "beta_fast", {"llama.cpp"}),
+    "length times factor": (
+        {L0: 32768, "rope_scaling": {"type": "yarn", "factor": 4.0}},
+        "the length 524288",
+        {"sglang"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_found_for_the_engines_that_have_it(tmp_path, name):
+    changes, words, expected = FAULTS[name]
+    assert engines_that_say(folder_with(tmp_path, changes), "faults", words) == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "words", "expected"),
+    [
+        ({"model_type": "mistral", "sliding_window": 4096}, "every layer slides", ENGINES),
+        ({"rope_scaling": YARN | {L0: 131072}}, "still the original", ENGINES),
+        (longrope(), "cached generation", {"transformers"}),
+    ],
+)
+def test_warnings(tmp_path, changes, words, expected):
+    assert engines_that_say(folder_with(tmp_path, changes), "warnings", words) == expected
+
+
+def test_what_each_engine_uses_for_short_inputs(tmp_path):
+    folder = folder_with(tmp_path, longrope(note="x"))
+    ours, vllm = check(folder), check(folder, "vllm")
+    assert (ours["short"]["factors"], ours["long"]["factors"]) == ([1] * 8, [4] * 8)
+    assert vllm["short"]["factors"] == [4] * 8
+    assert ours["short"]["attention_factor"] == pytest.approx(math.sqrt(1 + 5 / 12))
+    assert vllm["serve"].endswith("--max-model-len 131072")
+    assert vllm["ignored_keys"] == ["note"]
+
+
+def test_yarn_with_equal_mscales_has_no_attention_factor(tmp_path):
+    scaling = YARN | {"factor": 16.0, "mscale": 1.0, "mscale_all_dim": 1.0}
+    long = check(folder_with(tmp_path, {"rope_scaling": scaling}))["long"]
+    assert (long["attention_factor"], long["factors"][-1]) == (1, 16)
+
+
+def edit(name, **changes):
+    def change(folder):
+        path = folder / name
+        path.write_text(json.dumps((read(path) if path.exists() else {}) | changes))
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "words"),
+    [
+        (edit("config.json", vocab_size=1000), "faults", "ids up to 1023"),
+        (edit("config.json", tie_word_embeddings=False), "faults", "lm_head"),
+        (edit("tokenizer.json", truncation={"max_length": 8}), "warnings", "truncation"),
+        (edit("tokenizer.json", added_tokens=[1]), "faults", "malformed"),
+        (edit("tokenizer_config.json", model_max_length=100), "warnings", "model_max_length 100"),
+        (edit("tokenizer_config.json", chat_template="<|im_start|>"), "warnings", "<|im_start|>"),
+        (lambda folder: (folder / "model.safetensors").write_text("x"), "faults", "cut short"),
+    ],
+)
+def test_the_other_files(tmp_path, change, kind, words):
+    folder = shutil.copytree(MODEL, tmp_path / "a model")
+    edit("tokenizer_config.json", model_max_length=1e30, chat_template="<|endoftext|>")(folder)
+    clean = check(folder)
+    assert clean["faults"] + clean["warnings"] == []
+    change(folder)
+    assert words in " ".join(check(folder)[kind])

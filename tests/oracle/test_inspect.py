@@ -1,0 +1,73 @@
+"""`inspect` against transformers' own models, and against published figures."""
+
+import pytest
+import torch
+from reference import ropesearch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+SMALL = {
+    "vocab_size": 90,
+    "hidden_size": 32,
+    "intermediate_size": 40,
+    "num_hidden_layers": 6,
+    "num_attention_heads": 4,
+    "pad_token_id": 0,
+}
+GROUPED = {"num_key_value_heads": 2, "head_dim": 12}
+FAMILIES = {
+    "llama": GROUPED,
+    "mistral": GROUPED | {"sliding_window": 8},
+    "qwen2": GROUPED | {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 2},
+    "gemma3_text": GROUPED | {"sliding_window": 8},
+    "gpt_neox": {},
+    "mixtral": GROUPED | {"num_local_experts": 3},
+}
+LLAMA3_8B = {
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 8192,
+    "rope_theta": 5e5,
+}
+
+
+def inspect(config, folder, *options):
+    config.save_pretrained(folder)
+    return ropesearch("inspect", "--model", folder, *options)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_cache_and_the_weights_are_those_of_transformers(tmp_path, family):
+    config = AutoConfig.for_model(family, **SMALL, **FAMILIES[family])
+    model = AutoModelForCausalLM.from_config(config)
+    layers = model(torch.ones(1, 30, dtype=torch.long), use_cache=True).past_key_values.layers
+    # A sliding layer keeps one row less between steps than it attends to.
+    rows = sum(layer.keys.shape[2] + layer.is_sliding for layer in layers)
+    row_bytes = 2 * 2 * layers[0].keys[0, :, 0].numel()
+    matrices = [p for name, p in model.named_parameters() if p.ndim > 1 and ".gate." not in name]
+    report = inspect(config, tmp_path, "--target-length", 30)
+    assert report["kv_cache"]["16"]["bytes_per_request"] == rows * row_bytes
+    assert report["kv_cache"]["4"]["bytes_per_token"] == 6 * row_bytes / 4
+    assert report["parameters"] == sum(p.numel() for p in matrices)
+
+
+def test_deepseek_v3_has_its_published_size_and_latent_cache(tmp_path):
+    report = inspect(AutoConfig.for_model("deepseek_v3"), tmp_path)
+    assert report["parameters"] == pytest.approx(671e9, rel=0.002)
+    assert report["kv_cache"]["16"]["bytes_per_token"] == 61 * (512 + 64) * 2
+    assert report["rotary_pairs"] == 32
+
+
+def test_llama3_8b_at_128k(tmp_path):
+    config = AutoConfig.for_model("llama", **LLAMA3_8B)
+    report = inspect(config, tmp_path, "--target-length", "128k", "--memory", "40G")
+    assert report["critical_pair"] == 35  # As in the LongRoPE2 paper.
+    assert report["wavelengths"][0] == pytest.approx(2 * torch.pi)
+    assert report["prefill_flops"] == pytest.approx(6.33e15, rel=0.005)
+    cache = report["kv_cache"]["16"]
+    assert cache["bytes_per_request"] == 16 * 2**30
+    assert cache["longest_input"] == (40 * 2**30 - 2 * report["parameters"]) // 2**17
+    assert report["closed_forms"]["linear"]["factors"] == [16] * 64
+    assert report["search_cost"]["auto"]["passes"] <= 360
+    assert report["search_cost"]["auto"]["hours"] == pytest.approx(1.07, abs=0.03)
