@@ -4,13 +4,16 @@ add_executable(ropesearch
   demo.cc
   export.cc
   inspect.cc
+  job.cc
   main.cc
   options.cc
   progress.cc
+  report.cc
   score.cc
   search.cc
   selftest.cc
-  tokenize.cc)
+  tokenize.cc
+  validate.cc)
 target_link_libraries(ropesearch PRIVATE
   ropesearch_bench
   ropesearch_hub

@@ -22,9 +22,11 @@ extern const Command kCheck;
 extern const Command kDemo;
 extern const Command kExport;
 extern const Command kInspect;
+extern const Command kReport;
 extern const Command kScore;
 extern const Command kSearch;
 extern const Command kSelftest;
 extern const Command kTokenize;
+extern const Command kValidate;
 
 }  // namespace ropesearch::cli

@@ -32,13 +32,13 @@ void extract(const fs::path& folder) {
 }
 
 ExitCode run(const Arguments& arguments) {
-  SearchRequest request = search_request(arguments);
-  extract(request.out);
-  request.model_folder = request.out / "model";
-  for (const EmbeddedFile& file : embedded_files()) {
-    if (file.path.starts_with("text/")) request.data.push_back(request.out / file.path);
-  }
-  return search(arguments, request);
+  return run_job(arguments, [&](const Observer& observer) {
+    SearchRequest request = search_request(arguments);
+    extract(request.out);
+    request.model_folder = request.out / "model";
+    request.data = {request.out / "text"};
+    return search(arguments, request, observer);
+  });
 }
 
 }  // namespace

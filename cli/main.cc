@@ -7,15 +7,16 @@
 #include <iostream>
 #include <sstream>
 
-#include "cli/commands.h"
+#include "cli/job.h"
 #include "cli/progress.h"
 #include "kernels/error.h"
 
 namespace ropesearch::cli {
 namespace {
 
-constexpr const Command* kCommands[] = {&kSearch, &kDemo,     &kInspect,  &kExport, &kCheck,
-                                        &kScore,  &kTokenize, &kSelftest, &kBench};
+constexpr const Command* kCommands[] = {&kSearch,   &kValidate, &kReport, &kDemo,
+                                        &kInspect,  &kExport,   &kCheck,  &kScore,
+                                        &kTokenize, &kSelftest, &kBench};
 constexpr unsigned kHelpWidth = 100;
 
 void print_usage(std::ostream& out) {
@@ -74,7 +75,9 @@ po::variables_map parse(const Command& command, const po::options_description& o
 
 ExitCode run(const Command& command, const std::vector<std::string>& words) {
   const po::options_description options = options_of(command);
-  const Arguments arguments(parse(command, options, words));
+  std::vector<std::string> command_line = {"ropesearch", command.name};
+  command_line.insert(command_line.end(), words.begin(), words.end());
+  const Arguments arguments(parse(command, options, words), command_line);
   if (arguments.flag("help")) {
     std::cout << "ropesearch " << command.name << ": " << command.summary << "\n\nExample:\n  "
               << command.example << "\n\n"
@@ -110,6 +113,7 @@ ExitCode dispatch(const std::vector<std::string>& words) {
 
 ExitCode fail(ExitCode code, const std::string& message) {
   say("ropesearch: " + message);
+  abort_ranks(code);
   return code;
 }
 

@@ -20,13 +20,21 @@ std::string Arguments::text(const std::string& name) const {
   return required(name).as<std::string>();
 }
 
+std::vector<std::string> Arguments::texts(const std::string& name) const {
+  return required(name).as<std::vector<std::string>>();
+}
+
 std::vector<fs::path> Arguments::paths(const std::string& name) const {
-  const auto& texts = required(name).as<std::vector<std::string>>();
-  return {texts.begin(), texts.end()};
+  const std::vector<std::string> written = texts(name);
+  return {written.begin(), written.end()};
 }
 
 int64_t Arguments::count(const std::string& name, int64_t least, int64_t most) const {
-  const std::string written = text(name);
+  return parse_count(name, text(name), least, most);
+}
+
+int64_t parse_count(const std::string& name, const std::string& written, int64_t least,
+                    int64_t most) {
   const char* end = written.data() + written.size();
   int64_t number = 0;
   const auto [rest, error] = std::from_chars(written.data(), end, number);
@@ -44,6 +52,18 @@ int64_t Arguments::count(const std::string& name, int64_t least, int64_t most) c
 std::optional<int64_t> Arguments::optional_count(const std::string& name, int64_t least,
                                                  int64_t most) const {
   return given(name) ? std::optional(count(name, least, most)) : std::nullopt;
+}
+
+std::optional<double> Arguments::optional_number(const std::string& name) const {
+  if (!given(name)) return std::nullopt;
+  const std::string written = text(name);
+  const char* end = written.data() + written.size();
+  double number = -1;
+  if (std::from_chars(written.data(), end, number).ptr != end || !std::isfinite(number) ||
+      number < 0) {
+    throw InputError("--{} {}: expected a number from 0 on, such as 2.5", name, written);
+  }
+  return number;
 }
 
 double Arguments::seconds(const std::string& name) const {

@@ -16,18 +16,24 @@ namespace po = boost::program_options;
 // Options are declared as text, and converted here so that every error names its flag.
 class Arguments {
  public:
-  explicit Arguments(po::variables_map values) : values_(std::move(values)) {}
+  Arguments(po::variables_map values, std::vector<std::string> command_line)
+      : values_(std::move(values)), command_line_(std::move(command_line)) {}
+
+  const std::vector<std::string>& command_line() const { return command_line_; }
 
   // Whether the user gave it, as a flag or in `--config`.
   bool given(const std::string& name) const;
   bool flag(const std::string& name) const;
   // These throw InputError if the option is absent and has no default.
   std::string text(const std::string& name) const;
+  std::vector<std::string> texts(const std::string& name) const;
   std::vector<fs::path> paths(const std::string& name) const;
   // A whole number with an optional k, M or G (powers of 1024).
   int64_t count(const std::string& name, int64_t least = 1, int64_t most = INT32_MAX) const;
   std::optional<int64_t> optional_count(const std::string& name, int64_t least = 1,
                                         int64_t most = INT32_MAX) const;
+  // Finite, and at least zero.
+  std::optional<double> optional_number(const std::string& name) const;
   // Such as 90, 45s or 3h30m.
   double seconds(const std::string& name) const;
 
@@ -35,7 +41,12 @@ class Arguments {
   const po::variable_value& required(const std::string& name) const;
 
   po::variables_map values_;
+  std::vector<std::string> command_line_;
 };
+
+// As Arguments::count, for `written` within the option `name`.
+int64_t parse_count(const std::string& name, const std::string& written, int64_t least,
+                    int64_t most);
 
 // An option's value: `name` is its placeholder in the help.
 po::typed_value<std::string>* value(const char* name, const char* otherwise = nullptr);

@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kBarWidth = 20;
+constexpr int kBarWidth = 10;
 
 bool on_terminal() { return isatty(STDERR_FILENO) != 0; }
 
@@ -32,7 +32,8 @@ std::string format_duration(double seconds) {
 
 ProgressBar::~ProgressBar() { rewrite_line(""); }
 
-void ProgressBar::update(const std::string& label, int64_t done, int64_t total, int64_t reused) {
+void ProgressBar::update(const std::string& label, int64_t done, int64_t total, int64_t reused,
+                         const std::string& detail) {
   const std::lock_guard lock(mutex_);
   const Clock::time_point now = Clock::now();
   if (now - shown_ < (on_terminal() ? 100ms : 10s) || done <= reused || total <= 0) return;
@@ -42,10 +43,11 @@ void ProgressBar::update(const std::string& label, int64_t done, int64_t total, 
   const double left = std::chrono::duration<double>(now - began_).count() *
                       static_cast<double>(total - done) /
                       static_cast<double>(std::max<int64_t>(done - reused, 1));
-  const std::string status = fmt::format("{:3.0f}%, ETA {}", 100 * share, format_duration(left));
+  const std::string status = fmt::format("{:3.0f}%, ETA {}{}{}", 100 * share, format_duration(left),
+                                         detail.empty() ? "" : ", ", detail);
   if (on_terminal()) {
     const std::string filled(static_cast<size_t>(share * kBarWidth), '#');
-    rewrite_line(fmt::format("{:.38} [{:<{}}] {}", label, filled, kBarWidth, status));
+    rewrite_line(fmt::format("{:.38} [{:<{}}] {}", label, filled, kBarWidth, status).substr(0, 79));
   } else {
     say(label + ": " + status);
   }

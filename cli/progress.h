@@ -23,7 +23,8 @@ class ProgressBar {
   ~ProgressBar();
 
   // `reused` is the part of `done` that took no time, and so says nothing about the speed.
-  void update(const std::string& label, int64_t done, int64_t total, int64_t reused = 0);
+  void update(const std::string& label, int64_t done, int64_t total, int64_t reused = 0,
+              const std::string& detail = "");
 
  private:
   using Clock = std::chrono::steady_clock;

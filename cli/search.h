@@ -1,8 +1,7 @@
 // What `search` and `demo` share.
 #pragma once
 
-#include "cli/commands.h"
-#include "search/run/request.h"
+#include "cli/job.h"
 
 namespace ropesearch::cli {
 
@@ -12,7 +11,7 @@ void add_search_options(po::options_description& options);
 // Reads those options, the target length and the folder.
 SearchRequest search_request(const Arguments& arguments);
 
-// Runs it under --time-limit and the stopping signals, and prints the result.
-ExitCode search(const Arguments& arguments, const SearchRequest& request);
+// Runs it and prints the result.
+ExitCode search(const Arguments& arguments, const SearchRequest& request, const Observer& observer);
 
 }  // namespace ropesearch::cli

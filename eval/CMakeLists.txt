@@ -13,5 +13,6 @@ add_subdirectory(hub)
 add_subdirectory(text)
 
 add_library(ropesearch_tasks STATIC
+  acceptance/items.cc acceptance/tasks.cc
   tasks/needle.cc tasks/objective.cc tasks/sample.cc tasks/score.cc tasks/windows.cc)
 target_link_libraries(ropesearch_tasks PUBLIC ropesearch_model ropesearch_text Boost::headers)

@@ -110,7 +110,10 @@ class Backend {
   virtual void attend(const AttentionShape& shape, Matrix queries, Matrix keys, Matrix values,
                       Matrix out) = 0;
   // nll[r] = -log softmax(in[r] * head^T)[targets[r]], without holding all the logits.
-  virtual void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll) = 0;
+  // Unless `choices` is null, choices[r] is the first token with the largest logit. A float holds
+  // every id up to 2^24.
+  virtual void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll,
+                             float* choices) = 0;
 };
 
 }  // namespace ropesearch

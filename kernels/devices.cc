@@ -60,8 +60,10 @@ std::vector<OpenGpu> requested_gpus(const DeviceRequest& request, const FindGpus
     std::iota(indices.begin(), indices.end(), 0);
   }
 
+  const int ways = std::min(request.shares, static_cast<int>(indices.size()));
   std::vector<OpenGpu> gpus;
-  for (const int index : indices) {
+  for (size_t turn = request.share % ways; turn < indices.size(); turn += ways) {
+    const int index = indices[turn];
     if (index >= visible.count) {
       throw InputError(
           "--device names GPU {}, but the visible ones are numbered 0 to {}; the numbers count "

@@ -20,6 +20,9 @@ struct DeviceRequest {
   std::string device = "auto";     // auto, cpu, cuda or cuda:0,1
   std::optional<Dtype> dtype;      // By default fp32 on the CPU and bf16 on a GPU.
   std::string attention = "auto";  // auto, fused or tiled
+  // This process is number `share` of the `shares` that see the same GPUs, and divide them.
+  int share = 0;
+  int shares = 1;
 };
 
 using FindGpus = std::function<cuda::Gpus()>;

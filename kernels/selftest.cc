@@ -133,7 +133,7 @@ void run_dense(Backend& backend, std::vector<OperationOutput>& outputs) {
   backend.gated_linear(in, gate, linear(kIntermediate), wide);
   outputs.push_back({"gated_linear", backend.read(wide)});
   float* nll = stage.array(std::vector<float>(kRows, NAN));
-  backend.cross_entropy(in, table, ids, nll);
+  backend.cross_entropy(in, table, ids, nll, nullptr);
   outputs.push_back({"cross_entropy", stage.read(nll, kRows)});
 }
 

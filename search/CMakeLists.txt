@@ -5,8 +5,21 @@ add_library(ropesearch_algorithms STATIC
 target_link_libraries(ropesearch_algorithms PUBLIC ropesearch_tasks PRIVATE Eigen3::Eigen)
 
 add_library(ropesearch_search STATIC
+  cluster/link.cc cluster/team.cc
   engines/check.cc engines/engines.cc engines/export.cc engines/gguf.cc engines/reading.cc
   output/config.cc output/hdf5.cc output/inspect.cc output/summary.cc
-  run/budget.cc run/folder.cc run/journal.cc run/race.cc run/samples.cc run/scheduler.cc
-  run/search.cc run/settings.cc run/stages.cc run/verdict.cc)
+  run/budget.cc run/executor.cc run/folder.cc run/journal.cc run/race.cc run/samples.cc
+  run/scheduler.cc run/search.cc run/session.cc run/settings.cc run/stages.cc run/verdict.cc
+  run/watchdog.cc
+  validate/statistics.cc validate/summary.cc validate/validate.cc)
 target_link_libraries(ropesearch_search PUBLIC ropesearch_algorithms PRIVATE ropesearch_bench HDF5::HDF5)
+add_subdirectory(report)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  ropesearch_module(ropesearch_mpi cluster/mpi.cc)
+  target_link_libraries(ropesearch_mpi PRIVATE MPI::MPI_CXX)
+else()
+  message(STATUS "ropesearch: no MPI was found, so a search keeps to one node")
+endif()

@@ -51,6 +51,8 @@ build() {
 
 build_with_tests() {
   install_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
+  # A cluster has its own MPI.
+  command -v mpirun >/dev/null || install_packages libopenmpi-dev openmpi-bin
   if [[ ! -d build/llama ]] && command -v micromamba >/dev/null; then
     echo "Installing llama.cpp from conda-forge, to test exports in"
     micromamba create --quiet --yes --prefix "$PWD/build/llama" -c conda-forge 'llama.cpp=9222=cpu*'

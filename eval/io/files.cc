@@ -111,16 +111,31 @@ void read_json_lines(const fs::path& path,
 }
 
 void write_atomically(const fs::path& path, std::string_view bytes) {
-  const fs::path temporary = path.string() + ".tmp";
-  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_TRUNC);
-  file.write(bytes);
-  file.sync();
-  fs::rename(temporary, path);
+  write_together({{path, std::string(bytes)}});
+}
+
+void write_together(const std::vector<std::pair<fs::path, std::string>>& files) {
+  try {
+    for (const auto& [path, bytes] : files) {
+      const Descriptor file(path.string() + ".tmp", O_WRONLY | O_CREAT | O_TRUNC);
+      file.write(bytes);
+      file.sync();
+    }
+  } catch (const std::system_error&) {
+    std::error_code ignored;
+    for (const auto& [path, bytes] : files) fs::remove(path.string() + ".tmp", ignored);
+    throw;
+  }
+  for (const auto& [path, bytes] : files) fs::rename(path.string() + ".tmp", path);
+}
+
+std::string json_text(const Json& value) {
+  // Paths need not be UTF-8.
+  return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 void write_json(const fs::path& path, const Json& value) {
-  // Paths need not be UTF-8.
-  write_atomically(path, value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  write_atomically(path, json_text(value));
 }
 
 }  // namespace ropesearch

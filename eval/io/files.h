@@ -6,6 +6,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace ropesearch {
 
@@ -34,6 +35,9 @@ void read_json_lines(const fs::path& path,
 
 // Writes a temporary file, syncs it and renames it.
 void write_atomically(const fs::path& path, std::string_view bytes);
+// The same for several files: if one cannot be written, none is replaced.
+void write_together(const std::vector<std::pair<fs::path, std::string>>& files);
+std::string json_text(const Json& value);
 void write_json(const fs::path& path, const Json& value);
 
 }  // namespace ropesearch

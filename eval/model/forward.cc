@@ -30,7 +30,7 @@ Evaluator::Evaluator(const Model& model, std::unique_ptr<Backend> backend, const
 }
 
 std::vector<float> Evaluator::losses(std::span<const Token> tokens, const Scaling& scaling,
-                                     int64_t first_scored) {
+                                     int64_t first_scored, std::vector<float>* choices) {
   const int64_t length = std::ssize(tokens);
   if (length > plan_.shape.length || first_scored < 1 || first_scored >= length ||
       std::ssize(scaling.factors) != config_.rope.rotary.pairs) {
@@ -50,13 +50,17 @@ std::vector<float> Evaluator::losses(std::span<const Token> tokens, const Scalin
     }
   }
   for (int64_t first = first_needed; first < rows; first += chunk) {
-    score(first, std::min(first + chunk, rows));
+    score(first, std::min(first + chunk, rows), choices != nullptr);
   }
 
-  std::vector<float> nll(length - first_scored);
-  backend_->download(reinterpret_cast<const std::byte*>(work_.nll + first_scored - 1),
-                     std::as_writable_bytes(std::span(nll)));
-  return nll;
+  const auto download = [&](const float* all) {
+    std::vector<float> scored(length - first_scored);
+    backend_->download(reinterpret_cast<const std::byte*>(all + first_scored - 1),
+                       std::as_writable_bytes(std::span(scored)));
+    return scored;
+  };
+  if (choices != nullptr) *choices = download(work_.choices);
+  return download(work_.nll);
 }
 
 void Evaluator::begin(std::span<const Token> tokens, const Scaling& scaling) {
@@ -118,12 +122,13 @@ void Evaluator::run_layer(const Layer& layer, int64_t first, int64_t end, int64_
   device.add_linear(gated, projection(layer, kDown), residual);
 }
 
-void Evaluator::score(int64_t first, int64_t end) {
+void Evaluator::score(int64_t first, int64_t end, bool choose) {
   const std::span<const Weight> shared = weights_->shared();
   const Matrix normed = work_.normed.slice(0, end - first);
   backend_->rms_norm(work_.residual.slice(first, normed.rows), shared[kFinalNorm],
                      config_.norm_epsilon, normed);
-  backend_->cross_entropy(normed, shared[kHead], work_.tokens + first + 1, work_.nll + first);
+  backend_->cross_entropy(normed, shared[kHead], work_.tokens + first + 1, work_.nll + first,
+                          choose ? work_.choices + first : nullptr);
 }
 
 }  // namespace ropesearch

@@ -16,9 +16,10 @@ class Evaluator {
   const MemoryPlan& plan() const { return plan_; }
 
   // The negative log-likelihoods of tokens[first_scored..], each given all tokens before it.
-  // The last layer and the logits are computed for those alone.
+  // The last layer and the logits are computed for those alone. `choices` gets the model's own
+  // first choice for each of those tokens.
   std::vector<float> losses(std::span<const Token> tokens, const Scaling& scaling,
-                            int64_t first_scored = 1);
+                            int64_t first_scored = 1, std::vector<float>* choices = nullptr);
 
  private:
   using Layer = std::span<const Weight>;
@@ -26,7 +27,7 @@ class Evaluator {
   void begin(std::span<const Token> tokens, const Scaling& scaling);
   // These work on rows [first, end), of at most a chunk.
   void run_layer(const Layer& layer, int64_t first, int64_t end, int64_t first_needed);
-  void score(int64_t first, int64_t end);
+  void score(int64_t first, int64_t end, bool choose);
 
   const ModelConfig& config_;
   MemoryPlan plan_;

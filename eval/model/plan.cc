@@ -39,6 +39,7 @@ Workspace::Workspace(const ModelConfig& config, const PassShape& shape, Dtype op
   tokens = reinterpret_cast<Token*>(take(shape.length * int64_t{sizeof(Token)}));
   positions = reinterpret_cast<int64_t*>(take(shape.length * int64_t{sizeof(int64_t)}));
   nll = reinterpret_cast<float*>(take(shape.length * int64_t{sizeof(float)}));
+  choices = reinterpret_cast<float*>(take(shape.length * int64_t{sizeof(float)}));
   normed = matrix(operand, shape.chunk_rows, config.hidden);
   queries = matrix(operand, shape.chunk_rows, config.query_width());
   attended = matrix(operand, shape.chunk_rows, config.query_width());

@@ -16,6 +16,7 @@ struct Workspace {
   Token* tokens;
   int64_t* positions;
   float* nll;
+  float* choices;
   // A row for each token of a chunk.
   Matrix normed, queries, attended, gated;
   double* frequencies;  // Scaled, then unscaled.

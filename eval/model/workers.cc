@@ -55,6 +55,15 @@ Workers::Workers(const Model& model, const WorkerRequest& request, int64_t lengt
                      streamed > 0 ? fmt::format(", streaming {} layers", streamed) : ""));
 }
 
+void Workers::run_each(const std::function<void(Evaluator&, int64_t)>& work) const {
+  // Each gets an equal share of the CPU's threads.
+  const int threads =
+      std::max(tbb::this_task_arena::max_concurrency() / static_cast<int>(size()), 1);
+  on_own_threads(size(), [&](int64_t i) {
+    tbb::task_arena(threads).execute([&] { work(*evaluators_[i], i); });
+  });
+}
+
 void Workers::run(int64_t count, const std::function<bool(Evaluator&, int64_t)>& job) const {
   std::atomic<int64_t> next = 0;
   const auto work = [&](int64_t worker) {

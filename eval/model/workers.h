@@ -27,6 +27,9 @@ class Workers {
   // or thrown, no other starts.
   void run(int64_t count, const std::function<bool(Evaluator&, int64_t index)>& job) const;
 
+  // Calls `work` once for each worker, all at the same time, so it may wait for something.
+  void run_each(const std::function<void(Evaluator&, int64_t worker)>& work) const;
+
  private:
   std::vector<std::unique_ptr<Evaluator>> evaluators_;
 };

@@ -33,6 +33,13 @@ Needle make_needle(const std::string& wording, const char* key, int64_t value,
 
 }  // namespace
 
+std::vector<Token> Chat::opening(const Tokenizer& tokenizer) const {
+  std::vector<Token> tokens = tokenizer.encode(prefix);
+  const std::optional<Token> bos = tokenizer.bos();
+  if (bos && (tokens.empty() || tokens.front() != *bos)) tokens.insert(tokens.begin(), *bos);
+  return tokens;
+}
+
 void check_wording(const std::string& wording, int64_t count) {
   const size_t slot = wording.find(kValue);
   if (slot == 0 || slot == std::string::npos || slot != wording.rfind(kValue)) {

@@ -15,6 +15,16 @@ inline constexpr int64_t kMaxNeedles = 16;
 // The loss of guessing a whole value: ln(9,000,000).
 inline constexpr double kGuessLoss = 16.012735135300492;
 
+// An instruction-tuned model's template: the context goes between the two, and the question, which
+// the model completes, after both.
+struct Chat {
+  std::string prefix;
+  std::string suffix;
+
+  // The model's BOS, if it has one and the prefix lacks it, and the prefix.
+  std::vector<Token> opening(const Tokenizer& tokenizer) const;
+};
+
 struct Needle {
   std::vector<Token> tokens;
   // The tokens that overlap the value.

@@ -61,10 +61,12 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
     add_span(sample, kShortText, begin, std::min(end, recipe.short_length));
     add_span(sample, kText, std::max(begin, recipe.short_length), end);
   };
-  if (const auto bos = tokenizer.bos()) sample.tokens.push_back(*bos);
+  const Chat chat = recipe.needles > 0 ? recipe.chat : Chat{};
+  const std::vector<Token> suffix = tokenizer.encode(chat.suffix);
+  append(chat.opening(tokenizer));
 
   std::vector<Needle> needles = draw_needles(recipe.wording, recipe.needles, tokenizer, random);
-  int64_t room = recipe.length - std::ssize(sample.tokens);
+  int64_t room = recipe.length - std::ssize(sample.tokens) - std::ssize(suffix);
   for (const Needle& needle : needles) room -= 2 * std::ssize(needle.tokens);
   if (room < 1) {
     throw InputError(
@@ -80,6 +82,7 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
     append(needles[i].tokens);
   }
   append_text(text.subspan(used));
+  append(suffix);
   random.shuffle(needles);
   for (const Needle& needle : needles) {
     const int64_t begin = append(needle.tokens);

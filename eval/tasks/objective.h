@@ -20,6 +20,7 @@ struct SampleRecipe {
   int64_t needles = 0;
   bool needles_at_start = false;  // Otherwise they are spread over all depths.
   std::string wording = kDefaultNeedle;
+  Chat chat;  // Only a sample with needles takes it.
 };
 
 // Exactly `recipe.length` tokens: the model's BOS if it has one, the passage with the needles in

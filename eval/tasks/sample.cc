@@ -64,6 +64,23 @@ PartLosses Sample::losses(const std::vector<float>& nll, int64_t first) const {
   return means;
 }
 
+std::vector<float> Sample::profile(const std::vector<float>& nll, int64_t first) const {
+  std::array<double, kProfileBins> sums{};
+  std::array<double, kProfileBins> counts{};
+  for (const Part part : {kText, kShortText}) {
+    for (size_t i = 0; i < spans[part].size(); i += 2) {
+      for (int64_t at = spans[part][i]; at < spans[part][i + 1]; ++at) {
+        const int64_t bin = at * kProfileBins / std::ssize(tokens);
+        sums[bin] += nll[at - first];
+        ++counts[bin];
+      }
+    }
+  }
+  std::vector<float> means(kProfileBins);
+  std::ranges::transform(sums, counts, means.begin(), std::divides());
+  return means;
+}
+
 uint64_t Sample::hash() const {
   uint64_t hash = hash_of(tokens);
   for (const auto& ends : spans) hash = hash_of(ends, hash);

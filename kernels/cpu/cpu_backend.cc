@@ -168,7 +168,8 @@ class CpuBackend : public Backend {
     });
   }
 
-  void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll) override {
+  void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll,
+                     float* choices) override {
     const int64_t blocks = in.blocks();
     std::vector<cpu::PartialSoftmax> partials(ceil_div(head.rows, kVocabularyTile) * blocks);
     for_tiles(in.rows, head.rows, kVocabularyTile, [&](int64_t row, Range outputs) {
@@ -180,6 +181,8 @@ class CpuBackend : public Backend {
         double max = -HUGE_VAL;
         double sum = 0;
         for (int64_t i = first / kBlockRows; i < std::ssize(partials); i += blocks) {
+          if (choices != nullptr && partials[i].max[lane] > max)
+            choices[first + lane] = partials[i].choice[lane];
           const double raised = std::max<double>(max, partials[i].max[lane]);
           sum = sum * std::exp(max - raised) +
                 partials[i].sum[lane] * std::exp(partials[i].max[lane] - raised);

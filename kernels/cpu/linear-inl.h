@@ -144,12 +144,20 @@ void gated_linear(Matrix in, const Linear& gate, const Linear& up, Range outputs
   }
 }
 
-HWY_INLINE void add_logits(const float* logits, int64_t count, PartialSoftmax& partial) {
+HWY_INLINE void add_logits(const float* logits, Range tokens, PartialSoftmax& partial) {
+  const int64_t count = tokens.size();
   const Vector log2e = splat(kLog2E);
   for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
     const Vector before = load(partial.max + lane);
     Vector max = before;
-    for (int64_t i = 0; i < count; ++i) max = hn::Max(max, load(logits + i * kBlockRows + lane));
+    Vector choice = load(partial.choice + lane);
+    for (int64_t i = 0; i < count; ++i) {
+      const Vector logit = load(logits + i * kBlockRows + lane);
+      choice =
+          hn::IfThenElse(hn::Gt(logit, max), splat(static_cast<float>(tokens.begin + i)), choice);
+      max = hn::Max(max, logit);
+    }
+    store(choice, partial.choice + lane);
     Vector sum = splat(0);
     for (int64_t i = 0; i < count; ++i) {
       const Vector below = hn::Sub(load(logits + i * kBlockRows + lane), max);
@@ -174,7 +182,7 @@ void softmax(Matrix in, const Weight& head, Range outputs, const Token* targets,
     const Range slice{first, std::min(first + kSliceOutputs, outputs.end)};
     product.apply({head, {}}, slice, false, sliced, kSliceFloats);
     for (int64_t b = 0; b < in.blocks(); ++b) {
-      add_logits(sliced + b * kSliceFloats, slice.size(), partials[b]);
+      add_logits(sliced + b * kSliceFloats, slice, partials[b]);
     }
     const Matrix view{reinterpret_cast<std::byte*>(sliced), Dtype::f32, in.rows, kSliceOutputs};
     for (int64_t row = 0; row < in.rows; ++row) {

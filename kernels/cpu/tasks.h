@@ -23,6 +23,7 @@ struct Range {
 struct PartialSoftmax {
   float max[kBlockRows];
   float sum[kBlockRows];
+  float choice[kBlockRows];  // The token that has the maximum.
 };
 
 inline float* block_of(Matrix matrix, int64_t block) {

@@ -136,12 +136,17 @@ class CudaBackend final : public Backend {
                  {scratch, {reserved_.length, reserved_.chunk_rows, 0, 0, shape}, settings_});
   }
 
-  void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll) override {
+  void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll,
+                     float* choices) override {
     Scratch scratch = scratch_;
     const auto [logits, maxima, sums] = LogitScratch(scratch, in.rows, head.rows, settings_.tiles);
     for (int64_t token = 0; token < head.rows; token += logits.stride) {
       const int64_t count = std::min(logits.stride, head.rows - token);
       project(in, {{head.row(token), head.dtype, count, head.cols}, {}}, false, logits);
+      if (choices != nullptr) {
+        device_->launch(
+            ChoiceTile{{in.rows, count}, logits, token, {maxima, sums, token == 0}, choices});
+      }
       device_->launch(CrossEntropyTile{.grid = {in.rows, count},
                                        .logits = logits,
                                        .first_token = token,

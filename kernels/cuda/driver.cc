@@ -1,8 +1,8 @@
 #include "kernels/cuda/driver.h"
 
 #include "kernels/cuda/device.h"
-#include "kernels/cuda/module.h"
 #include "kernels/error.h"
+#include "kernels/module.h"
 
 namespace ropesearch::cuda {
 namespace {

@@ -328,8 +328,44 @@ struct CrossEntropyTile {
   }
 };
 
+struct Largest {
+  float value = -INFINITY;
+  float col = 0;
+};
+
+ROPESEARCH_KERNEL Largest merge(Largest a, Largest b) {
+  return b.value > a.value || (b.value == a.value && b.col < a.col) ? b : a;
+}
+
+// The likeliest token so far. It must run before the same tile's CrossEntropyTile.
+struct ChoiceTile {
+  using Total = Largest;
+  Grid grid;
+  View logits;
+  int64_t first_token;
+  RunningSums running;
+  float* choices;
+
+  template <class Memory>
+  ROPESEARCH_KERNEL Total fold(Memory& memory, Cell cell) const {
+    const Pack values = memory.load(logits, cell);
+    Total total;
+    for (int i = 0; i < kPack; ++i) {
+      if (i < cell.count) total = merge(total, {values.lane[i], static_cast<float>(cell.col + i)});
+    }
+    return total;
+  }
+
+  template <class Memory>
+  ROPESEARCH_KERNEL void finish(Memory& memory, int64_t row, Total tile) const {
+    if (running.first_tile || tile.value > running.get(memory, row).max) {
+      memory.put(choices + row, static_cast<float>(first_token) + tile.col);
+    }
+  }
+};
+
 using Kernel = std::variant<Embed, RotaryTable, Rotate, Bias, Gate, ScaleRows, RmsNorm, SoftmaxTile,
-                            CrossEntropyTile>;
+                            CrossEntropyTile, ChoiceTile>;
 
 template <class K>
 concept Reduction = requires {

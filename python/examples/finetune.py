@@ -10,9 +10,8 @@ import random
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
-
 from ropesearch import apply, read_search
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
 def main() -> None:

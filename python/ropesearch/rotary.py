@@ -37,7 +37,9 @@ class SearchedRotary(torch.nn.Module):
         elif self.short == "short_factors" and candidate.short_factors is not None:
             short = self.table(position_ids, candidate.short_factors, 0)
         is_long = (position_ids.amax(dim=-1) >= candidate.original_length)[:, None, None]
-        cos, sin = (torch.where(is_long, *pair).to(x.dtype) for pair in zip(long, short, strict=True))
+        cos, sin = (
+            torch.where(is_long, *pair).to(x.dtype) for pair in zip(long, short, strict=True)
+        )
         return cos, sin
 
 

@@ -37,7 +37,8 @@ inline constexpr int64_t kMostFinalists = 5;
 
 struct AlgorithmKind {
   std::string_view name;
-  int64_t samples;  // For each candidate, by default.
+  int64_t samples;          // For each candidate, by default.
+  int64_t generation_size;  // New candidates in a usual generation.
   // The paper's budget. An algorithm that has one also judges its finalists on its own samples.
   std::optional<int64_t> paper_evaluations;
   bool needle_at_start;  // Under the needle objective: one needle, before all the text.

@@ -90,6 +90,6 @@ std::unique_ptr<Algorithm> make(const Extension& extension, int64_t samples, uin
 
 }  // namespace
 
-const AlgorithmKind kAuto{"auto", 1, std::nullopt, false, make};
+const AlgorithmKind kAuto{"auto", 1, kPopulation, std::nullopt, false, make};
 
 }  // namespace ropesearch

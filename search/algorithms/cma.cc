@@ -5,7 +5,6 @@
 #include <cmath>
 
 namespace ropesearch {
-double knob(const char* name, double otherwise);
 namespace {
 
 using Eigen::Map;
@@ -13,10 +12,10 @@ using Eigen::MatrixXd;
 using Eigen::VectorXd;
 
 // The mean takes whole steps for this many generations, and shrinking ones afterwards.
-const double kWholeSteps = knob("C_WHOLE", 5);
-const double kCovarianceRate = knob("C_RATE", 0.1);
+constexpr double kWholeSteps = 5;
+constexpr double kCovarianceRate = 0.1;
 // Added to the variances, so that no direction closes for good on the word of a few samples.
-const double kLeastVariance = knob("C_FLOOR", 0.04);
+constexpr double kLeastVariance = 0.04;
 
 }  // namespace
 

@@ -11,7 +11,6 @@ namespace {
 
 constexpr int64_t kFirstPopulation = 64;
 constexpr int64_t kParents = 32;
-constexpr int64_t kChildren = 32;
 constexpr int64_t kLeaders = 3;
 // A population that has converged may have no new child left to give.
 constexpr int kTriesForNovelty = 32;

@@ -35,6 +35,8 @@ struct Breeding {
   std::function<Scaling(const Genome&)> express;
 };
 
+inline constexpr int64_t kChildren = 32;
+
 // 64 candidates, and then in each round 32 children of the best 32. The samples never change.
 std::unique_ptr<Algorithm> make_evolution(Breeding breeding, uint64_t seed);
 

@@ -48,6 +48,6 @@ std::unique_ptr<Algorithm> make(const Extension& extension, int64_t /*samples*/,
 
 }  // namespace
 
-const AlgorithmKind kLongRope{"longrope", 5, 1344, false, make};
+const AlgorithmKind kLongRope{"longrope", 5, kChildren, 1344, false, make};
 
 }  // namespace ropesearch

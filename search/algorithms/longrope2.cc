@@ -53,6 +53,6 @@ std::unique_ptr<Algorithm> make(const Extension& extension, int64_t /*samples*/,
 
 }  // namespace
 
-const AlgorithmKind kLongRope2{"longrope2", 10, 1408, true, make};
+const AlgorithmKind kLongRope2{"longrope2", 10, kChildren, 1408, true, make};
 
 }  // namespace ropesearch

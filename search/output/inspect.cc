@@ -24,12 +24,11 @@ Json longest_input(const Outline& model, int bits, int64_t memory) {
 
 void add_pairs(Json& report, const Extension& extension) {
   const Rotary& rotary = extension.rotary;
-  int64_t critical = 0;
+  const int64_t critical = extension.critical_pair();
   for (int64_t pair = 0; pair < rotary.pairs; ++pair) {
     const double turns = extension.turns(pair);
     report["wavelengths"].push_back(static_cast<double>(rotary.original_length) / turns);
     report["turns"].push_back(turns);
-    if (turns >= 1) critical = pair + 1;
   }
   report["critical_pair"] = critical;
   report["critical_dimension"] = 2 * critical;
@@ -55,7 +54,7 @@ void add_extension(Json& report, const Outline& model, const Extension& extensio
     const Settings settings{.algorithm = kind, .samples = kind->samples};
     add(kind->name, plan_budget(settings, {}, extension).passes(extension));
   }
-  add("verdict", static_cast<double>(Limits{}.holdout_samples) * verdict_passes(extension));
+  add("verdict", verdict_passes(extension, Limits{}.holdout_samples));
 }
 
 std::string format_pairs(const Json& report) {

@@ -29,6 +29,8 @@ void add_verdict(Json& summary, const Verdict& verdict, const PartWeights& weigh
   for (const Comparison& row : verdict.rows) {
     summary["holdout"][row.name] = row.loss;
     summary["holdout_parts"][row.name] = by_part(row.parts, weights);
+    if (weights.weights[kText] > 0) summary["loss_by_position"][row.name] = row.profile;
+    summary["trace"]["holdout"][row.name] = row.trace_loss;
     if (row.name == kSearched) continue;
     if (row.name == kOverall) summary["start_token_cost"] = row.difference.mean;
     summary["verdict"][row.name] = {{"difference", row.difference.mean},
@@ -36,9 +38,26 @@ void add_verdict(Json& summary, const Verdict& verdict, const PartWeights& weigh
                                     {"high", row.difference.high},
                                     {"searched_is", judgement(row.difference)}};
   }
+  summary["trace"]["samples"] = verdict.trace_samples;
+  for (const auto& [evaluations, loss] : verdict.milestones) {
+    summary["trace"]["milestones"].push_back({{"evaluations", evaluations}, {"loss", loss}});
+  }
   summary["short_loss"] = {{"original", verdict.short_original},
                            {"short_factors", verdict.short_with_short_factors},
                            {"long_factors", verdict.short_with_long_factors}};
+}
+
+void add_curves(Json& summary, const Result& result, const Extension& extension) {
+  summary["critical_pair"] = extension.critical_pair();
+  if (result.winners) summary["factors"][kSearched] = result.winners->exportable.scaling.factors;
+  for (const auto& [name, form] : closed_forms(extension)) {
+    summary["factors"][name] = compose(extension.folded, form).factors;
+  }
+  summary["generations"] = Json::array();
+  for (const Step& step : result.history) {
+    summary["generations"].push_back(
+        {{"evaluations", step.evaluations}, {"loss", step.lowest_loss}});
+  }
 }
 
 // JSON has null for NaN.
@@ -111,7 +130,7 @@ std::string format_short_loss(const Json& summary) {
 
 }  // namespace
 
-Json summarise(const Result& result, const Json& settings) {
+Json summarise(const Result& result, const Extension& extension, const Json& settings) {
   Json summary = {{"finished", result.verdict.has_value()}};
   for (const char* key : {"format_version", "algorithm", "objective", "original_length",
                           "target_length", "seed", "dtype"}) {
@@ -134,6 +153,7 @@ Json summarise(const Result& result, const Json& settings) {
     summary["best"] = {{"exportable", describe(result.winners->exportable)},
                        {"overall", describe(result.winners->overall)}};
   }
+  add_curves(summary, result, extension);
   summary["holdout"] = Json::object();
   if (result.verdict) add_verdict(summary, *result.verdict, result.weights);
   return summary;

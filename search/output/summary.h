@@ -2,11 +2,12 @@
 #pragma once
 
 #include "search/run/result.h"
+#include "search/space/extension.h"
 
 namespace ropesearch {
 
 // `settings` is settings.json.
-Json summarise(const Result& result, const Json& settings);
+Json summarise(const Result& result, const Extension& extension, const Json& settings);
 
 std::string format_summary(const Json& summary);
 

@@ -1,6 +1,7 @@
 #include "search/run/folder.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
@@ -13,6 +14,7 @@ namespace {
 constexpr const char* kLockFile = ".lock";
 
 std::string flag_for(std::string key) {
+  if (key == "command") return key;
   if (key == "model_fingerprint") return "--model (its weights)";
   if (key == "model_scaling") return "--model (its rope_scaling)";
   if (key == "data_fingerprint") return "--data (its tokens)";
@@ -26,7 +28,7 @@ Json read_settings(const fs::path& folder) {
   const fs::path path = folder / kSettingsFile;
   Json settings = fs::exists(path) ? read_json(path) : Json::object();
   if (!settings.contains("format_version")) {
-    throw InputError("{} is not a run folder: it has no {} of a search", folder.string(),
+    throw InputError("{} is not a run folder: it has no {} of ours", folder.string(),
                      kSettingsFile);
   }
   const int64_t version = Fields(settings, path.string()).count("format_version");
@@ -40,6 +42,8 @@ Json read_settings(const fs::path& folder) {
 void check_same_rotary(const fs::path& folder, const Rotary& rotary) {
   const Json json = read_settings(folder);
   const Fields run(json, (folder / kSettingsFile).string());
+  if (run.text("command") != "search")
+    throw InputError("{} is not a search's folder", folder.string());
   if (run.count("rotary_pairs") == rotary.pairs && run.number("base") == rotary.base) return;
   throw InputError("the run {} has {} rotary pairs and base {}, but this model has {} and {}",
                    folder.string(), run.count("rotary_pairs"), run.number("base"), rotary.pairs,
@@ -53,6 +57,7 @@ RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
     throw InputError("--out {}: {}", path_.string(),
                      unreachable ? unreachable.message() : "expected a folder");
   }
+  refuse_unwritable();
   if (!resumes_) {
     refuse_foreign_files();
     return;
@@ -83,14 +88,24 @@ void RunFolder::create(const Json& settings) {
     stamped.update(settings);
     write_json(path_ / kSettingsFile, stamped);
   }
-  fs::create_directories(path_ / kSamplesFolder);
+}
+
+void RunFolder::refuse_unwritable() const {
+  fs::path nearest = fs::absolute(path_);
+  while (!fs::exists(nearest)) nearest = nearest.parent_path();
+  if (!fs::is_directory(nearest))
+    throw InputError("--out {}: {} is no folder", path_.string(), nearest.string());
+  if (access(nearest.c_str(), W_OK | X_OK) == 0) return;
+  const std::string cause = std::generic_category().message(errno);
+  throw InputError("--out {}: cannot write in {}: {}", path_.string(), nearest.string(), cause);
 }
 
 void RunFolder::refuse_foreign_files() const {
   for (const char* name : {kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile, kConfigFile,
-                           kHdf5File, kSummaryFile}) {
+                           kHdf5File, kSummaryFile, kProgressFile, kReportFile, kHoldoutTable,
+                           kMatrixTable, kCostTable, kItemsFile}) {
     if (!fs::exists(path_ / name)) continue;
-    throw InputError("--out {} already holds a {} that a search would overwrite; give a new folder",
+    throw InputError("--out {} already holds a {} that would be overwritten; give a new folder",
                      path_.string(), name);
   }
 }

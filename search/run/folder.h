@@ -20,6 +20,12 @@ inline constexpr const char* kScalingFile = "rope_scaling.json";
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kHdf5File = "search.h5";
 inline constexpr const char* kSummaryFile = "summary.json";
+inline constexpr const char* kProgressFile = "progress.json";
+inline constexpr const char* kReportFile = "report.html";
+inline constexpr const char* kHoldoutTable = "holdout.csv";
+inline constexpr const char* kMatrixTable = "matrix.csv";
+inline constexpr const char* kCostTable = "costs.csv";
+inline constexpr const char* kItemsFile = "items.jsonl";
 
 // Throws InputError unless `folder` holds the settings of a format that this release reads.
 Json read_settings(const fs::path& folder);
@@ -42,6 +48,7 @@ class RunFolder {
   void create(const Json& settings);
 
  private:
+  void refuse_unwritable() const;
   void refuse_foreign_files() const;
   void lock();
 

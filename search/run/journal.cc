@@ -18,6 +18,10 @@ std::string checksum(std::string_view text) { return to_hex(hash_of(text)) + " "
 
 uint64_t from_hex(const Json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
 
+double number_or_nan(const Json& value) {
+  return value.is_null() || !std::isfinite(value.get<double>()) ? NAN : value.get<double>();
+}
+
 }  // namespace
 
 uint64_t hash_scaling(const Scaling& scaling) {
@@ -64,18 +68,21 @@ const Scaling* Journal::proposal(int64_t candidate) const {
 }
 
 void Journal::add(std::string_view stage, const std::string& device, JobKey key,
-                  const PartLosses& losses, int64_t tokens) {
+                  const Outcome& outcome, int64_t tokens) {
   const std::chrono::duration<double> elapsed = Clock::now() - opened_;
-  append({{"stage", stage},
-          {"device", device},
-          {"scaling", to_hex(key.scaling)},
-          {"sample", to_hex(key.sample)},
-          {"losses", losses},
-          {"tokens", tokens},
-          {"seconds", earlier_seconds_ + elapsed.count()}});
+  Json record = {{"stage", stage},
+                 {"device", device},
+                 {"scaling", to_hex(key.scaling)},
+                 {"sample", to_hex(key.sample)},
+                 {"losses", outcome.losses},
+                 {"tokens", tokens},
+                 {"pass_seconds", outcome.seconds},
+                 {"seconds", earlier_seconds_ + elapsed.count()}};
+  if (!outcome.details.empty()) record["details"] = outcome.details;
+  append(record);
 }
 
-const PartLosses* Journal::find(const std::string& device, JobKey key) const {
+const Outcome* Journal::find(const std::string& device, JobKey key) const {
   const auto scores = scores_.find(device);
   if (scores == scores_.end()) return nullptr;
   const auto found = scores->second.find(key);
@@ -96,12 +103,14 @@ void Journal::absorb(const Json& record) {
   }
   const auto device = record.at("device").get<std::string>();
   if (!scores_.contains(device)) devices_.push_back(device);
-  PartLosses& losses =
-      scores_[device][{from_hex(record.at("scaling")), from_hex(record.at("sample"))}];
-  for (size_t part = 0; part < losses.size(); ++part) {
-    const Json& loss = record.at("losses").at(part);
-    losses[part] = loss.is_null() || !std::isfinite(loss.get<double>()) ? NAN : loss.get<double>();
+  Outcome outcome{.seconds = record.at("pass_seconds")};
+  for (int part = 0; part < kParts; ++part)
+    outcome.losses[part] = number_or_nan(record.at("losses").at(part));
+  for (const Json& detail : record.value("details", Json())) {
+    outcome.details.push_back(static_cast<float>(number_or_nan(detail)));
   }
+  scores_[device][{from_hex(record.at("scaling")), from_hex(record.at("sample"))}] =
+      std::move(outcome);
   tokens_[record.at("stage").get<std::string>()] += record.at("tokens").get<int64_t>();
   seconds_ = record.at("seconds");
 }

@@ -6,9 +6,7 @@
 #include <optional>
 
 #include "eval/io/descriptor.h"
-#include "eval/rope/scaling.h"
-#include "eval/tasks/sample.h"
-#include "kernels/devices.h"
+#include "search/run/executor.h"
 
 namespace ropesearch {
 
@@ -31,9 +29,9 @@ class Journal {
   const Scaling& settle(int64_t candidate, const Scaling& proposed);
   const Scaling* proposal(int64_t candidate) const;
 
-  void add(std::string_view stage, const std::string& device, JobKey key, const PartLosses& losses,
+  void add(std::string_view stage, const std::string& device, JobKey key, const Outcome& outcome,
            int64_t tokens);
-  const PartLosses* find(const std::string& device, JobKey key) const;
+  const Outcome* find(const std::string& device, JobKey key) const;
   // The kinds of device that have scored anything, in order of appearance.
   const std::vector<std::string>& devices() const { return devices_; }
 
@@ -52,7 +50,7 @@ class Journal {
 
   Descriptor file_;
   std::map<int64_t, Scaling> proposals_;
-  std::map<std::string, std::map<JobKey, PartLosses>> scores_;
+  std::map<std::string, std::map<JobKey, Outcome>> scores_;
   std::vector<std::string> devices_;
   std::map<std::string, int64_t> tokens_;
   double seconds_ = 0;

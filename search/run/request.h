@@ -1,4 +1,4 @@
-// What the user asks of a search, and how the search talks back.
+// What the user asks of a search.
 #pragma once
 
 #include "eval/model/workers.h"
@@ -16,6 +16,7 @@ struct Settings {
   int64_t needles = 0;  // In a sample, at most.
   std::string wording = kDefaultNeedle;
   uint64_t seed = 0;
+  Chat chat;
 };
 
 // These may change from one invocation to the next.
@@ -25,23 +26,24 @@ struct Limits {
   int64_t holdout_samples = 16;
 };
 
-struct SearchRequest {
+// What every resumable command is given.
+struct RunRequest {
   fs::path model_folder;
   std::vector<fs::path> data;
   bool pack = false;
-  int64_t target_length = 0;
   fs::path out;
+  WorkerRequest workers;
+  std::optional<double> pass_timeout;     // Seconds, after which a worker counts as hung.
+  std::vector<std::string> command_line;  // For the report.
+};
+
+struct SearchRequest : RunRequest {
+  int64_t target_length = 0;
   std::optional<fs::path> init;
   const Engine* engine = nullptr;  // The one that must be able to run the result.
   Settings settings;
   Limits limits;
-  WorkerRequest workers;
-};
-
-struct Progress {
-  std::string_view stage;
-  int64_t tokens = 0;
-  int64_t reused_tokens = 0;  // The part of `tokens` that came from the journal.
+  bool dry_run = false;
 };
 
 }  // namespace ropesearch

@@ -34,15 +34,32 @@ struct Comparison {
   std::string name;
   double loss = NAN;
   PartLosses parts{};
-  Difference difference;  // The exported scaling's loss minus this one's.
+  Difference difference;        // The exported scaling's loss minus this one's.
+  std::vector<double> profile;  // Text loss by position.
+  double trace_loss = NAN;      // On the milestones' samples.
 };
 
 inline constexpr const char* kSearched = "searched";
 inline constexpr const char* kOverall = "searched_with_start_tokens";
 
+// After a generation.
+struct Step {
+  int64_t evaluations = 0;
+  double lowest_loss = NAN;  // In that generation.
+  int64_t favourite = -1;    // The algorithm's, as a candidate's number.
+};
+
+// The held-out loss of what a search would have answered after so many evaluations.
+struct Milestone {
+  int64_t evaluations = 0;
+  double loss = NAN;
+};
+
 struct Verdict {
   int64_t samples = 0;
   std::vector<Comparison> rows;  // kSearched first.
+  int64_t trace_samples = 0;
+  std::vector<Milestone> milestones;
   // Text loss at the original length.
   double short_original = NAN;
   double short_with_short_factors = NAN;
@@ -59,6 +76,7 @@ struct Result {
   std::optional<Calibration> calibration;
   PartWeights weights;
   std::vector<Candidate> candidates;
+  std::vector<Step> history;
   std::map<std::string, std::vector<Entrant>> races;  // By stage, the winner first.
   std::optional<Winners> winners;
   std::optional<Verdict> verdict;  // Present once the run is finished.

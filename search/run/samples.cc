@@ -25,7 +25,8 @@ int64_t needles_that_fit(const Settings& settings, int64_t length, const Tokeniz
     size =
         std::max(size, std::ssize(draw_needles(settings.wording, 1, tokenizer, random)[0].tokens));
   }
-  return std::min(settings.needles, length / (3 * size));
+  length -= std::ssize(tokenizer.encode(settings.chat.prefix + settings.chat.suffix));
+  return std::clamp<int64_t>(length / (3 * size), 0, settings.needles);
 }
 
 }  // namespace
@@ -54,9 +55,13 @@ SampleList Samples::get(Pool pool, int64_t first, int64_t count) {
     if (!made_.contains({pool, index})) {
       const fs::path path = folder_ / fmt::format("{}-{:04}.jsonl", name_of(pool), index);
       const bool stored = fs::exists(path);
-      const Sample& sample = made_[{pool, index}] =
+      Sample& sample = made_[{pool, index}] =
           stored ? read_samples(path, INT32_MAX).front() : make(pool, index);
-      if (!stored) write_sample(path, sample);
+      if (!stored) {
+        fs::create_directories(folder_);
+        write_sample(path, sample);
+      }
+      if (pool == Pool::holdout && sample.scored_tokens(kText) > 0) sample.detail = Detail::profile;
     }
     samples.push_back(&made_.at({pool, index}));
   }
@@ -65,7 +70,7 @@ SampleList Samples::get(Pool pool, int64_t first, int64_t count) {
 
 SampleRecipe Samples::recipe(Pool pool) const {
   const int64_t window = extension_.rotary.original_length;
-  SampleRecipe recipe{.length = window, .wording = settings_.wording};
+  SampleRecipe recipe{.length = window, .wording = settings_.wording, .chat = settings_.chat};
   if (pool == Pool::calibration) {
     recipe.needles = short_needles_;
   } else if (pool == Pool::short_race) {

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "search/run/request.h"
 #include "search/run/scheduler.h"
 
 namespace ropesearch {

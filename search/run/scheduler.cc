@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <mutex>
 
 namespace ropesearch {
@@ -31,28 +32,20 @@ PartLosses mean_of(const std::vector<PartLosses>& row) {
   return mean;
 }
 
-Executor make_executor(const Workers& workers) {
-  const Backend& backend = workers.front().backend();
-  const auto run = [&workers](int64_t count, const auto& work) {
-    workers.run(count, [&](Evaluator& evaluator, int64_t index) {
-      const auto score = [&](const Job& job) {
-        const int64_t first = job.sample->first_scored();
-        return job.sample->losses(evaluator.losses(job.sample->tokens, *job.scaling, first), first);
-      };
-      return work(score, index);
-    });
-  };
-  return {
-      fmt::format("{}, {}, {}", backend.name(), name_of(backend.dtype()), backend.attention_path()),
-      run};
-}
-
-Scheduler::Scheduler(Journal& journal, Executor executor, StopRule should_stop,
-                     std::function<void(const Progress&)> progress)
+Scheduler::Scheduler(Journal& journal, Executor executor, Observer observer, const Pace& pace)
     : journal_(journal),
       executor_(std::move(executor)),
-      should_stop_(std::move(should_stop)),
-      report_(std::move(progress)) {}
+      observer_(std::move(observer)),
+      pace_(pace),
+      progress_{.total_tokens = pace.total_tokens},
+      watchdog_([this](const std::string& worker, double seconds) {
+        const std::lock_guard lock(mutex_);
+        journal_.sync();
+        observer_.abort(fmt::format(
+            "{} has not finished a pass in {:.0f} s. Finished work is kept, and the same command "
+            "resumes; if passes do take so long, raise --pass-timeout",
+            worker, seconds));
+      }) {}
 
 LossTable Scheduler::score(std::string_view stage, std::span<const Scaling> scalings,
                            const SampleList& samples) {
@@ -83,14 +76,28 @@ bool Scheduler::holds(const Scaling& scaling, const SampleList& samples) const {
   return !longest_table(keys_of({&scaling, 1}, samples)).empty();
 }
 
+const Outcome& Scheduler::outcome(const Scaling& scaling, const Sample& sample) const {
+  const JobKey key{hash_scaling(scaling), sample.hash()};
+  if (const Outcome* found = journal_.find(executor_.kind, key)) return *found;
+  for (const std::string& device : journal_.devices()) {
+    if (const Outcome* found = journal_.find(device, key)) return *found;
+  }
+  throw std::logic_error("a job that was never scored");
+}
+
+void Scheduler::note_generation(int64_t evaluations, double best_loss) {
+  progress_.evaluations = evaluations;
+  progress_.best_loss = best_loss;
+}
+
 LossTable Scheduler::leading_rows(const std::string& device, const KeyTable& keys) const {
   LossTable table;
   for (const auto& row : keys) {
     std::vector<PartLosses> losses;
     for (const JobKey key : row) {
-      const PartLosses* found = journal_.find(device, key);
+      const Outcome* found = journal_.find(device, key);
       if (found == nullptr) return table;
-      losses.push_back(*found);
+      losses.push_back(found->losses);
     }
     table.push_back(std::move(losses));
   }
@@ -108,22 +115,42 @@ LossTable Scheduler::longest_table(const KeyTable& keys) const {
 
 void Scheduler::run(const std::vector<std::pair<JobKey, Job>>& jobs) {
   using Clock = std::chrono::steady_clock;
-  std::mutex mutex;
-  executor_.run(std::ssize(jobs), [&](const Scorer& score, int64_t index) {
+  using Seconds = std::chrono::duration<double>;
+  executor_.run(std::ssize(jobs), [&](const Scorer& scorer, int64_t index) {
     const auto& [key, job] = jobs[index];
-    if (const std::lock_guard lock(mutex); should_stop_(longest_job_)) return false;
-    const Clock::time_point began = Clock::now();
-    const PartLosses losses = score(job);
-    const std::chrono::duration<double> took = Clock::now() - began;
+    std::unique_lock lock(mutex_);
+    const double expected = std::max(longest_job_, pace_.pass_seconds);
+    if (observer_.should_stop(expected)) return false;
+    lock.unlock();
+    const Watchdog::Pass watched(watchdog_, scorer.name,
+                                 pace_.pass_timeout.value_or(std::max(10 * expected, 120.0)));
+    const Outcome found = scorer.score(job);
 
-    const std::lock_guard lock(mutex);
+    lock.lock();
     const int64_t tokens = std::ssize(job.sample->tokens);
-    journal_.add(progress_.stage, executor_.kind, key, losses, tokens);
-    longest_job_ = std::max(longest_job_, took.count());
+    journal_.add(progress_.stage, executor_.kind, key, found, tokens);
+    longest_job_ = std::max(longest_job_, found.seconds);
     progress_.tokens += tokens;
-    report_(progress_);
+    progress_.seconds = Seconds(Clock::now() - began_).count();
+    observer_.progress(progress_);
     return true;
   });
+}
+
+std::vector<double> mean_profile(const Scheduler& scheduler, const Scaling& scaling,
+                                 const SampleList& samples) {
+  std::vector<double> means(kProfileBins);
+  std::vector<double> counts(kProfileBins);
+  for (const Sample* sample : samples) {
+    const std::vector<float>& profile = scheduler.outcome(scaling, *sample).details;
+    for (size_t bin = 0; bin < profile.size(); ++bin) {
+      if (std::isnan(profile[bin])) continue;
+      means[bin] += profile[bin];
+      ++counts[bin];
+    }
+  }
+  std::ranges::transform(means, counts, means.begin(), std::divides());
+  return means;
 }
 
 }  // namespace ropesearch

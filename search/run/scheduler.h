@@ -4,26 +4,10 @@
 #include <set>
 
 #include "search/run/journal.h"
-#include "search/run/request.h"
+#include "search/run/observer.h"
+#include "search/run/watchdog.h"
 
 namespace ropesearch {
-
-struct Job {
-  const Scaling* scaling = nullptr;
-  const Sample* sample = nullptr;
-};
-
-using Scorer = std::function<PartLosses(const Job&)>;
-
-struct Executor {
-  // The device's name, precision and attention path. Scores of two kinds are never ranked together.
-  std::string kind;
-  // Calls `work` for 0..count-1, in parallel and starting in order, until a call returns false.
-  std::function<void(int64_t count, const std::function<bool(const Scorer&, int64_t)>& work)> run;
-};
-
-// `workers` must outlive it.
-Executor make_executor(const Workers& workers);
 
 // For each scaling, its losses on each sample.
 using LossTable = std::vector<std::vector<PartLosses>>;
@@ -37,13 +21,16 @@ struct Stopped : std::exception {
   LossTable done;
 };
 
+struct Pace {
+  int64_t total_tokens = 0;
+  double pass_seconds = 0;  // An estimate for one worker.
+  // By default ten times the longest pass, and at least two minutes.
+  std::optional<double> pass_timeout;
+};
+
 class Scheduler {
  public:
-  // Asked before each job, with the seconds that the longest one has taken.
-  using StopRule = std::function<bool(double job_seconds)>;
-
-  Scheduler(Journal& journal, Executor executor, StopRule should_stop,
-            std::function<void(const Progress&)> progress);
+  Scheduler(Journal& journal, Executor executor, Observer observer, const Pace& pace = {});
 
   // The whole table comes from one kind of device: the first that has it all in the journal, or
   // else the present one. Throws Stopped.
@@ -52,6 +39,12 @@ class Scheduler {
 
   // Whether `score` would have nothing to run.
   bool holds(const Scaling& scaling, const SampleList& samples) const;
+
+  // Of a job that has been scored.
+  const Outcome& outcome(const Scaling& scaling, const Sample& sample) const;
+
+  const Progress& progress() const { return progress_; }
+  void note_generation(int64_t evaluations, double best_loss);
 
  private:
   using KeyTable = std::vector<std::vector<JobKey>>;
@@ -62,11 +55,18 @@ class Scheduler {
 
   Journal& journal_;
   Executor executor_;
-  StopRule should_stop_;
-  std::function<void(const Progress&)> report_;
+  Observer observer_;
+  Pace pace_;
   Progress progress_;
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
   std::set<JobKey> counted_;
   double longest_job_ = 0;
+  std::mutex mutex_;
+  Watchdog watchdog_;
 };
+
+// The mean over samples that were scored with Detail::profile.
+std::vector<double> mean_profile(const Scheduler& scheduler, const Scaling& scaling,
+                                 const SampleList& samples);
 
 }  // namespace ropesearch

@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "eval/bench/bench.h"
 #include "kernels/error.h"
 #include "search/output/config.h"
 #include "search/output/hdf5.h"
 #include "search/output/summary.h"
-#include "search/run/folder.h"
+#include "search/report/report.h"
+#include "search/run/session.h"
 #include "search/run/settings.h"
 #include "search/run/stages.h"
 #include "search/run/verdict.h"
@@ -15,72 +15,57 @@
 namespace ropesearch {
 namespace {
 
-void check_vocabulary(const std::vector<Document>& documents, const Model& model) {
-  for (const Document& document : documents) {
-    const Token largest = std::ranges::max(document.tokens);
-    if (largest < model.config.vocabulary) continue;
-    throw InputError(
-        "{} has token id {}, but the model's vocabulary is {}; is the tokenizer its own?",
-        document.name, largest, model.config.vocabulary);
-  }
-}
-
-// Times an eighth of a pass on every worker. The first try warms up.
-double seconds_per_pass(const Model& model, const Workers& workers, const Extension& extension) {
-  using Clock = std::chrono::steady_clock;
-  const std::vector<Token> tokens(std::max<int64_t>(extension.target_length / 8, 2));
-  std::chrono::duration<double> took{};
-  for (int tries = 0; tries < 2; ++tries) {
-    const Clock::time_point began = Clock::now();
-    workers.run(workers.size(), [&](Evaluator& evaluator, int64_t) {
-      return !evaluator.losses(tokens, extension.folded).empty();
-    });
-    took = Clock::now() - began;
-  }
-  return took.count() / static_cast<double>(workers.size()) *
-         pass_flops(model.config, extension.target_length) /
-         pass_flops(model.config, std::ssize(tokens));
-}
-
-void describe_text(const SplitWindows& windows, const Samples& samples, const Settings& settings,
-                   const Notify& notify) {
-  notify(fmt::format("Text: {} windows to search on, and {} held out", windows.search.size(),
-                     windows.holdout.size()));
-  if (settings.objective != Objective::ppl && samples.needles() < settings.needles) {
-    notify(fmt::format("A sample has room for {} of the {} needles", samples.needles(),
-                       settings.needles));
-  }
-}
-
-// Relative where the model lies inside the run folder, so that the two can move together.
-fs::path path_for_export(const SearchRequest& request) {
-  const fs::path inside = fs::proximate(request.model_folder, request.out);
-  return *inside.begin() == ".." ? fs::canonical(request.model_folder) : inside;
-}
+constexpr double kSecondsBetweenOutputs = 30;
 
 Json write_outputs(const fs::path& folder, const Result& result, const Extension& extension,
                    const Json& model_config) {
   const Json settings = read_settings(folder);
+  Json summary = summarise(result, extension, settings);
+  auto files = report_files(folder, settings, summary);
   std::string config_text;
   if (result.winners) {
     const Rotary& rotary = extension.rotary;
     const Json scaling =
         longrope_dict(result.winners->short_scaling, result.winners->exportable.scaling,
                       rotary.original_length, extension.target_length);
-    const Json config = with_scaling(model_config, scaling, rotary.base, extension.target_length);
-    write_json(folder / kScalingFile, scaling);
-    write_json(folder / kConfigFile, config);
-    config_text = config.dump(2);
+    config_text =
+        json_text(with_scaling(model_config, scaling, rotary.base, extension.target_length));
+    files.emplace_back(folder / kScalingFile, json_text(scaling));
+    files.emplace_back(folder / kConfigFile, config_text);
   }
-  write_atomically(folder / kHdf5File, hdf5_image(result, settings, config_text));
-  Json summary = summarise(result, settings);
-  write_json(folder / kSummaryFile, summary);
+  files.emplace_back(folder / kHdf5File, hdf5_image(result, settings, config_text));
+  files.emplace_back(folder / kSummaryFile, json_text(summary));
+  write_together(files);
   return summary;
+}
+
+// The figures are upper bounds, and passes are of the target length, by tokens.
+Json plan_of(const Session& session, const SearchRequest& request, const Extension& extension,
+             const Budget& budget, int64_t holdout) {
+  const double searching = budget.passes(extension);
+  const double judging = verdict_passes(extension, holdout);
+  const double recorded =
+      static_cast<double>(session.recorded_tokens()) / static_cast<double>(request.target_length);
+  const int64_t side_by_side =
+      request.settings.algorithm->generation_size * request.settings.samples;
+  const int64_t workers = session.team().size();
+  const double seconds = std::max(searching + judging - recorded, 0.0) * session.pass_seconds() /
+                         static_cast<double>(std::min(workers, side_by_side));
+  return {{"evaluations", budget.evaluations},
+          {"passes", std::ceil(searching)},
+          {"verdict_passes", std::ceil(judging)},
+          {"recorded_passes", std::floor(recorded)},
+          {"workers", workers},
+          {"useful_workers", side_by_side},
+          {"bytes_per_worker", session.team().local().front().plan().total_bytes()},
+          {"seconds_per_pass", session.pass_seconds()},
+          {"hours", seconds / 3600}};
 }
 
 }  // namespace
 
-Json run_search(const Model& model, const SearchRequest& request, const Observer& observer) {
+Json run_search(const Model& model, const SearchRequest& request, const Observer& observer,
+                const std::function<void(const Json&)>& announce) {
   const Notify& notify = observer.notify;
   const Settings& settings = request.settings;
   const Extension extension = make_extension(request, model.config, notify);
@@ -95,34 +80,35 @@ Json run_search(const Model& model, const SearchRequest& request, const Observer
   check_vocabulary(documents, model);
   const SplitWindows windows = split_windows(documents, length, settings.seed);
   Samples samples(settings, extension, windows, tokenizer, request.out / kSamplesFolder);
-  describe_text(windows, samples, settings, notify);
-  Json described = describe(request, extension, model, documents);
-  folder.check(described);
-
-  const Workers workers(model,
-                        folder.resumes() ? pinned(request.workers, request.out) : request.workers,
-                        length, budget.long_passes, notify);
-  const Json device = describe(workers);
-  folder.check({{"dtype", device["dtype"]}});
-  described.update(device);
-  described["model_folder"] = path_for_export(request).string();
-  folder.create(described);
-
-  Journal journal(request.out / kJournalFile, notify);
-  const int64_t holdout = std::min(request.limits.holdout_samples, windows.holdout.size());
-  Forecast forecast{budget.evaluations, budget.passes(extension),
-                    static_cast<double>(holdout) * verdict_passes(extension), 0,
-                    seconds_per_pass(model, workers, extension)};
-  for (const auto& [stage, tokens] : journal.tokens()) {
-    forecast.recorded_passes += static_cast<double>(tokens) / static_cast<double>(length);
+  if (settings.objective != Objective::ppl && samples.needles() < settings.needles) {
+    notify(fmt::format("A sample has room for {} of the {} needles", samples.needles(),
+                       settings.needles));
   }
-  observer.forecast(forecast);
 
-  Scheduler scheduler(journal, make_executor(workers), observer.should_stop, observer.progress);
+  Session session(model, request, folder, describe(request, extension, model, documents), length,
+                  budget.long_passes, observer);
+  const int64_t holdout = std::min(request.limits.holdout_samples, windows.holdout.size());
+  Json plan = {{"documents", documents.size()},
+               {"search_windows", windows.search.size()},
+               {"holdout_windows", windows.holdout.size()}};
+  plan.update(plan_of(session, request, extension, budget, holdout));
+  announce(plan);
+  if (request.dry_run) return plan;
+
+  const double passes = budget.passes(extension) + verdict_passes(extension, holdout);
+  Scheduler& scheduler = session.begin(std::llround(passes) * length);
+  double written = 0;
+  const auto offer = [&](const std::function<Result()>& so_far) {
+    if (scheduler.progress().seconds < written + kSecondsBetweenOutputs) return;
+    written = scheduler.progress().seconds;
+    write_outputs(request.out, so_far(), extension, model_config);
+  };
   const Result result =
       run_stages({settings, extension, model.config.rope.scaling, budget.evaluations, holdout,
-                  samples, journal, scheduler, notify});
-  return write_outputs(request.out, result, extension, model_config);
+                  samples, session.journal(), scheduler, notify, offer});
+  Json summary = write_outputs(request.out, result, extension, model_config);
+  session.end(result.verdict.has_value());
+  return summary;
 }
 
 }  // namespace ropesearch

@@ -62,7 +62,8 @@ Json describe(const SearchRequest& request, const Extension& extension, const Mo
               const std::vector<Document>& documents) {
   const Settings& settings = request.settings;
   const bool needles = settings.objective != Objective::ppl;
-  return {{"model_fingerprint", fingerprint(model)},
+  return {{"command", "search"},
+          {"model_fingerprint", fingerprint(model)},
           {"rotary_pairs", extension.rotary.pairs},
           {"base", extension.rotary.base},
           {"model_scaling", summarise(extension.folded)},
@@ -74,25 +75,12 @@ Json describe(const SearchRequest& request, const Extension& extension, const Mo
           {"seed", settings.seed},
           {"needle", needles ? Json(settings.wording) : Json()},
           {"needles", needles ? settings.needles : 0},
+          {"chat_prefix", needles ? settings.chat.prefix : ""},
+          {"chat_suffix", needles ? settings.chat.suffix : ""},
           {"init", extension.init ? Json(summarise(*extension.init)) : Json()},
           {"engine", name_of(extension.restriction)},
           {"pack", request.pack},
           {"data_fingerprint", fingerprint(documents)}};
-}
-
-Json describe(const Workers& workers) {
-  const Backend& backend = workers.front().backend();
-  return {{"dtype", name_of(backend.dtype())},
-          {"attention", backend.name() == "cpu" ? "auto" : backend.attention_path()}};
-}
-
-WorkerRequest pinned(WorkerRequest request, const fs::path& folder) {
-  const Json json = read_settings(folder);
-  const Fields recorded(json, (folder / kSettingsFile).string());
-  DeviceRequest& device = request.device;
-  if (!device.dtype) device.dtype = parse_dtype(recorded.text("dtype"));
-  if (device.attention == "auto") device.attention = recorded.text("attention");
-  return request;
 }
 
 }  // namespace ropesearch

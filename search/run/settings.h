@@ -13,10 +13,4 @@ Extension make_extension(const SearchRequest& request, const ModelConfig& config
 Json describe(const SearchRequest& request, const Extension& extension, const Model& model,
               const std::vector<Document>& documents);
 
-// The precision and attention path that these workers pin a new run to.
-Json describe(const Workers& workers);
-
-// `request`, with what the run in `folder` has pinned wherever it leaves a choice.
-WorkerRequest pinned(WorkerRequest request, const fs::path& folder);
-
 }  // namespace ropesearch

@@ -26,17 +26,15 @@ class Search : Stages {
   Result run() {
     try {
       calibrate();
-      while (advance()) ++generation_;
-      choose(budget_for(settings, std::ssize(result_.candidates)));
-      result_.verdict = judge(*result_.winners, result_.weights, extension, shipped,
-                              holdout_samples, samples, scheduler);
+      for (; advance(); ++generation_) offer([this] { return so_far(); });
+      const Winners& winners = choose(budget_for(settings, std::ssize(result_.candidates)));
+      result_.verdict =
+          judge(result_, winners, extension, shipped, holdout_samples, samples, scheduler);
     } catch (const Stopped&) {
-      if (!result_.winners) choose_unraced();
+      // The result is what there is by now.
     }
     journal.sync();
-    result_.tokens = journal.tokens();
-    result_.seconds = journal.seconds();
-    return std::move(result_);
+    return so_far();
   }
 
  private:
@@ -105,6 +103,12 @@ class Search : Stages {
       result_.candidates.push_back({scalings[i], generation_, losses[i], settings.samples});
     }
     algorithm_->tell(losses);
+    Step step{std::ssize(result_.candidates)};
+    for (const double loss : losses) step.lowest_loss = std::fmin(step.lowest_loss, loss);
+    if (const auto best = algorithm_->finalists(); !best.empty())
+      step.favourite = best[0].candidate;
+    result_.history.push_back(step);
+    scheduler.note_generation(step.evaluations, step.lowest_loss);
   }
 
   std::vector<Entrant> finalists() const {
@@ -120,15 +124,21 @@ class Search : Stages {
     return short_scalings(winner.scaling, extension).front().scaling;
   }
 
-  void choose_unraced() {
+  // Before the final race, the winners are the algorithm's favourites.
+  Result so_far() const {
+    Result result = result_;
+    result.tokens = journal.tokens();
+    result.seconds = journal.seconds();
     const std::vector<Entrant> entrants = finalists();
     const auto plain = std::ranges::find_if(
         entrants, [](const Entrant& entrant) { return entrant.scaling.start_tokens == 0; });
-    if (plain == entrants.end()) return;
-    result_.winners = {*plain, entrants.front(), plain_short_scaling(*plain)};
+    if (!result.winners && plain != entrants.end()) {
+      result.winners = {*plain, entrants.front(), plain_short_scaling(*plain)};
+    }
+    return result;
   }
 
-  void choose(const Budget& budget) {
+  const Winners& choose(const Budget& budget) {
     const Pool pool = settings.algorithm->paper_evaluations ? Pool::search : Pool::race;
     std::vector<Entrant> entrants = finalists();
     if (entrants.empty()) {
@@ -153,6 +163,7 @@ class Search : Stages {
     }
     winners.short_scaling =
         win("short_race", entrants, budget.short_race, Pool::short_race, short_weights_).scaling;
+    return winners;
   }
 
   Entrant win(const char* stage, const std::vector<Entrant>& entrants, const Rounds& rounds,

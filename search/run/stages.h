@@ -16,6 +16,8 @@ struct Stages {
   Journal& journal;
   Scheduler& scheduler;
   const Notify& notify;
+  // Called after each generation, with a way to get the result so far.
+  std::function<void(const std::function<Result()>&)> offer = [](const auto&) {};
 };
 
 // Always starts from the beginning: what the journal holds costs nothing, and that is all there is

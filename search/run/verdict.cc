@@ -6,6 +6,8 @@ namespace ropesearch {
 namespace {
 
 constexpr const char* kStage = "verdict";
+constexpr int64_t kMilestones = 4;
+constexpr int64_t kTraceSamples = 4;
 
 std::vector<NamedScaling> contenders(const Winners& winners, const Extension& extension,
                                      const ScalingRule& shipped) {
@@ -19,6 +21,24 @@ std::vector<NamedScaling> contenders(const Winners& winners, const Extension& ex
   if (own != none) all.push_back({"model", own});
   all.push_back({"none", none});
   return all;
+}
+
+std::vector<Milestone> trace(const Result& result, const SampleList& samples,
+                             Scheduler& scheduler) {
+  std::vector<Milestone> milestones;
+  std::vector<Scaling> scalings;
+  for (int64_t i = 0; i < kMilestones; ++i) {
+    const Step& step = result.history[i * std::ssize(result.history) / kMilestones];
+    if (step.favourite < 0 ||
+        (!milestones.empty() && milestones.back().evaluations == step.evaluations))
+      continue;
+    milestones.push_back({step.evaluations});
+    scalings.push_back(result.candidates[step.favourite].scaling);
+    scalings.back().start_tokens = 0;
+  }
+  const LossTable table = scheduler.score(kStage, scalings, samples);
+  for (size_t i = 0; i < table.size(); ++i) milestones[i].loss = result.weights(mean_of(table[i]));
+  return milestones;
 }
 
 }  // namespace
@@ -40,25 +60,35 @@ std::string_view judgement(const Difference& difference) {
   return difference.low > 0 ? "worse" : "no clear difference";
 }
 
-double verdict_passes(const Extension& extension) {
+double verdict_passes(const Extension& extension, int64_t samples) {
   // The two winners, the model as shipped and no scaling; and the short loss, three ways.
-  return static_cast<double>(closed_forms(extension).size()) + 4 + 3 / extension.ratio();
+  const double each =
+      static_cast<double>(closed_forms(extension).size()) + 4 + 3 / extension.ratio();
+  return static_cast<double>(samples) * each +
+         static_cast<double>(kMilestones * std::min(samples, kTraceSamples));
 }
 
-Verdict judge(const Winners& winners, const PartWeights& weights, const Extension& extension,
+Verdict judge(const Result& result, const Winners& winners, const Extension& extension,
               const ScalingRule& shipped, int64_t count, Samples& samples, Scheduler& scheduler) {
+  const PartWeights& weights = result.weights;
   const std::vector<NamedScaling> named = contenders(winners, extension, shipped);
   std::vector<Scaling> scalings(named.size());
   std::ranges::transform(named, scalings.begin(), &NamedScaling::scaling);
-  const LossTable table = scheduler.score(kStage, scalings, samples.get(Pool::holdout, 0, count));
+  const SampleList held_out = samples.get(Pool::holdout, 0, count);
+  const LossTable table = scheduler.score(kStage, scalings, held_out);
 
-  Verdict verdict{.samples = count};
+  const int64_t few = std::min(count, kTraceSamples);
+  Verdict verdict{.samples = count,
+                  .trace_samples = few,
+                  .milestones = trace(result, samples.get(Pool::holdout, 0, few), scheduler)};
   std::vector<std::vector<double>> losses(table.size());
   for (size_t row = 0; row < table.size(); ++row) {
     for (const PartLosses& parts : table[row]) losses[row].push_back(weights(parts));
     const PartLosses parts = mean_of(table[row]);
-    verdict.rows.push_back(
-        {named[row].name, weights(parts), parts, paired_difference(losses[0], losses[row])});
+    verdict.rows.push_back({named[row].name, weights(parts), parts,
+                            paired_difference(losses[0], losses[row]),
+                            mean_profile(scheduler, scalings[row], held_out),
+                            weights(mean_of({table[row].begin(), table[row].begin() + few}))});
   }
 
   const std::array ways = {shipped(extension.rotary.original_length), winners.short_scaling,

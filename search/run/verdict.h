@@ -12,11 +12,11 @@ Difference paired_difference(std::span<const double> first, std::span<const doub
 // "better" or "worse" where the whole interval says so, and else "no clear difference".
 std::string_view judgement(const Difference& difference);
 
-// The most passes that `judge` takes for each held-out sample, by tokens.
-double verdict_passes(const Extension& extension);
+// The most passes that `judge` takes on `samples` held-out samples, by tokens.
+double verdict_passes(const Extension& extension, int64_t samples);
 
 // `shipped` is the model's own scaling. Throws Stopped.
-Verdict judge(const Winners& winners, const PartWeights& weights, const Extension& extension,
+Verdict judge(const Result& result, const Winners& winners, const Extension& extension,
               const ScalingRule& shipped, int64_t count, Samples& samples, Scheduler& scheduler);
 
 }  // namespace ropesearch

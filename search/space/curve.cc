@@ -2,23 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 namespace ropesearch {
-double knob(const char* name, double otherwise) {
-  const char* v = getenv(name);
-  return v ? atof(v) : otherwise;
-}
 namespace {
 
 // Between YaRN's band (32 turns to 1) and llama3's (4 to 1), bent as MrRoPE is.
-const double kBeginTurns = knob("K_BEGIN", 24);
-const double kEndTurns = knob("K_END", 1.5);
-const double kStartBend = knob("K_BEND", 1.5);
-const double kStartPlateau = knob("K_PLATEAU", 1.1);
+constexpr double kBeginTurns = 24;
+constexpr double kEndTurns = 1.5;
+constexpr double kStartBend = 1.5;
+constexpr double kStartPlateau = 1.1;
 // Steps, in the logarithm of each quantity. The attention factor's is a share of YaRN's excess.
-const CurvePoint kSteps = {knob("S_BEGIN", 0.5),    knob("S_END", 0.3),  knob("S_BEND", 0.3),
-                           knob("S_PLATEAU", 0.12), knob("S_TAIL", 0.2), knob("S_ATT", 0.3)};
+constexpr CurvePoint kSteps = {0.5, 0.3, 0.3, 0.12, 0.2, 0.3};
 constexpr double kNarrowestRamp = 0.1;
 constexpr double kLeastAttentionFactor = 0.5;
 

@@ -31,6 +31,12 @@ double Extension::turns(int64_t pair) const {
          (2 * std::numbers::pi * folded.factors.at(pair));
 }
 
+int64_t Extension::critical_pair() const {
+  int64_t pair = rotary.pairs;
+  while (pair > 0 && turns(pair - 1) < 1) --pair;
+  return pair;
+}
+
 Rotary Extension::unfolded() const {
   const double length = static_cast<double>(rotary.original_length) / folded.factors.back();
   return {rotary.pairs, rotary.base, std::max<int64_t>(std::llround(length), 2)};

@@ -19,6 +19,8 @@ struct Extension {
   double ratio() const;
   // How often a pair turns within the original length, under `folded`.
   double turns(int64_t pair) const;
+  // The first pair that turns less than once, or the number of pairs.
+  int64_t critical_pair() const;
   // The rotary embedding whose slow pairs turn as the model's do under `folded`.
   Rotary unfolded() const;
   // The absolute scaling that a proposal stands for, within the restriction.

@@ -25,9 +25,19 @@ SMALL = {
 
 
 def search_command(out, **changes):
+    return command_line("search", out=out, **SMALL | changes)
+
+
+def validate_command(out, **changes):
+    small = {"lengths": "256,512", "tasks": "needle", "samples": 5, "text_samples": 2}
+    shared = {key: SMALL[key] for key in ("model", "data", "device", "threads")}
+    return command_line("validate", out=out, **shared | small | changes)
+
+
+def command_line(command, **options):
     """None leaves an option out, and True gives it as a switch."""
-    words = [PROGRAM, "search", "--out", out]
-    for name, value in (SMALL | changes).items():
+    words = [PROGRAM, command]
+    for name, value in options.items():
         values = value if isinstance(value, list) else [] if value is True else [value]
         if value is not None:
             words += ["--" + name.replace("_", "-"), *values]
@@ -54,9 +64,9 @@ def records(out):
     return path.read_text().count("\n") if path.exists() else 0
 
 
-def start(command, out, until_records):
+def start(command, out, until_records, stderr=subprocess.DEVNULL):
     """Returns the process once its journal has that many records, or once it has ended."""
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=stderr, text=True)
     while process.poll() is None and records(out) < until_records:
         time.sleep(0.001)
     return process

@@ -1,10 +1,17 @@
 """However a search is interrupted, a rerun ends where an undisturbed one does."""
 
+import os
 import random
+import shutil
 import signal
+import time
+from itertools import count
+from pathlib import Path
 
 import pytest
 from runs import datasets, outcome, read, records, search, search_command, start
+
+KILLS = int(os.environ.get("ROPESEARCH_KILLS", "6"))
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "longrope", "longrope2"])
@@ -12,18 +19,37 @@ def test_sigkill_changes_nothing_on_one_thread_or_two(tmp_path, algorithm):
     options = {"algorithm": algorithm, "max_evals": 24 if algorithm == "auto" else 72}
     search(tmp_path / "calm", **options)
     total = records(tmp_path / "calm")
-    for threads in (1, 2):
-        out = tmp_path / str(threads)
-        command = search_command(out, threads=threads, **options)
-        codes = []
-        for moment in sorted(random.Random(threads).sample(range(total - 20), 4)):
+    rng = random.Random(algorithm)
+    kills = in_outputs = 0
+    for attempt in count():
+        out = tmp_path / str(attempt)
+        command = search_command(out, threads=1 + attempt % 2, **options)
+        draft = out / "search.h5.tmp"
+        for moment in [*sorted(rng.sample(range(total), min(KILLS // 3, 12))), total]:
             process = start(command, out, moment)
+            if moment < total:
+                time.sleep(rng.uniform(0, 0.02))
+            while moment == total and process.poll() is None and not draft.exists():
+                pass
             process.kill()
-            codes.append(process.wait())
-        assert -signal.SIGKILL in codes
-        search(out, threads=threads, **options)
+            kills += process.wait() == -signal.SIGKILL
+        in_outputs += draft.exists()
+        search(out, **options)
         assert outcome(out) == outcome(tmp_path / "calm")
-        assert records(out) == total
+        assert records(out) == total, "finished work was done again"
+        if kills >= KILLS and attempt > 0:
+            break
+    print(f"{algorithm}: {kills} kills, {in_outputs} of them while outputs were written")
+
+
+def test_a_run_of_format_1_resumes_whole(tmp_path):
+    stored = Path(__file__).with_name("format_1")
+    out = shutil.copytree(stored, tmp_path / "run")
+    (out / "search.h5").unlink()
+    search(out, max_evals=10, holdout_samples=2)
+    assert records(out) == records(stored)
+    assert datasets(stored / "search.h5").items() <= datasets(out / "search.h5").items()
+    assert read(out / "summary.json")["holdout"] == read(stored / "summary.json")["holdout"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])

@@ -110,7 +110,7 @@ TEST_P(FarOffsets, CrossEntropy) {
   float* nll = array_ending_with(std::vector<float>(kTail, NAN));
   const auto wide = make_backend({.vocabulary = round_up(kCols, kBlockRows)});
   wide->reserve({1, kHead + kBlockRows, 1, head.rows, {}});
-  wide->cross_entropy(ending_with(in), weight(head), array_ending_with(targets), nll);
+  wide->cross_entropy(ending_with(in), weight(head), array_ending_with(targets), nll, nullptr);
   const Table expected = reference::cross_entropy(reference::linear(in, head, {0, 0}), targets);
   EXPECT_TRUE(all_close(stage_->read(nll + kHead, kTail), expected.values, kFp32Tolerance));
 }

@@ -31,11 +31,21 @@ class Operations : public TargetTest {
     const std::vector<Token> targets = random_tokens(in.rows, head.rows);
     float* nll = stage_->array(std::vector<float>(in.rows, NAN));
     backend_->reserve({1, round_up(in.rows, kBlockRows), 1, head.rows, {}});
-    backend_->cross_entropy(operand(in), weight(head), stage_->array(targets), nll);
+    float* choices = stage_->array(std::vector<float>(in.rows, NAN));
+    backend_->cross_entropy(operand(in), weight(head), stage_->array(targets), nll, choices);
     const Table logits = reference::linear(in, head, {0, 0});
     // The operands are exact and the logits stay in fp32, so no dtype may be less accurate.
     EXPECT_TRUE(all_close(stage_->read(nll, in.rows),
                           reference::cross_entropy(logits, targets).values, kFp32Tolerance));
+    std::vector<float> largest;
+    std::vector<float> chosen;
+    for (const float choice : stage_->read(choices, in.rows)) {
+      ASSERT_TRUE(choice >= 0 && choice < static_cast<float>(head.rows));
+      const auto row = logits.values.begin() + std::ssize(chosen) * head.rows;
+      largest.push_back(*std::max_element(row, row + head.rows));
+      chosen.push_back(row[static_cast<int64_t>(choice)]);
+    }
+    EXPECT_TRUE(all_close(chosen, largest, kFp32Tolerance));
   }
 };
 

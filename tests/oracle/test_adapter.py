@@ -18,7 +18,6 @@ from reference import (
     token_losses,
     write_tokens,
 )
-
 from ropesearch import Candidate, apply, read_search
 
 RUN = Path(__file__).parents[1] / "cli/format_1"
@@ -38,7 +37,9 @@ def ours(model, ids, factors, start_tokens):
     lists = {"short_factor": factors, "long_factor": factors}
     scaling = {"type": "longrope", "attention_factor": 1.15, "start_tokens": start_tokens, **lists}
     (model / "s.json").write_text(json.dumps(scaling))
-    return our_losses(model, write_tokens(model / "t.jsonl", [ids]), "--scaling", model / "s.json")[0]
+    return our_losses(model, write_tokens(model / "t.jsonl", [ids]), "--scaling", model / "s.json")[
+        0
+    ]
 
 
 def applied(model, *arguments):

@@ -43,7 +43,10 @@ def llama(tmp_path_factory):
 def run(llama, tmp_path_factory):
     """Its scaling is then set by hand, so that no list or number equals an engine's default."""
     folder = search(llama, tmp_path_factory.mktemp("run"))
-    lists = {"short_factor": [1 + i / 9 for i in range(8)], "long_factor": [1.3**i for i in range(8)]}
+    lists = {
+        "short_factor": [1 + i / 9 for i in range(8)],
+        "long_factor": [1.3**i for i in range(8)],
+    }
     gains = dict.fromkeys(("attention_factor", "short_mscale", "long_mscale"), 1.4)
     edit_json(folder / "rope_scaling.json", **lists, **gains)
     return folder

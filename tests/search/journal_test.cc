@@ -1,5 +1,6 @@
 // The journal, and the scheduler that fills it.
 #include <cmath>
+#include <latch>
 
 #include "search/run/scheduler.h"
 #include "tests/support/fixtures.h"
@@ -25,15 +26,15 @@ class JournalTest : public testing::Test {
   }
 
   static void add(Journal& journal, uint64_t job) {
-    journal.add("search", "cpu", {job, ~job}, {static_cast<double>(job) / 3, 0, 0}, 10);
+    journal.add("search", "cpu", {job, ~job}, {{static_cast<double>(job) / 3, 0, 0}}, 10);
   }
 
   static std::vector<uint64_t> jobs_of(const Journal& journal) {
     std::vector<uint64_t> jobs;
     for (uint64_t job = 0; job < 6; ++job) {
-      const PartLosses* losses = journal.find("cpu", {job, ~job});
-      if (losses == nullptr) continue;
-      EXPECT_EQ(losses->at(kText), static_cast<double>(job) / 3);
+      const Outcome* found = journal.find("cpu", {job, ~job});
+      if (found == nullptr) continue;
+      EXPECT_EQ(found->losses.at(kText), static_cast<double>(job) / 3);
       jobs.push_back(job);
     }
     return jobs;
@@ -78,9 +79,10 @@ TEST_F(JournalTest, TheFirstProposalUnderANumberStands) {
 }
 
 TEST_F(JournalTest, AFailedJobComesBackAsNan) {
-  open().add("search", "cpu", {1, 2}, {INFINITY, NAN, 1}, 10);
+  open().add("search", "cpu", {1, 2}, {{INFINITY, NAN, 1}}, 10);
   const Journal journal = open();
-  EXPECT_THAT(*journal.find("cpu", {1, 2}), ElementsAre(testing::IsNan(), testing::IsNan(), 1));
+  EXPECT_THAT(journal.find("cpu", {1, 2})->losses,
+              ElementsAre(testing::IsNan(), testing::IsNan(), 1));
 }
 
 class SchedulerTest : public JournalTest {
@@ -88,16 +90,14 @@ class SchedulerTest : public JournalTest {
   // A job's loss is `offset` plus its factor times its token. It stops after `most` jobs.
   LossTable score(const std::string& kind, double offset, size_t rows, int most = 100) {
     jobs_ = 0;
-    const Scorer scorer = [&](const Job& job) {
-      ++jobs_;
-      return PartLosses{offset + double{job.scaling->factors[0]} * job.sample->tokens[0]};
-    };
-    const Executor executor{kind, [&](int64_t count, const auto& work) {
-                              for (int64_t i = 0; i < count && work(scorer, i);) ++i;
-                            }};
+    const Scorer scorer{
+        "the worker", [&](const Job& job) {
+          ++jobs_;
+          return Outcome{{offset + double{job.scaling->factors[0]} * job.sample->tokens[0]}};
+        }};
     Journal journal = open();
-    Scheduler scheduler(
-        journal, executor, [&](double) { return jobs_ >= most; }, [](const Progress&) {});
+    Scheduler scheduler(journal, make_executor(kind, nullptr, {scorer}),
+                        {.should_stop = [&](double) { return jobs_ >= most; }});
     return scheduler.score("search", std::span(scalings_).first(rows), {&one_, &ten_});
   }
 
@@ -133,6 +133,29 @@ TEST_F(SchedulerTest, AnotherDeviceReusesAWholeTable) {
 TEST_F(SchedulerTest, AnotherDeviceRescoresAPartOfATable) {
   score("cpu", 0, 1);
   EXPECT_EQ(score("gpu", 0.5, 2), table(0.5));
+}
+
+TEST_F(SchedulerTest, AStuckWorkerHoldsOnlyItsOwnJobAndIsNamed) {
+  std::latch taken(1);
+  std::latch alarmed(1);
+  const Scorer stuck{"the stuck one", [&](const Job&) {
+                       taken.count_down();
+                       alarmed.wait();
+                       return Outcome{};
+                     }};
+  const Scorer quick{"the quick one", [&](const Job&) {
+                       taken.wait();
+                       return Outcome{};
+                     }};
+  Journal journal = open();
+  const auto abort = [&](const std::string& message) {
+    EXPECT_THAT(message, HasSubstr("the stuck one"));
+    EXPECT_EQ(open().tokens().at("search"), 3);
+    alarmed.count_down();
+  };
+  Scheduler scheduler(journal, make_executor("cpu", nullptr, {stuck, quick}), {.abort = abort},
+                      {.pass_timeout = 1});
+  scheduler.score("search", scalings_, {&one_, &ten_});
 }
 
 }  // namespace

@@ -68,7 +68,9 @@ class Benchmark:
         return {"passes": round(tokens / length, 1), "loss": self.test(task, out)}
 
     def point(self, task: Task, algorithm: str, seed: int, budget: int) -> Json:
-        saved = self.options.work / f"{task.objective}-{task.ratio}-{algorithm}-{seed}-{budget}.json"
+        saved = (
+            self.options.work / f"{task.objective}-{task.ratio}-{algorithm}-{seed}-{budget}.json"
+        )
         if not saved.exists():
             if algorithm in self.options.algorithms:
                 figures = self.search(task, algorithm, seed, budget)

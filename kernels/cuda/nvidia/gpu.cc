@@ -9,9 +9,9 @@
 
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/driver.h"
-#include "kernels/cuda/module.h"
 #include "kernels/cuda/nvidia/cudnn_attention.h"
 #include "kernels/cuda/nvidia/launch.h"
+#include "kernels/module.h"
 
 namespace ropesearch::cuda {
 namespace {

@@ -1,4 +1,4 @@
-// Loads the modules that link NVIDIA's libraries, so that the program starts without them.
+// Loads the modules that link NVIDIA's libraries or MPI, so that the program starts without them.
 #pragma once
 
 #include <dlfcn.h>
@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-namespace ropesearch::cuda {
+namespace ropesearch {
 
 // A function of a module that lies beside the running program. The module is never unloaded.
 template <class Function>
@@ -19,4 +19,4 @@ Function* load_function(const std::string& module, const char* name) {
   return reinterpret_cast<Function*>(function);
 }
 
-}  // namespace ropesearch::cuda
+}  // namespace ropesearch

@@ -1,0 +1,121 @@
+// `ropesearch validate`
+#include "search/validate/validate.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+#include <sstream>
+
+#include "cli/job.h"
+#include "cli/progress.h"
+#include "kernels/error.h"
+
+namespace ropesearch::cli {
+namespace {
+
+constexpr int64_t kShortestLength = 64;
+constexpr int64_t kMostItems = 10'000;
+
+void declare(po::options_description& options) {
+  add_model_options(options);
+  add_data_options(options);
+  const auto several = [](const char* name) {
+    return po::value<std::vector<std::string>>()->multitoken()->value_name(name);
+  };
+  auto add = options.add_options();
+  add("scaling", several("SPEC..."),
+      "to test beside the untouched model, as in `score`; may be repeated");
+  add("lengths", value("N,N"), "the lengths to test, such as 8k,32k,128k");
+  add("out", value("DIR"), "the folder for the results; the same command again resumes it");
+  add("tasks", value("NAME,NAME", "all"), "all, none, or some by name");
+  add("ruler", several("FILE..."), "more tasks, as RULER's JSON Lines");
+  add("samples", value("N", "20"), "items for each task and length");
+  add("depths", value("N", "5"), "how many depths they are spread over");
+  add("text-samples", value("N", "4"), "for the short context and the loss by position");
+  add("control-length", value("N"), "of the short controls (default: 512, or the window if less)");
+  add("require-length", value("N"), "exit 1 if a scaling's effective length is less");
+  add("max-short-loss", value("PERCENT"), "exit 1 if a scaling raises the short-context loss more");
+  add("hourly-price", value("X"), "of one device, for the price of a request");
+  add("keep-items", po::bool_switch(), "write every item's tokens and result to items.jsonl");
+  add_job_options(options);
+}
+
+std::vector<std::string> split(const std::string& list) {
+  std::vector<std::string> parts;
+  std::istringstream stream(list + ",");
+  for (std::string part; std::getline(stream >> std::ws, part, ',');) parts.push_back(part);
+  return parts;
+}
+
+std::vector<const Task*> tasks_of(const std::string& list) {
+  const std::vector<std::string> wanted = split(list);
+  std::vector<const Task*> tasks;
+  std::vector<std::string_view> names = {"all", "none"};
+  for (const Task& task : all_tasks()) {
+    names.push_back(task.name);
+    if (list == "all" || std::ranges::count(wanted, task.name) > 0) tasks.push_back(&task);
+  }
+  for (const std::string& name : wanted) {
+    if (std::ranges::count(names, name) == 0)
+      throw InputError("--tasks {}: expected some of {}", name, fmt::join(names, ", "));
+  }
+  return tasks;
+}
+
+ValidateRequest request_of(const Arguments& arguments) {
+  ValidateRequest request{run_request(arguments)};
+  std::set<int64_t> lengths;
+  for (const std::string& length : split(arguments.text("lengths")))
+    lengths.insert(parse_count("lengths", length, kShortestLength, INT32_MAX));
+  request.lengths = {lengths.begin(), lengths.end()};
+  request.data = arguments.paths("data");
+  request.pack = arguments.flag("pack");
+  if (arguments.given("scaling")) request.scalings = arguments.texts("scaling");
+  if (arguments.given("ruler")) request.ruler = arguments.paths("ruler");
+  request.tasks = tasks_of(arguments.text("tasks"));
+  request.items = arguments.count("samples", 1, kMostItems);
+  request.depths = arguments.count("depths", 1, kMostItems);
+  request.text_samples = arguments.count("text-samples", 1, kMostItems);
+  request.control_length = arguments.optional_count("control-length", kShortestLength);
+  request.wording = arguments.text("needle");
+  check_wording(request.wording, 1);
+  request.chat = chat_of(arguments);
+  request.seed = arguments.count("seed", 0, INT64_MAX);
+  request.keep_items = arguments.flag("keep-items");
+  request.hourly_price = arguments.optional_number("hourly-price");
+  request.required_length = arguments.optional_count("require-length");
+  request.most_short_loss = arguments.optional_number("max-short-loss");
+  if (arguments.given("needles"))
+    throw InputError("--needles is for `search`; here each task sets its own");
+  if (request.required_length > request.lengths.back()) {
+    throw InputError("--require-length {} is past the longest of --lengths",
+                     arguments.text("require-length"));
+  }
+  return request;
+}
+
+ExitCode run(const Arguments& arguments) {
+  return run_job(arguments, [&](const Observer& observer) {
+    ValidateRequest request = request_of(arguments);
+    request.model_folder = model_folder(arguments);
+    const Json summary =
+        run_validation(open_model(arguments, request.model_folder), request, observer);
+    say(fmt::format("Wrote summary.json, report.html and two CSV tables in {}",
+                    request.out.string()));
+    print_result(arguments, summary, format_validation(summary));
+    if (summary["finished"].get<bool>()) return summary["failures"].empty() ? kDone : kFailed;
+    say("Stopped early. The same command again resumes.");
+    return kStoppedEarly;
+  });
+}
+
+}  // namespace
+
+const Command kValidate{
+    "validate", "test what a scaling lets the model do, and find its effective length",
+    "ropesearch validate --model HuggingFaceTB/SmolLM-135M --data books/ --scaling run/ "
+    "--lengths 2k,4k --out run/validation",
+    declare, run};
+
+}  // namespace ropesearch::cli

@@ -1,0 +1,240 @@
+#include "eval/acceptance/tasks.h"
+
+#include <fmt/core.h>
+
+#include <boost/algorithm/string/replace.hpp>
+#include <cmath>
+
+namespace ropesearch {
+namespace {
+
+// None of them is a key of the search's needles.
+constexpr const char* kKeys[] = {"almond", "beacon", "cobalt",  "desert", "eagle",
+                                 "fiddle", "garden", "harbour", "island", "jungle",
+                                 "kitten", "lemon",  "mirror",  "needle", "orchard",
+                                 "pencil", "ribbon", "silver",  "tunnel", "violet"};
+
+std::vector<std::string> shuffled_keys(Random& random) {
+  std::vector<std::string> keys(std::begin(kKeys), std::end(kKeys));
+  random.shuffle(keys);
+  return keys;
+}
+
+std::string from_alphabet(std::string_view alphabet, int count, Random& random) {
+  std::string text;
+  while (count-- > 0) text += random.pick(alphabet);
+  return text;
+}
+
+std::string digits(int count, Random& random) {
+  const std::string first = from_alphabet("123456789", 1, random);
+  return first + from_alphabet("0123456789", count - 1, random);
+}
+
+std::string invented_name(Random& random) {
+  std::string name = from_alphabet("BDFGKLMNPRSTVZ", 1, random);
+  for (int syllable = 0; syllable < 3; ++syllable) {
+    name += from_alphabet("aeiou", 1, random);
+    name += from_alphabet("dklmnrstv", 1, random);
+  }
+  return name;
+}
+
+// The fact is `lead`, the value and `tail`. The question repeats `lead`, and the answer ends with
+// the first character of `tail`.
+Draft stated(const std::string& lead, const std::string& value, const std::string& tail = ".") {
+  const size_t words = lead.find_last_not_of(' ') + 1;
+  size_t terminator = 1;
+  while ((tail[terminator] & 0xC0) == 0x80) ++terminator;
+  return {.fact = lead + value + tail,
+          .question = lead.substr(0, words),
+          .answer = lead.substr(words) + value + tail.substr(0, terminator),
+          .value = value};
+}
+
+Draft worded(const std::string& wording, const std::string& key, const std::string& value) {
+  const size_t slot = wording.find("{value}");
+  const auto with_key = [&](const std::string& text) {
+    return boost::replace_all_copy(text, "{key}", key);
+  };
+  const std::string tail = with_key(wording.substr(slot + 7));
+  return stated(" " + with_key(wording.substr(0, slot)), value, tail.empty() ? "." : tail);
+}
+
+// As many of the others come before the fact as its depth implies.
+Draft among(Draft draft, const std::vector<std::string>& others, double depth) {
+  const auto middle = others.begin() + std::lround(depth * static_cast<double>(others.size()));
+  draft.before = {others.begin(), middle};
+  draft.after = {middle, others.end()};
+  return draft;
+}
+
+Draft passkey(const Brief& /*brief*/, Random& random) {
+  Draft draft = stated(" The pass key for the gate is ", digits(5, random));
+  draft.filler = [](Random&) { return Unit{" The tide comes in. The tide goes out."}; };
+  return draft;
+}
+
+Draft needle(const Brief& brief, Random& random) {
+  const std::string key = random.pick(kKeys);
+  return worded(brief.wording, key, digits(7, random));
+}
+
+Draft multi_needle(const Brief& brief, Random& random) {
+  const std::vector<std::string> keys = shuffled_keys(random);
+  std::vector<std::string> others(random.between(4, brief.most_keys) - 1);
+  for (size_t i = 0; i < others.size(); ++i)
+    others[i] = worded(brief.wording, keys[i], digits(7, random)).fact;
+  return among(worded(brief.wording, keys.back(), digits(7, random)), others, brief.depth);
+}
+
+Draft distractors(const Brief& brief, Random& random) {
+  std::vector<std::string> keys = {"-417", "-471", "-147"};
+  random.shuffle(keys);
+  const std::string word = random.pick(kKeys);
+  std::string value = digits(7, random);
+  const int64_t place = random.between(1, 6);
+  std::vector<char> variants = {'0', '1', '2', '3', '4', '5', '6', '7', '8', '9'};
+  random.shuffle(variants);
+  std::vector<Draft> all;
+  for (const std::string& key : keys) {
+    value[place] = variants[all.size()];
+    all.push_back(worded(brief.wording, word + key, value));
+  }
+  all[0].decoys = {all[1].answer, all[2].answer};
+  return among(all[0], {all[1].fact, all[2].fact}, brief.depth);
+}
+
+Draft ordering(const Brief& brief, Random& random) {
+  const std::string lead = " The vault code is set to ";
+  Draft draft = stated(lead, digits(6, random));
+  const bool first = brief.index % 2 == 0;
+  for (int i = 0; i < 2; ++i)
+    (first ? draft.after : draft.before).push_back(stated(lead, digits(6, random)).fact);
+  draft.question =
+      fmt::format(" The {} time above, the vault code is set to", first ? "first" : "last");
+  return draft;
+}
+
+Draft versions(const Brief& brief, Random& random) {
+  std::vector<char> revisions = {'A', 'B', 'C'};
+  random.shuffle(revisions);
+  const std::string port = digits(4, random);
+  const auto revision = [&](char name) {
+    return stated(fmt::format("\nRevision {}: port {}, limit ", name, port), digits(6, random),
+                  ".\n");
+  };
+  const std::vector<std::string> others = {revision(revisions[1]).fact,
+                                           revision(revisions[2]).fact};
+  return among(revision(revisions[0]), others, brief.depth);
+}
+
+Draft code(const Brief& brief, Random& random) {
+  const auto constant = [](Random& from) {
+    return "K_" + from_alphabet("ABCDEFGHJKLMNPQRSTUVWXYZ", 6, from);
+  };
+  const auto file = [](const std::string& name, const std::string& body) {
+    return fmt::format("# file: {}.py\n{}\n\n", name, body);
+  };
+  std::string name = constant(random);
+  const std::string value = digits(6, random);
+  Draft draft{
+      .fact = file("limits", name + " = " + value), .answer = " " + value + "\n", .value = value};
+  if (brief.index % 2 == 1) {
+    const std::string alias = constant(random);
+    draft.after = {file("aliases", alias + " = " + name)};
+    name = alias;
+  }
+  draft.question = "# file: test_all.py\nassert " + name + " ==";
+  draft.filler = [=](Random& from) {
+    const std::string module = from.pick(kKeys);
+    const std::string other = constant(from);
+    return Unit{file(module, other + " = " + digits(6, from))};
+  };
+  return draft;
+}
+
+Draft citation(const Brief& /*brief*/, Random& random) {
+  const std::string page = digits(5, random);
+  const std::string name = invented_name(random);
+  const std::string sentence = fmt::format("{} painted the {} blue.", name, random.pick(kKeys));
+  return {.fact = fmt::format("\n\n[page {}] {}", page, sentence),
+          .question = fmt::format("\n\nThe sentence \"{}\" is on [page", sentence),
+          .answer = " " + page + "]",
+          .value = page,
+          .filler = [](Random& from) {
+            return Unit{fmt::format("\n\n[page {}]", digits(5, from)), 40};
+          }};
+}
+
+Draft tables(const Brief& brief, Random& random) {
+  const bool csv = brief.index % 2 == 0;
+  const auto row = [csv](Random& from) {
+    const std::string id = from_alphabet("abcdefghijkmnpqrstuvwxyz", 6, from);
+    const std::string amount = digits(6, from);
+    const std::string weight = digits(2, from);
+    return csv ? stated(id + ",", amount, "," + weight + "\n")
+               : stated("|" + id + "|", amount, "|" + weight + "|\n");
+  };
+  Draft draft = row(random);
+  draft.header = csv ? "id,amount,weight\n" : "|id|amount|weight|\n|-|-|-|\n";
+  draft.question = "\nOne of those rows again:\n" + draft.question;
+  draft.filler = [=](Random& from) { return Unit{row(from).fact}; };
+  return draft;
+}
+
+Draft languages(const Brief& brief, Random& random) {
+  if (brief.index % 2 == 0) return stated("\n仓库大门的密码是", digits(7, random), "。\n");
+  return stated(" Le numéro du coffre de la bibliothèque est ", digits(7, random));
+}
+
+Draft numbers(const Brief& brief, Random& random) {
+  if (brief.index % 3 == 0) {
+    return stated(" The gauge reads exactly ", digits(7, random).insert(3, "."), ";");
+  }
+  if (brief.index % 3 == 1) {
+    const int64_t year = random.between(1700, 2199);
+    const int64_t month = random.between(1, 12);
+    return stated(" The lease ends on ",
+                  fmt::format("{}-{:02}-{:02}", year, month, random.between(1, 28)));
+  }
+  std::string uuid = from_alphabet("0123456789abcdef", 32, random);
+  for (const int place : {20, 16, 12, 8}) uuid.insert(place, "-");
+  return stated(" The parcel's id is ", uuid);
+}
+
+// Another person stands beside the right one, so that the odd name out is no answer.
+Draft low_overlap(const Brief& brief, Random& random) {
+  std::vector<std::pair<const char*, const char*>> traits = {
+      {"never eats meat", "vegetarian"},      {"flies passenger jets", "pilot"},
+      {"pulls rotten teeth", "dentist"},      {"mends leaking pipes", "plumber"},
+      {"sells fresh loaves", "baker"},        {"studies distant galaxies", "astronomer"},
+      {"defends clients in court", "lawyer"}, {"milks cows at dawn", "farmer"}};
+  random.shuffle(traits);
+  const std::string name = invented_name(random);
+  const Draft draft{.fact = fmt::format(" {} {}.", name, traits[0].first),
+                    .question = fmt::format(" The {} mentioned above is called", traits[0].second),
+                    .answer = " " + name + ".",
+                    .value = name};
+  return among(draft, {fmt::format(" {} {}.", invented_name(random), traits[1].first)},
+               brief.depth);
+}
+
+constexpr Task kTasks[] = {{"passkey", passkey},
+                           {"needle", needle},
+                           {"multi-needle", multi_needle},
+                           {"distractors", distractors},
+                           {"ordering", ordering},
+                           {"versions", versions},
+                           {"code", code},
+                           {"citation", citation},
+                           {"tables", tables},
+                           {"languages", languages},
+                           {"numbers", numbers},
+                           {"low-overlap", low_overlap}};
+
+}  // namespace
+
+std::span<const Task> all_tasks() { return kTasks; }
+
+}  // namespace ropesearch

@@ -1,0 +1,106 @@
+#include "search/report/report.h"
+
+#include <unistd.h>
+
+#include <boost/algorithm/string/replace.hpp>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "kernels/error.h"
+#include "search/run/folder.h"
+
+namespace ropesearch {
+
+// page.html with its style and scripts in place. CMake writes the definition.
+extern const char* const kPageTemplate;
+
+namespace {
+
+Json read_if_there(const fs::path& path) { return fs::exists(path) ? read_json(path) : Json(); }
+
+std::string page(const fs::path& folder, const Json& settings, const Json& summary) {
+  const bool search = settings.value("command", "") == "search";
+  const Json data = {
+      {"folder", folder.string()},
+      {"settings", settings},
+      {"search", search ? summary : Json()},
+      {"validation", search ? read_if_there(folder / "validation" / kSummaryFile) : summary}};
+  // With no "<" left, nothing in the data can end its element.
+  const std::string text = data.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return boost::replace_first_copy(std::string(kPageTemplate), "{data}",
+                                   boost::replace_all_copy(text, "<", "\\u003c"));
+}
+
+std::string csv_line(const std::vector<Json>& fields) {
+  std::string line;
+  for (const Json& field : fields) line += csv_field(field) + ",";
+  line.back() = '\n';
+  return line;
+}
+
+std::string holdout_table(Json summary) {
+  std::string text = "scaling,loss,text,short_text,needle,difference,low,high,searched_is\n";
+  const Json holdout = summary["holdout"];
+  for (const auto& [name, loss] : holdout.items()) {
+    Json parts = summary["holdout_parts"][name];
+    Json row = summary["verdict"][name];
+    text += csv_line({name, loss, parts["text"], parts["short_text"], parts["needle"],
+                      row["difference"], row["low"], row["high"], row["searched_is"]});
+  }
+  return text;
+}
+
+std::string matrix_table(const Json& summary) {
+  std::string text = "scaling,task,length,right,items,accuracy,low,high,answer_loss\n";
+  for (const Json& subject : summary["scalings"]) {
+    for (const auto& [task, found] : subject["tasks"].items()) {
+      for (const auto& [length, cell] : found["lengths"].items()) {
+        text += csv_line({subject["name"], task, std::stoll(length), cell["right"], cell["items"],
+                          cell["accuracy"], cell["low"], cell["high"], cell["answer_loss"]});
+      }
+    }
+  }
+  return text;
+}
+
+std::string cost_table(const Json& summary) {
+  std::string text = "length,passes,median_seconds,p99_seconds,kv_cache_bytes,price\n";
+  for (const Json& row : summary["costs"]) text += csv_line({row.begin(), row.end()});
+  return text;
+}
+
+}  // namespace
+
+std::string csv_field(const Json& value) {
+  if (value.is_number()) return std::isfinite(value.get<double>()) ? value.dump() : "";
+  if (!value.is_string()) return "";
+  std::string text = value.get<std::string>();
+  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
+  if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
+  return "\"" + boost::replace_all_copy(text, "\"", "\"\"") + "\"";
+}
+
+std::vector<std::pair<fs::path, std::string>> report_files(const fs::path& folder,
+                                                           const Json& settings,
+                                                           const Json& summary) {
+  std::vector<std::pair<fs::path, std::string>> files = {
+      {folder / kReportFile, page(folder, settings, summary)}};
+  if (summary.contains("holdout")) {
+    files.emplace_back(folder / kHoldoutTable, holdout_table(summary));
+  } else {
+    files.emplace_back(folder / kMatrixTable, matrix_table(summary));
+    files.emplace_back(folder / kCostTable, cost_table(summary));
+  }
+  return files;
+}
+
+fs::path write_report(const fs::path& folder) {
+  const Json settings = read_settings(folder);
+  // A name of its own, since the job may be writing the page too.
+  const fs::path draft = folder / fmt::format(".report.{}", getpid());
+  write_atomically(draft, page(folder, settings, read_if_there(folder / kSummaryFile)));
+  fs::rename(draft, folder / kReportFile);
+  return folder / kReportFile;
+}
+
+}  // namespace ropesearch

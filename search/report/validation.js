@@ -1,0 +1,87 @@
+// The sections about a validation. `validation` is its summary.json.
+const subjectName = subject => subject.name === "model" ? "the untouched model" : subject.name;
+const capitalised = subject => subject.name === "model" ? "The untouched model" : subject.name;
+
+function reach(length, validation) {
+  if (length == null) return "not measurable";
+  return length === 0 ? "under " + tokens(validation.lengths[0]) : tokens(length);
+}
+
+function validationVerdict(validation) {
+  if (!validation?.finished) return "The validation has not finished.";
+  if (validation.scalings[0].effective_length == null) {
+    return "The effective length is not measurable: the untouched model can do no task that has a short control.";
+  }
+  const [untouched, ...scaled] = validation.scalings;
+  const parts = [...scaled, untouched].map(subject =>
+    `${reach(subject.effective_length, validation)} for ${subjectName(subject)}`);
+  return `The effective length is ${listed(parts)}.`;
+}
+
+// From orange through white to blue, which colour-blind readers can tell apart.
+function shaded(share, ...children) {
+  const colour = share >= 0.5 ? `rgba(31, 95, 208, ${share - 0.5})` : `rgba(217, 115, 13, ${0.5 - share})`;
+  return element("td", {style: `background: ${colour}`}, ...children);
+}
+
+const scoreCell = cell => cell == null ? "" :
+  shaded(cell.accuracy, percent(cell.accuracy), element("small", {}, `${Math.round(100 * cell.low)}–${Math.round(100 * cell.high)}`));
+
+function overviewSection(validation) {
+  const short = row => row.loss == null ? "" : `${signed(row.change_percent, 2)}%, ${percent(row.top1_agreement, 1)}`;
+  return section("Effective length",
+    "The longest length up to which every tested one keeps 85% of the untouched model's short score, over all " +
+    "measurable tasks. For short text, the change in loss and the top-1 agreement with the untouched model.",
+    table(["Scaling", "Effective", "Claimed", "Short text, short factors", "Short text, long factors"],
+      validation.scalings.map(subject => [capitalised(subject), reach(subject.effective_length, validation),
+        subject.claimed_length == null ? "" : tokens(subject.claimed_length), short(subject.short_factors), short(subject.long_factors)])));
+}
+
+function heatSection(validation) {
+  const tasks = validation.scalings[0].tasks;
+  const task = ["needle", ...Object.keys(tasks)].find(name => tasks[name]?.effective_length != null);
+  if (!task) return null;
+  const heatMap = subject => {
+    const cells = Object.entries(subject.tasks[task].lengths);
+    const rows = cells[0][1].depths.map(({depth}, row) => [percent(depth), ...cells.map(([, cell]) => {
+      const {right, items} = cell.depths[row];
+      return shaded(right / items, `${right}/${items}`);
+    })]);
+    return element("div", {}, element("h3", {}, capitalised(subject)),
+      table(["Depth", ...cells.map(([length]) => tokens(Number(length)))], rows, "heat"));
+  };
+  return section("Depth by length", `Whole answers right in the ${task} task. Depth 0% is the start of the context.`,
+    element("div", {class: "columns"}, validation.scalings.map(heatMap)));
+}
+
+function matrixSection(validation) {
+  const tasks = Object.entries(validation.tasks);
+  const matrix = subject => [element("h3", {}, capitalised(subject)),
+    table(["Task", ...validation.lengths.map(tokens), "Effective"], Object.entries(subject.tasks).map(([name, task]) =>
+      [name, ...validation.lengths.map(length => scoreCell(task.lengths[length])),
+        task.effective_length == null ? "" : reach(task.effective_length, validation)]))];
+  const controls = tasks.filter(([, task]) => task.short_control || !task.measurable).map(([name, task]) =>
+    [name, scoreCell(task.short_control) || "does not fit", percent(task.without_fact?.accuracy), task.measurable ? "" : "not measurable"]);
+  return section("The matrix", "Whole answers right under teacher forcing, with 95% intervals. This is stricter than RULER's score.",
+    ...validation.scalings.filter(subject => Object.keys(subject.tasks).length).map(matrix),
+    element("h3", {}, `Controls: the untouched model at ${tokens(validation.control_length)} tokens`),
+    table(["Task", "With the fact", "Without it", ""], controls));
+}
+
+function priceSection(validation) {
+  const priced = validation.costs.some(row => row.price != null);
+  return section("Cost of a request",
+    `Prefill times are this evaluator's, not a server's: ${validation.device}, with ${validation.workers} workers side by side.`,
+    table(["Length", "Median", "P99", "Passes", "KV cache, 16 bits", ...priced ? ["Price"] : []], validation.costs.map(row =>
+      [tokens(row.length), brief(row.median_seconds) + " s", brief(row.p99_seconds) + " s", row.passes,
+        brief(row.kv_cache_bytes / 2 ** 20) + " MiB", ...priced ? [brief(row.price)] : []])));
+}
+
+function validationSections(validation) {
+  const series = validation.scalings.map((subject, i) => ({
+    name: capitalised(subject), colour: i ? COLOURS[(i - 1) % COLOURS.length] : GREY, losses: subject.loss_by_position}));
+  const positions = section("Loss by position", "On the validation's text.",
+    positionChart([...series.slice(1), series[0]], validation.profile_length, validation.original_length));
+  return [overviewSection(validation), heatSection(validation), matrixSection(validation),
+    element("div", {class: "columns"}, positions, priceSection(validation))];
+}

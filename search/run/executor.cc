@@ -1,0 +1,62 @@
+#include "search/run/executor.h"
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <future>
+
+namespace ropesearch {
+
+Outcome run_job(Evaluator& evaluator, const Job& job) {
+  using Clock = std::chrono::steady_clock;
+  const Sample& sample = *job.sample;
+  const int64_t first = sample.first_scored();
+  Outcome outcome;
+  const Clock::time_point began = Clock::now();
+  const std::vector<float> nll =
+      evaluator.losses(sample.tokens, *job.scaling, first,
+                       sample.detail == Detail::choices ? &outcome.details : nullptr);
+  outcome.seconds = std::chrono::duration<double>(Clock::now() - began).count();
+  outcome.losses = sample.losses(nll, first);
+  if (sample.detail == Detail::profile) outcome.details = sample.profile(nll, first);
+  return outcome;
+}
+
+std::string kind_of(const Workers& workers) {
+  const Backend& backend = workers.front().backend();
+  return fmt::format("{}, {}, {}", backend.name(), name_of(backend.dtype()),
+                     backend.attention_path());
+}
+
+Executor make_executor(std::string kind, const Workers* local, std::vector<Scorer> others) {
+  auto run = [local, others = std::move(others)](int64_t count, const auto& work) {
+    std::atomic<int64_t> next = 0;
+    const auto take_one = [&](const Scorer& scorer) {
+      try {
+        const int64_t index = next++;
+        if (index < count && work(scorer, index)) return true;
+      } catch (...) {
+        next = count;
+        throw;
+      }
+      next = count;
+      return false;
+    };
+    std::vector<std::future<void>> running(std::min(count, std::ssize(others)));
+    for (size_t i = 0; i < running.size(); ++i) {
+      running[i] = std::async(std::launch::async, [&, i] {
+        while (take_one(others[i])) continue;
+      });
+    }
+    if (local != nullptr) {
+      local->run(count, [&](Evaluator& evaluator, int64_t) {
+        return take_one(
+            {"a worker of rank 0", [&](const Job& job) { return run_job(evaluator, job); }});
+      });
+    }
+    for (auto& result : running) result.get();
+  };
+  return {std::move(kind), std::move(run)};
+}
+
+}  // namespace ropesearch

@@ -1,0 +1,37 @@
+// How a running job talks to its user.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/devices.h"
+
+namespace ropesearch {
+
+class Link;
+
+struct Progress {
+  std::string_view stage;
+  int64_t tokens = 0;
+  int64_t reused_tokens = 0;  // The part of `tokens` that came from the journal.
+  int64_t total_tokens = 0;   // An upper bound.
+  double seconds = 0;         // Of this invocation's scoring.
+  int64_t evaluations = 0;
+  double best_loss = NAN;  // The lowest in the latest generation.
+
+  double tokens_per_second() const { return static_cast<double>(tokens - reused_tokens) / seconds; }
+  double seconds_left() const {
+    return static_cast<double>(std::max<int64_t>(total_tokens - tokens, 0)) / tokens_per_second();
+  }
+};
+
+struct Observer {
+  Notify notify = [](const std::string&) {};
+  std::function<void(const Progress&)> progress = [](const Progress&) {};
+  // Asked before each job, with the seconds that one may take.
+  std::function<bool(double job_seconds)> should_stop = [](double) { return false; };
+  // A worker has hung, and the journal is on disk. It must end the process: nothing can be joined.
+  Notify abort = [](const std::string&) { std::abort(); };
+  Link* link = nullptr;  // To the other ranks, if there are any.
+};
+
+}  // namespace ropesearch

@@ -1,0 +1,128 @@
+#include "search/run/session.h"
+
+#include <nlohmann/json.hpp>
+
+#include "eval/bench/bench.h"
+#include "eval/io/fields.h"
+#include "kernels/error.h"
+
+namespace ropesearch {
+namespace {
+
+// A resumed run keeps its dtype and attention path, unless the user asks for others.
+WorkerRequest pinned(WorkerRequest request, const fs::path& folder) {
+  const Json json = read_settings(folder);
+  const Fields recorded(json, (folder / kSettingsFile).string());
+  DeviceRequest& device = request.device;
+  if (!device.dtype) device.dtype = parse_dtype(recorded.text("dtype"));
+  if (device.attention == "auto") device.attention = recorded.text("attention");
+  return request;
+}
+
+// Times an eighth of a pass on every worker. The first try warms up.
+double time_a_pass(const Model& model, const Workers& workers, int64_t length) {
+  using Clock = std::chrono::steady_clock;
+  const std::vector<Token> tokens(std::max<int64_t>(length / 8, 2));
+  std::chrono::duration<double> took{};
+  for (int tries = 0; tries < 2; ++tries) {
+    const Clock::time_point began = Clock::now();
+    workers.run(workers.size(), [&](Evaluator& evaluator, int64_t) {
+      return !evaluator.losses(tokens, model.config.rope.folded).empty();
+    });
+    took = Clock::now() - began;
+  }
+  return took.count() * pass_flops(model.config, length) /
+         pass_flops(model.config, std::ssize(tokens));
+}
+
+// Relative where the model lies inside the run folder, so that the two can move together.
+fs::path path_for_export(const RunRequest& request) {
+  const fs::path inside = fs::proximate(request.model_folder, request.out);
+  return *inside.begin() == ".." ? fs::canonical(request.model_folder) : inside;
+}
+
+}  // namespace
+
+Session::Session(const Model& model, const RunRequest& request, RunFolder& folder,
+                 const Json& settings, int64_t length, int64_t most_workers,
+                 const Observer& observer)
+    : request_(request),
+      folder_(folder),
+      observer_(observer),
+      settings_(std::make_unique<Json>(settings)) {
+  folder.check(settings);
+  const Assignment assignment{
+      request.model_folder, settings.at("model_fingerprint"),
+      folder.resumes() ? pinned(request.workers, request.out) : request.workers, length,
+      most_workers};
+  team_ = std::make_unique<Team>(model, assignment, observer.link, observer.notify);
+  const Backend& backend = team_->local().front().backend();
+  folder.check({{"dtype", name_of(backend.dtype())}});
+  settings_->update({{"dtype", name_of(backend.dtype())},
+                     {"attention", backend.name() == "cpu" ? "auto" : backend.attention_path()},
+                     {"model_folder", path_for_export(request).string()},
+                     {"command_line", request.command_line}});
+  for (const fs::path& path : request.data) (*settings_)["data"].push_back(path.string());
+  pass_seconds_ = time_a_pass(model, team_->local(), length);
+  if (folder.resumes())
+    journal_ = std::make_unique<Journal>(request.out / kJournalFile, observer.notify);
+}
+
+Session::~Session() = default;
+
+int64_t Session::recorded_tokens() const {
+  int64_t sum = 0;
+  if (!journal_) return sum;
+  for (const auto& [stage, tokens] : journal_->tokens()) sum += tokens;
+  return sum;
+}
+
+Scheduler& Session::begin(int64_t total_tokens) {
+  folder_.create(*settings_);
+  if (!journal_)
+    journal_ = std::make_unique<Journal>(request_.out / kJournalFile, observer_.notify);
+  Observer watching = observer_;
+  watching.progress = [this](const Progress& progress) {
+    observer_.progress(progress);
+    if (progress.seconds < next_progress_) return;
+    next_progress_ = progress.seconds + 2;
+    write_progress(progress, "running");
+  };
+  scheduler_ =
+      std::make_unique<Scheduler>(*journal_, team_->executor(), watching,
+                                  Pace{total_tokens, pass_seconds_, request_.pass_timeout});
+  write_progress(scheduler_->progress(), "running");
+  return *scheduler_;
+}
+
+void Session::end(bool finished) {
+  Progress progress = scheduler_->progress();
+  if (finished) progress.total_tokens = progress.tokens;
+  write_progress(progress, finished ? "finished" : "stopped");
+}
+
+void Session::write_progress(const Progress& progress, const char* state) {
+  write_json(request_.out / kProgressFile,
+             {{"state", state},
+              {"stage", progress.stage},
+              {"tokens", progress.tokens},
+              {"total_tokens", std::max(progress.total_tokens, progress.tokens)},
+              {"evaluations", progress.evaluations},
+              {"best_loss", progress.best_loss},
+              {"tokens_per_second", progress.tokens_per_second()},
+              {"seconds_left", progress.seconds_left()},
+              {"workers", team_->size()},
+              {"updated", std::time(nullptr)}});
+}
+
+void check_vocabulary(const std::vector<Document>& documents, const Model& model) {
+  for (const Document& document : documents) {
+    const Token largest = std::ranges::max(document.tokens);
+    if (largest < model.config.vocabulary) continue;
+    throw InputError(
+        "{} has token id {}, but the model's vocabulary is {}; is the tokenizer its own?",
+        document.name, largest, model.config.vocabulary);
+  }
+}
+
+}  // namespace ropesearch

@@ -1,0 +1,34 @@
+// What a validation's counts come to.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+namespace ropesearch {
+
+// Under this short score, the untouched model cannot do a task at all.
+inline constexpr double kLeastShortScore = 0.8;
+// The share of the short score that an effective length keeps.
+inline constexpr double kKeptShare = 0.85;
+
+struct Tally {
+  int64_t right = 0;
+  int64_t items = 0;
+
+  void add(bool is_right) {
+    right += is_right ? 1 : 0;
+    ++items;
+  }
+  double accuracy() const { return static_cast<double>(right) / static_cast<double>(items); }
+  // Wilson's 95% interval.
+  std::pair<double, double> interval() const;
+};
+
+// The longest length up to which every tested one keeps kKeptShare of `short_score`, or zero.
+int64_t effective_length(const std::map<int64_t, Tally>& by_length, double short_score);
+
+// By nearest rank. `values` must not be empty.
+double percentile(std::vector<double> values, double share);
+
+}  // namespace ropesearch

@@ -1,0 +1,33 @@
+// The acceptance matrix: can the model use its new window, and has it kept its old one?
+#pragma once
+
+#include "eval/acceptance/tasks.h"
+#include "search/run/observer.h"
+#include "search/run/request.h"
+
+namespace ropesearch {
+
+struct ValidateRequest : RunRequest {
+  std::vector<std::string> scalings;  // Beside the untouched model.
+  std::vector<int64_t> lengths;       // Ascending.
+  std::vector<const Task*> tasks;
+  std::vector<fs::path> ruler;
+  int64_t items = 20;  // For each task and length.
+  int64_t depths = 5;
+  int64_t text_samples = 4;  // For the short context, and for the loss by position.
+  std::optional<int64_t> control_length;
+  std::string wording = kDefaultNeedle;
+  Chat chat;
+  uint64_t seed = 0;
+  bool keep_items = false;
+  std::optional<double> hourly_price;
+  std::optional<int64_t> required_length;
+  std::optional<double> most_short_loss;  // A rise, in percent.
+};
+
+// Returns what summary.json holds. Throws InputError before anything is written.
+Json run_validation(const Model& model, const ValidateRequest& request, const Observer& observer);
+
+std::string format_validation(const Json& summary);
+
+}  // namespace ropesearch

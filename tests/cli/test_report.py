@@ -1,0 +1,82 @@
+"""report.html, as a browser draws it."""
+
+import html
+import os
+import re
+import shlex
+import shutil
+
+import pytest
+from runs import MODEL, PROGRAM, read, run, search, search_command, start, validate_command
+
+BROWSER = shutil.which("chromium")
+pytestmark = pytest.mark.skipif(BROWSER is None, reason="Chromium is not installed")
+
+
+@pytest.fixture
+def drawn(tmp_path):
+    def draw(folder):
+        offline = ("--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking")
+        options = (
+            "--headless",
+            "--no-sandbox",
+            f"--user-data-dir={tmp_path / 'browser'}",
+            *offline,
+        )
+        page = run(
+            [BROWSER, *options, "--dump-dom", (folder / "report.html").as_uri()], timeout=120
+        )
+        return page.stdout.partition("<main>")[2].partition("</main>")[0]
+
+    return draw
+
+
+def commands(page):
+    return [shlex.split(html.unescape(text)) for text in re.findall("<pre>(.*?)</pre>", page)]
+
+
+def test_the_charts_draw_and_each_next_command_works(copy, drawn, tmp_path):
+    run([PROGRAM, "report", copy])
+    page = drawn(copy)
+    assert "the searched scaling is" in re.search("<h1>(.*?)</h1>", page)[1]
+    lines = [points.split() for points in re.findall('<polyline points="(.*?)"', page)]
+    assert page.count("<svg") == 3
+    assert [len(line) for line in lines[:5]] == [32] * 5
+    assert "NaN" not in page
+    assert "critical dimension" in page
+    assert f"{read(copy / 'summary.json')['holdout']['yarn']:.4f}" in page
+
+    run([PROGRAM, *commands(page)[0][1:], "--tasks", "passkey", "--samples", 5])
+    run([PROGRAM, "report", copy])
+    page = drawn(copy)
+    assert page.count('<table class="heat">') == 2
+    run([PROGRAM, *commands(page)[0][1:]], cwd=tmp_path)
+    assert (tmp_path / "long-model/config.json").exists()
+
+
+def test_a_model_named_script_stays_text(tmp_path, drawn):
+    name = "<script>document.write('X' + 'SS')</script><img src=x>'$(a)"
+    model = shutil.copytree(MODEL, tmp_path / name)
+    scaling = tmp_path / "=<b>.json"
+    scaling.write_text('{"rope_type": "linear", "factor": 2}')
+    search(tmp_path / "run", model=model, max_evals=1)
+    run(
+        validate_command(tmp_path / "out", model=model, scaling=scaling.name, tasks="passkey"),
+        cwd=tmp_path,
+    )
+    for folder in ("run", "out"):
+        page = drawn(tmp_path / folder)
+        assert html.escape(name, quote=False) in page
+        assert not re.search("<script|<img|<b>|XSS", page)
+        assert os.fspath(model) in commands(page)[-1]
+    assert "\n'=<b>.json," in (tmp_path / "out/matrix.csv").read_text()
+
+
+def test_a_running_search_has_a_report(tmp_path, drawn):
+    out = tmp_path / "run"
+    process = start(search_command(out, max_evals=5000), out, 20)
+    run([PROGRAM, "report", out])
+    assert "no verdict yet" in drawn(out)
+    process.terminate()
+    assert process.wait() == 75
+    assert drawn(out).count("<svg") == 2

@@ -1,0 +1,137 @@
+"""What `validate` finds on the demo model, and what it refuses."""
+
+import csv
+import json
+import shutil
+
+import pytest
+from runs import TEXTS, read, records, run, search, snapshot, start, validate_command
+
+MATRIX = {"scaling": "yarn:4", "lengths": "256,1k", "tasks": "passkey,low-overlap", "samples": 10}
+
+
+def validate(out, code=0, **changes):
+    return run(validate_command(out, **changes), code)
+
+
+@pytest.fixture(scope="module")
+def validated(tmp_path_factory):
+    out = tmp_path_factory.mktemp("validated")
+    return out, validate(out, **MATRIX, hourly_price=3600).stdout
+
+
+@pytest.fixture
+def resumed(validated, tmp_path):
+    return shutil.copytree(validated[0], tmp_path / "again")
+
+
+def test_the_unscaled_model_fails_past_its_window_and_yarn_reaches_further(validated):
+    untouched, yarn = read(validated[0] / "summary.json")["scalings"]
+    assert (untouched["effective_length"], untouched["claimed_length"]) == (256, 256)
+    assert (yarn["effective_length"], yarn["claimed_length"]) == (1024, 1024)
+    by_depth = untouched["tasks"]["passkey"]["lengths"]["1024"]["depths"]
+    assert (by_depth[0]["depth"], by_depth[0]["right"], by_depth[0]["items"]) == (0, 0, 2)
+    assert (
+        untouched["short_factors"]["top1_agreement"] == 1 > yarn["short_factors"]["top1_agreement"]
+    )
+    assert untouched["loss_by_position"][-1] > yarn["loss_by_position"][-1]
+
+
+def test_a_task_that_fails_its_short_control_is_not_measurable(validated):
+    out, table = validated
+    summary = read(out / "summary.json")
+    assert summary["tasks"]["passkey"]["without_fact"]["right"] == 0
+    assert [task["measurable"] for task in summary["tasks"].values()] == [True, False]
+    assert list(summary["scalings"][1]["tasks"]) == ["passkey"]
+    assert next(line for line in table.splitlines() if "low-overlap" in line).endswith(
+        "not measurable"
+    )
+
+
+def test_the_tables_give_the_matrix_and_the_costs(validated):
+    def rows(name):
+        return list(csv.DictReader((validated[0] / name).read_text().splitlines()))
+
+    cells = [(row["scaling"], row["length"], row["items"]) for row in rows("matrix.csv")]
+    assert cells == [(name, n, "10") for name in ("model", "yarn:4") for n in ("256", "1024")]
+    longest = rows("costs.csv")[1]
+    # Keys and values of 3 layers, 2 heads of 64 and 2 bytes.
+    assert int(longest["kv_cache_bytes"]) == 1024 * 2 * 3 * 2 * 64 * 2
+    assert longest["passes"] == "20"
+    assert float(longest["price"]) == pytest.approx(float(longest["median_seconds"]))
+
+
+def test_the_gates_exit_1_and_cost_no_pass(resumed):
+    before = records(resumed)
+    validate(resumed, **MATRIX, require_length="1k", max_short_loss=100)
+    unscaled = MATRIX | {"scaling": None}
+    assert "effective length is 256" in validate(resumed, 1, **unscaled, require_length="1k").stdout
+    assert records(resumed) == before
+    harmful = MATRIX | {"scaling": "linear:4", "lengths": 256}
+    assert "short-context loss rose" in validate(resumed, 1, **harmful, max_short_loss=1).stdout
+
+
+def test_a_killed_or_stopped_validation_resumes(validated, tmp_path):
+    validate(tmp_path, 75, **MATRIX, time_limit="0s")
+    process = start(validate_command(tmp_path, **MATRIX), tmp_path, 30)
+    process.kill()
+    process.wait()
+    validate(tmp_path, **MATRIX)
+    assert (
+        read(tmp_path / "summary.json")["scalings"]
+        == read(validated[0] / "summary.json")["scalings"]
+    )
+    assert records(tmp_path) == records(validated[0])
+
+
+def test_rulers_files_are_tasks_of_their_own(tmp_path):
+    text = TEXTS[0].read_text()[:300]
+    lines = [
+        {
+            "index": 0,
+            "input": f"The code for otter is 4471923. {text}",
+            "length": 200,
+            "outputs": [value],
+            "answer_prefix": " The code for otter is ",
+        }
+        for value in ("4471923", "9999999")
+    ]
+    file = tmp_path / "niah/validation.JSONL"
+    file.parent.mkdir()
+    file.write_text("\ufeff" + "\r\n\r\n".join(map(json.dumps, lines)))
+    summary = json.loads(validate(tmp_path / "out", tasks="none", ruler=file, json=True).stdout)
+    [cell] = summary["scalings"][0]["tasks"]["ruler:niah"]["lengths"].values()
+    assert (cell["right"], cell["items"]) == (1, 2)
+
+
+def test_a_chat_template_surrounds_the_needles_of_a_search_too(tmp_path):
+    search(tmp_path, max_evals=1, chat_prefix="1", chat_suffix="\\n2")
+    vocabulary = read(TEXTS[0].parents[1] / "model/tokenizer.json")["model"]["vocab"]
+    ids = read(tmp_path / "samples/search-0000.jsonl")["input_ids"]
+    assert (ids[0], len(ids)) == (vocabulary["1"], 384)
+    assert (vocabulary["Ċ"], vocabulary["2"]) in zip(ids, ids[1:], strict=False)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"lengths": "1k,"}, "--lengths"),
+        ({"lengths": "1M"}, "too little text"),
+        ({"tasks": "neddle"}, "expected some of"),
+        ({"scaling": "yarn:x"}, "yarn:x"),
+        ({"require_length": "4k"}, "past the longest"),
+        ({"control_length": 512}, "past the model's window"),
+        ({"hourly_price": "nan"}, "--hourly-price"),
+        ({"ruler": TEXTS[0]}, "bad JSON"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(tmp_path, changes, cause):
+    assert cause in validate(tmp_path / "out", 2, **changes).stderr.splitlines()[-1]
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_search_and_a_validation_do_not_share_a_folder(copy, resumed):
+    before = snapshot(copy), snapshot(resumed)
+    assert "another command" in validate(copy, 2).stderr
+    assert "another command" in search(resumed, code=2).stderr
+    assert (snapshot(copy), snapshot(resumed)) == before

@@ -1,0 +1,75 @@
+// How busy the default search keeps many workers. All is real but the evaluator, which sleeps.
+// usage: occupancy_benchmark SCRATCH_FOLDER
+#include <fmt/core.h>
+
+#include <atomic>
+#include <thread>
+
+#include "search/run/stages.h"
+
+namespace ropesearch {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+// The ratio of 8K to 128K.
+constexpr int64_t kWindow = 256;
+constexpr int64_t kLength = 16 * kWindow;
+constexpr double kPassSeconds = 0.25;
+
+double occupancy(int64_t workers, int64_t samples_each, const fs::path& folder) {
+  const Rotary rotary{32, 1000, kWindow};
+  const Extension extension{rotary, kLength, no_scaling(rotary)};
+  const Settings settings{.samples = samples_each, .needles = 3};
+  const Tokenizer tokenizer(ROPESEARCH_SOURCE "/configs/demo/model");
+  // Text enough for the default verdict.
+  std::vector<Document> documents(16);
+  Random random(0, "text");
+  for (Document& document : documents) {
+    while (document.tokens.size() < 32 * kLength)
+      document.tokens.push_back(static_cast<Token>(random.between(1, 1000)));
+  }
+  const SplitWindows windows = split_windows(documents, kLength, 0);
+  fs::create_directories(folder);
+  Samples samples(settings, extension, windows, tokenizer, folder / "samples");
+  const Notify quiet = [](const std::string&) {};
+  Journal journal(folder / "journal.log", quiet);
+
+  std::atomic<double> busy = 0;
+  const auto sleep = [&](const Job& job) {
+    Random noise(hash_scaling(*job.scaling), "loss", static_cast<int64_t>(job.sample->hash()));
+    const double seconds = kPassSeconds * static_cast<double>(job.sample->tokens.size()) / kLength *
+                           (0.98 + 0.04 * noise.uniform());
+    std::this_thread::sleep_for(Seconds(seconds));
+    busy += seconds;
+    return Outcome{{3 + noise.uniform(), 3, 0.1}};
+  };
+  Scheduler scheduler(
+      journal,
+      make_executor("stand-in", nullptr, std::vector(workers, Scorer{"a stand-in", sleep})), {});
+  const Limits limits{.max_passes = kDefaultPasses * samples_each};
+  const ScalingRule shipped = [&](int64_t) { return extension.folded; };
+  const Clock::time_point began = Clock::now();
+  run_stages({settings, extension, shipped, plan_budget(settings, limits, extension).evaluations,
+              limits.holdout_samples, samples, journal, scheduler, quiet});
+  return busy / (Seconds(Clock::now() - began).count() * static_cast<double>(workers));
+}
+
+}  // namespace
+}  // namespace ropesearch
+
+int main(int argc, char** argv) try {
+  if (argc != 2 || std::filesystem::exists(argv[1]))
+    throw std::runtime_error("give a new scratch folder");
+  fmt::print("| Workers | `--samples` | `--max-passes` | Busy |\n|--:|--:|--:|--:|\n");
+  for (const auto& [workers, samples] : {std::pair{8, 1}, {32, 1}, {32, 4}, {128, 1}, {128, 16}}) {
+    const std::string folder = fmt::format("{}/{}-{}", argv[1], workers, samples);
+    fmt::print("| {} | {} | {} | {:.0f}% |\n", workers, samples,
+               ropesearch::kDefaultPasses * samples,
+               100 * ropesearch::occupancy(workers, samples, folder));
+  }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
