@@ -33,7 +33,8 @@ Json first_of(const Json& object, Words keys) {
   return {};
 }
 
-Words original_places(const Engine& engine, const std::string& family) {
+Words original_places(const Engine& engine, const std::string& type, const std::string& family) {
+  if (engine.name == "transformers4" && type != "longrope") return {"inner"};
   if (engine.name == "transformers" && family == "gemma3_text") return {"inner"};
   if (engine.name == "mlx" && family == "phi3") return {"top"};
   return engine.original_places;
@@ -60,10 +61,12 @@ bool drops(const Engine& engine, const std::string& type, const std::string& fam
   return type == "dynamic" || (type == "longrope" && !Words{"phi3 minicpm"}.has(family));
 }
 
-void settle_longrope(const Engine& engine, const Outline& model, Json& dict) {
+void settle_keys(const Engine& engine, const Outline& model, const std::string& type, Json& dict) {
+  if (!Words{"longrope yarn llama3"}.has(type)) return;
   const Json places = {{"top", model.config.value(kOriginal, Json())},
                        {"inner", dict.value(kOriginal, Json())}};
-  dict[kOriginal] = first_of(places, original_places(engine, model.family));
+  dict[kOriginal] = first_of(places, original_places(engine, type, model.family));
+  if (type != "longrope") return;
   if (dict[kOriginal].is_null() && engine.original_otherwise > 0) {
     dict[kOriginal] = engine.original_otherwise;
   }
@@ -98,7 +101,7 @@ void resolve(const Engine& engine, const Outline& model, Reading& reading) {
     }
   }
   dict["rope_type"] = reading.type;
-  if (reading.type == "longrope") settle_longrope(engine, model, dict);
+  settle_keys(engine, model, reading.type, dict);
   const Fields kept(dict, model.source);
   if (kept.has("attn_factor") && !kept.has(kAttention)) {
     dict[kAttention] =
@@ -169,7 +172,7 @@ void compare_readings(const Engine& engine, const Reading& meant, Reading& real)
   if (differ(real.at_long.attention_factor, meant.at_long.attention_factor)) {
     fault("the attention factor", real.at_long.attention_factor, meant.at_long.attention_factor);
   }
-  if (real.max_length > meant.max_length && real.original_length < meant.max_length) {
+  if (real.max_length > meant.max_length && meant.original_length < meant.max_length) {
     fault("the length", real.max_length, meant.max_length);
   }
 }

@@ -91,7 +91,7 @@ def test_bad_input_ends_every_rank(tmp_path):
 
 
 def test_a_rank_that_cannot_open_its_workers_ends_the_job(tmp_path):
-    first, second = (search_command(tmp_path / "run", max_memory=most) for most in ("1G", "1M"))
+    first, second = (search_command(tmp_path / "run", max_memory=most) for most in ("1G", "64k"))
     assert "Rank 1 is ending" in run([*on_ranks(1, first), ":", "-n", "1", *second], code=2).stderr
     assert not (tmp_path / "run").exists()
 

@@ -85,7 +85,7 @@ def test_texts_as_users_save_them_give_the_same_result(finished, tmp_path):
     [
         ({"target_length": 256}, "no longer than the model's window of 256"),
         ({"target_length": "1M"}, "too little text"),
-        ({"max_memory": "1M"}, "memory"),
+        ({"max_memory": "64k"}, "memory"),
         ({"data": "missing.txt"}, "missing.txt"),
         ({"algorithm": "best"}, "--algorithm"),
         ({"objective": "bleu"}, "--objective"),
@@ -109,7 +109,6 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, changes, caus
         {"objective": "ppl"},
         {"algorithm": "longrope"},
         {"samples": 2},
-        {"dtype": "bf16"},
         {"original_length": 128},
     ],
     ids=lambda changes: next(iter(changes)),
@@ -119,6 +118,12 @@ def test_other_settings_are_refused_by_name(copy, changes):
     flag = "--" + next(iter(changes)).replace("_", "-")
     assert f"another {flag}" in search(copy, code=2, **changes).stderr
     assert snapshot(copy) == before
+
+
+def test_a_run_keeps_its_dtype(copy):
+    settings = read(copy / "settings.json")
+    (copy / "settings.json").write_text(json.dumps(settings | {"dtype": "bf16"}))
+    assert "another --dtype" in search(copy, code=2, dtype="fp32").stderr
 
 
 def test_a_model_folder_is_not_taken_as_the_output(tmp_path):

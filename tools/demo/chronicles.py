@@ -10,9 +10,50 @@ import re
 import sys
 from pathlib import Path
 
-ONSETS = ["b", "br", "c", "ch", "d", "dr", "f", "g", "gr", "h", "j", "k", "l", "m", "n", "p", "r", "s", "sh", "st", "t", "th", "v", "w"]
+ONSETS = [
+    "b",
+    "br",
+    "c",
+    "ch",
+    "d",
+    "dr",
+    "f",
+    "g",
+    "gr",
+    "h",
+    "j",
+    "k",
+    "l",
+    "m",
+    "n",
+    "p",
+    "r",
+    "s",
+    "sh",
+    "st",
+    "t",
+    "th",
+    "v",
+    "w",
+]
 VOWELS = ["a", "e", "i", "o", "u", "ea", "ow", "ai"]
-ENDINGS = ["n", "r", "l", "s", "th", "m", "ck", "nd", "ley", "ton", "wick", "ford", "ra", "na", "by"]
+ENDINGS = [
+    "n",
+    "r",
+    "l",
+    "s",
+    "th",
+    "m",
+    "ck",
+    "nd",
+    "ley",
+    "ton",
+    "wick",
+    "ford",
+    "ra",
+    "na",
+    "by",
+]
 
 WORDS = {
     "trade": "baker|miller|pilot|weaver|doctor|clerk|smith|printer|carter|teacher|mason|keeper",
