@@ -34,7 +34,7 @@ double deadline(const Arguments& arguments) {
 }
 
 std::string status_of(const Progress& progress) {
-  const std::string speed = fmt::format("{:.0f} tokens/s", progress.tokens_per_second());
+  std::string speed = fmt::format("{:.0f} tokens/s", progress.tokens_per_second());
   if (progress.evaluations == 0) return speed;
   return fmt::format("best loss {:.4f}, {}", progress.best_loss, speed);
 }

@@ -134,7 +134,7 @@ Executor Team::executor() const {
       std::string failure;
       Message::read(link->receive(remote.rank, remote.channel), failure, outcome.losses,
                     outcome.details, outcome.seconds);
-      if (!failure.empty()) throw std::runtime_error(name + " failed: " + failure);
+      if (!failure.empty()) throw std::runtime_error(fmt::format("{} failed: {}", name, failure));
       return outcome;
     };
     others.push_back({name, score});

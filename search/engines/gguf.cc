@@ -115,9 +115,10 @@ Gguf::Gguf(fs::path path) : path_(std::move(path)) {
   data_begin_ = padded(static_cast<int64_t>(header.position()));
   // llama.cpp requires tensors to follow one another, so each ends where the next begins.
   int64_t end = static_cast<int64_t>(fs::file_size(path_)) - data_begin_;
-  for (auto tensor = tensors_.rbegin(); tensor != tensors_.rend(); ++tensor) {
-    if (tensor->begin < 0 || tensor->begin >= end) header.refuse("cut short, or out of order");
-    tensor->size = std::exchange(end, tensor->begin) - tensor->begin;
+  for (size_t i = tensors_.size(); i-- > 0;) {
+    auto& tensor = tensors_[i];
+    if (tensor.begin < 0 || tensor.begin >= end) header.refuse("cut short, or out of order");
+    tensor.size = std::exchange(end, tensor.begin) - tensor.begin;
   }
 }
 

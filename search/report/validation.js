@@ -51,19 +51,20 @@ function heatSection(validation) {
       table(["Depth", ...cells.map(([length]) => tokens(Number(length)))], rows, "heat"));
   };
   return section("Depth by length", `Whole answers right in the ${task} task. Depth 0% is the start of the context.`,
-    element("div", {class: "columns"}, validation.scalings.map(heatMap)));
+    element("div", {class: "flow"}, validation.scalings.map(heatMap)));
 }
 
 function matrixSection(validation) {
   const tasks = Object.entries(validation.tasks);
-  const matrix = subject => [element("h3", {}, capitalised(subject)),
+  const matrix = subject => element("div", {}, element("h3", {}, capitalised(subject)),
     table(["Task", ...validation.lengths.map(tokens), "Effective"], Object.entries(subject.tasks).map(([name, task]) =>
       [name, ...validation.lengths.map(length => scoreCell(task.lengths[length])),
-        task.effective_length == null ? "" : reach(task.effective_length, validation)]))];
+        task.effective_length == null ? "" : reach(task.effective_length, validation)])));
   const controls = tasks.filter(([, task]) => task.short_control || !task.measurable).map(([name, task]) =>
     [name, scoreCell(task.short_control) || "does not fit", percent(task.without_fact?.accuracy), task.measurable ? "" : "not measurable"]);
   return section("The matrix", "Whole answers right under teacher forcing, with 95% intervals. This is stricter than RULER's score.",
-    ...validation.scalings.filter(subject => Object.keys(subject.tasks).length).map(matrix),
+    element("div", {class: "flow"},
+      validation.scalings.filter(subject => Object.keys(subject.tasks).length).map(matrix)),
     element("h3", {}, `Controls: the untouched model at ${tokens(validation.control_length)} tokens`),
     table(["Task", "With the fact", "Without it", ""], controls));
 }
@@ -83,5 +84,5 @@ function validationSections(validation) {
   const positions = section("Loss by position", "On the validation's text.",
     positionChart([...series.slice(1), series[0]], validation.profile_length, validation.original_length));
   return [overviewSection(validation), heatSection(validation), matrixSection(validation),
-    element("div", {class: "columns"}, positions, priceSection(validation))];
+    element("div", {class: "columns"}, positions), priceSection(validation)];
 }

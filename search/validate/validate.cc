@@ -266,8 +266,8 @@ class Validator {
         for (size_t i = 0; i < before.size(); ++i) agreement.add(before[i] == after[i]);
       }
       Subject& subject = found.subjects[row / 2];
-      (row % 2 == 0 ? subject.short_factors : subject.long_factors) = {
-          mean_of(table[row])[kShortText], agreement.accuracy()};
+      ShortContext& side = row % 2 == 0 ? subject.short_factors : subject.long_factors;
+      side = {mean_of(table[row])[kShortText], agreement.accuracy()};
     }
   }
 

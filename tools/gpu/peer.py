@@ -24,7 +24,7 @@ def stock_loss(model: Any, tokens: torch.Tensor) -> float:
 
 def chunked_loss(model: Any, tokens: torch.Tensor) -> float:
     hidden = model.model(input_ids=tokens, use_cache=False).last_hidden_state[0, :-1]
-    chunks = zip(hidden.split(LOGIT_ROWS), tokens[0, 1:].split(LOGIT_ROWS), strict=True)
+    chunks = zip(hidden.split(LOGIT_ROWS), torch.split(tokens[0, 1:], LOGIT_ROWS), strict=True)
     total = sum(
         torch.nn.functional.cross_entropy(model.lm_head(rows).float(), targets, reduction="sum")
         for rows, targets in chunks

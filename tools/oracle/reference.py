@@ -58,7 +58,7 @@ def token_losses(model: Any, ids: Sequence[int]) -> torch.Tensor:
     tokens = torch.tensor(ids)
     with torch.inference_mode():
         hidden = model.model(tokens[None], use_cache=False).last_hidden_state[0, :-1]
-        parts = zip(hidden.split(HEAD_ROWS), tokens[1:].split(HEAD_ROWS), strict=True)
+        parts = zip(hidden.split(HEAD_ROWS), torch.split(tokens[1:], HEAD_ROWS), strict=True)
         loss = torch.nn.CrossEntropyLoss(reduction="none")
         return torch.cat([loss(model.lm_head(rows), targets) for rows, targets in parts])
 
