@@ -50,7 +50,7 @@ Filler make_filler(const Draft& draft, int64_t length, std::span<const Token> bo
       if (i >= own.book_tokens && unit.back() == full_stop) break;
     }
     const auto holds = [&](const Tokens& value) {
-      return !std::ranges::search(unit, value).empty();
+      return std::search(unit.begin(), unit.end(), value.begin(), value.end()) != unit.end();
     };
     if (own.text.find(draft.value) != std::string::npos || std::ranges::any_of(values, holds)) {
       if (++refused > length)

@@ -147,7 +147,8 @@ class Search : Stages {
     const Entrant favourite = entrants.front();
     for (Entrant& entrant : entrants) entrant.scaling.start_tokens = 0;
     const Entrant winner = win("final_race", entrants, budget.final_race, pool, result_.weights);
-    Winners& winners = result_.winners.emplace(winner, winner, plain_short_scaling(winner));
+    Winners& winners =
+        result_.winners.emplace(Winners{winner, winner, plain_short_scaling(winner)});
 
     entrants = {winner};
     if (favourite.scaling.start_tokens > 0) entrants.push_back(favourite);

@@ -67,9 +67,9 @@ TEST(Samples, EachScoredValueWasPlantedOnceInTheTextBeforeIt) {
     const auto text = std::span(sample.tokens).first(values.front());
     for (size_t i = 0; i < values.size(); i += 2) {
       const auto value = std::span(sample.tokens).subspan(values[i], values[i + 1] - values[i]);
-      const auto planted = std::ranges::search(text, value);
-      ASSERT_FALSE(planted.empty());
-      EXPECT_TRUE(std::ranges::search(std::span(planted.end(), text.end()), value).empty());
+      const auto planted = std::search(text.begin(), text.end(), value.begin(), value.end());
+      ASSERT_TRUE(planted != text.end());
+      EXPECT_TRUE(std::search(planted + 1, text.end(), value.begin(), value.end()) == text.end());
       EXPECT_EQ(value.size(), 7);  // The demo's tokenizer has a token for each digit.
     }
 
