@@ -36,7 +36,8 @@ Model small_model(int64_t window = 0, int64_t hidden = 44) {
   const auto tables = std::make_shared<std::deque<reference::Table>>();
   const auto source = [&](const std::string&, const std::vector<int64_t>& shape) {
     const bool vector = shape.size() == 1;
-    const float scale = vector ? 1 : std::exp2(std::round(1.25F - std::log2(shape[1]) / 2));
+    const float scale =
+        vector ? 1 : std::exp2(std::round(1.25F - std::log2(static_cast<float>(shape[1])) / 2));
     const reference::Table& table = tables->emplace_back(
         reference::random_table(random, vector ? 1 : shape[0], shape.back(), scale));
     return Weight{std::as_bytes(std::span(table.values)).data(), Dtype::f32, table.rows,
