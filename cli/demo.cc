@@ -36,7 +36,7 @@ ExitCode run(const Arguments& arguments) {
     SearchRequest request = search_request(arguments);
     extract(request.out);
     request.model_folder = request.out / "model";
-    request.data = {request.out / "text"};
+    request.data.paths = {request.out / "text"};
     return search(arguments, request, observer);
   });
 }

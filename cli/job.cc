@@ -47,6 +47,8 @@ void add_job_options(po::options_description& options) {
   add("chat-prefix", value("TEXT", ""), "an instruction-tuned model's template before the context");
   add("chat-suffix", value("TEXT", ""),
       "and between the context and the question; \\n is a newline");
+  add("max-data-tokens", value("N"),
+      "the most to read of the data (default: 16M, or 256 samples if that is more)");
   add("time-limit", value("TIME"), "for this invocation, such as 3h30m; exits 75 if it is reached");
   add("pass-timeout", value("TIME"),
       "after this a worker counts as hung (default: 10 passes, at least 2m)");
@@ -55,9 +57,11 @@ void add_job_options(po::options_description& options) {
 }
 
 RunRequest run_request(const Arguments& arguments) {
-  RunRequest request{.out = arguments.text("out"),
-                     .workers = worker_request(arguments),
-                     .command_line = arguments.command_line()};
+  RunRequest request{
+      .max_data_tokens = arguments.optional_count("max-data-tokens", 1, int64_t{1} << 40),
+      .out = arguments.text("out"),
+      .workers = worker_request(arguments),
+      .command_line = arguments.command_line()};
   if (arguments.given("pass-timeout")) request.pass_timeout = arguments.seconds("pass-timeout");
   return request;
 }

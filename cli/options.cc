@@ -157,8 +157,13 @@ WorkerRequest worker_request(const Arguments& arguments) {
 void add_data_options(po::options_description& options) {
   auto add = options.add_options();
   add("data", po::value<std::vector<std::string>>()->multitoken()->value_name("PATH..."),
-      "text files, JSON Lines files or folders; may be repeated");
+      "text, JSON Lines (also .gz or .zst), Parquet or folders; may be repeated");
+  add("text-field", value("NAME", "text"), "the key or column that holds a document");
   add("pack", po::bool_switch(), "join the documents, instead of skipping short ones");
+}
+
+CorpusSource corpus_source(const Arguments& arguments) {
+  return {arguments.paths("data"), arguments.text("text-field"), arguments.flag("pack")};
 }
 
 void add_needle_options(po::options_description& options) {

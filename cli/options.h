@@ -8,6 +8,7 @@
 
 #include "eval/hub/hub.h"
 #include "eval/model/workers.h"
+#include "eval/text/corpus.h"
 
 namespace ropesearch::cli {
 
@@ -66,8 +67,9 @@ Model open_model(const Arguments& arguments, const fs::path& folder);
 void add_device_options(po::options_description& options);
 WorkerRequest worker_request(const Arguments& arguments);
 
-// --data and --pack.
+// --data, --text-field and --pack.
 void add_data_options(po::options_description& options);
+CorpusSource corpus_source(const Arguments& arguments);
 
 // --needle and --needles. The count is checked against the wording.
 void add_needle_options(po::options_description& options);

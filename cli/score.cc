@@ -48,7 +48,8 @@ void check_source(const Arguments& arguments) {
     if (!arguments.given("data")) throw InputError("give --data and --length, or --tokens");
     return;
   }
-  for (const char* name : {"data", "pack", "length", "samples", "needle", "needles"}) {
+  for (const char* name :
+       {"data", "text-field", "pack", "length", "samples", "needle", "needles"}) {
     if (arguments.given(name)) throw InputError("--{} does not go with --tokens; drop one", name);
   }
   if (arguments.given("objective") && arguments.text("objective") != "ppl") {
@@ -63,10 +64,11 @@ std::vector<Sample> samples_of(const Arguments& arguments, const fs::path& folde
   }
   const SampleRecipe recipe = recipe_of(arguments);
   const Tokenizer tokenizer(folder);
-  return draw_samples(long_documents(read_corpus(arguments.paths("data"), tokenizer), recipe.length,
-                                     arguments.flag("pack"), say),
-                      recipe, arguments.optional_count("samples", 1, 1 << 20), tokenizer,
-                      arguments.count("seed", 0, INT64_MAX));
+  const CorpusSource source = corpus_source(arguments);
+  const auto count = arguments.optional_count("samples", 1, 1 << 20);
+  return draw_samples(
+      read_corpus(source, need_of_samples(recipe.length, count, source.pack), tokenizer, say),
+      recipe, count, tokenizer, arguments.count("seed", 0, INT64_MAX));
 }
 
 void print(const Scores& scores, bool as_json) {

@@ -58,8 +58,7 @@ void declare(po::options_description& options) {
 ExitCode run(const Arguments& arguments) {
   return run_job(arguments, [&](const Observer& observer) {
     SearchRequest request = search_request(arguments);
-    request.data = arguments.paths("data");
-    request.pack = arguments.flag("pack");
+    request.data = corpus_source(arguments);
     request.dry_run = arguments.flag("dry-run");
     request.model_folder = model_folder(arguments);
     return search(arguments, request, observer);

@@ -69,8 +69,7 @@ ValidateRequest request_of(const Arguments& arguments) {
   for (const std::string& length : split(arguments.text("lengths")))
     lengths.insert(parse_count("lengths", length, kShortestLength, INT32_MAX));
   request.lengths = {lengths.begin(), lengths.end()};
-  request.data = arguments.paths("data");
-  request.pack = arguments.flag("pack");
+  request.data = corpus_source(arguments);
   if (arguments.given("scaling")) request.scalings = arguments.texts("scaling");
   if (arguments.given("ruler")) request.ruler = arguments.paths("ruler");
   request.tasks = tasks_of(arguments.text("tasks"));

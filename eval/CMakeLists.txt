@@ -1,11 +1,12 @@
-add_library(ropesearch_io STATIC io/descriptor.cc io/fields.cc io/files.cc io/hash.cc)
+add_library(ropesearch_io STATIC io/descriptor.cc io/fields.cc io/files.cc io/hash.cc
+  io/text_stream.cc)
 target_link_libraries(ropesearch_io
   PUBLIC ropesearch_options nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::utf8proc PkgConfig::xxhash)
+  PRIVATE PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zstd ZLIB::ZLIB)
 
 add_library(ropesearch_model STATIC
-  model/config.cc model/forward.cc model/model.cc model/outline.cc model/plan.cc
-  model/safetensors.cc model/workers.cc rope/rope_config.cc rope/scaling.cc)
+  model/config.cc model/family.cc model/forward.cc model/model.cc model/outline.cc model/plan.cc
+  model/safetensors.cc model/tensors.cc model/text_config.cc model/workers.cc rope/rope_config.cc rope/scaling.cc)
 target_link_libraries(ropesearch_model PUBLIC ropesearch_io ropesearch_kernels)
 
 add_subdirectory(bench)

@@ -20,12 +20,38 @@ struct Linear {
   Weight bias;
 };
 
+// y = x / rms(x) * (gain + gain_offset) + bias, over each group of gain.cols columns.
+// Without a gain, y = x.
+struct Norm {
+  Weight gain;
+  Weight bias;
+  float epsilon = 0;
+  float gain_offset = 0;
+  bool centred = false;  // LayerNorm: x first loses its mean.
+};
+
+enum class Activation { silu, gelu, tanh_gelu };
+
+// y = activation(gate(x)) * up(x). Without an `up`, y = activation(gate(x)).
+struct GatedLinear {
+  Linear gate;
+  Linear up;
+  Activation activation = Activation::silu;
+};
+
+// Gives the logits. A cap other than zero turns each x into cap * tanh(x / cap).
+struct Head {
+  Weight weight;
+  float cap = 0;
+};
+
 struct AttentionShape {
   int64_t heads = 0;
   int64_t kv_heads = 0;  // Query head h reads KV head h / (heads / kv_heads).
   int64_t head_dim = 0;
   int64_t window = 0;  // A query sees keys > query - window. Zero means all earlier keys.
   float scale = 0;     // Multiplies the scores.
+  float cap = 0;       // Of the scaled scores, as in Head.
 };
 
 // The largest operands of a pass, from which a backend sizes its scratch memory.
@@ -50,6 +76,8 @@ struct RotaryAngles {
 struct WeightGroups {
   std::vector<Weight> shared;  // Needed throughout. Entries with equal `data` are one tensor.
   std::vector<std::vector<Weight>> layers;
+  // Holds the entries that are not in the checkpoint as a pass takes them.
+  std::vector<std::shared_ptr<const std::vector<std::byte>>> copies;
 };
 
 // The same weights as a backend's operations take them.
@@ -94,25 +122,27 @@ class Backend {
   virtual void write(std::span<const float> from, Matrix to) = 0;
   virtual std::vector<float> read(Matrix from) = 0;
 
-  // Row r of `residual` becomes row tokens[r] of the table.
-  virtual void embed(const Weight& table, const Token* tokens, Matrix residual) = 0;
+  // Row r of `residual` becomes row tokens[r] of the table, times `scale`.
+  virtual void embed(const Weight& table, float scale, const Token* tokens, Matrix residual) = 0;
   // A row is the cosines of all pairs and then the sines, each times the attention factor.
   virtual void rotary_table(const RotaryAngles& angles, Matrix table) = 0;
-  virtual void rms_norm(Matrix residual, const Weight& gain, float epsilon, Matrix out) = 0;
+  // In these two and in `linear`, `out` may also be f32. A norm reads either, and may work in
+  // place.
+  virtual void normalise(Matrix in, const Norm& norm, Matrix out) = 0;
+  virtual void add_normalised(Matrix in, const Norm& norm, Matrix residual) = 0;
   virtual void linear(Matrix in, const Linear& linear, Matrix out) = 0;
   // residual += linear(in).
   virtual void add_linear(Matrix in, const Linear& linear, Matrix residual) = 0;
-  // out = silu(gate(in)) * up(in).
-  virtual void gated_linear(Matrix in, const Linear& gate, const Linear& up, Matrix out) = 0;
+  virtual void gated_linear(Matrix in, const GatedLinear& layer, Matrix out) = 0;
   // In each head of `x`, turns the pairs (i, i + table.cols / 2) in place.
   virtual void rotate(Matrix table, int64_t head_dim, Matrix x) = 0;
   // Causal attention. The queries belong to the last rows of `keys`, from a whole block on.
   virtual void attend(const AttentionShape& shape, Matrix queries, Matrix keys, Matrix values,
                       Matrix out) = 0;
-  // nll[r] = -log softmax(in[r] * head^T)[targets[r]], without holding all the logits.
+  // nll[r] = -log softmax(head(in[r]))[targets[r]], without holding all the logits.
   // Unless `choices` is null, choices[r] is the first token with the largest logit. A float holds
   // every id up to 2^24.
-  virtual void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll,
+  virtual void cross_entropy(Matrix in, const Head& head, const Token* targets, float* nll,
                              float* choices) = 0;
 };
 

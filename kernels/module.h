@@ -1,4 +1,4 @@
-// Loads the modules that link NVIDIA's libraries or MPI, so that the program starts without them.
+// Loads the modules that link CUDA, MPI or Arrow, so that the program starts without those.
 #pragma once
 
 #include <dlfcn.h>

@@ -121,19 +121,26 @@ void run_dense(Backend& backend, std::vector<OperationOutput>& outputs) {
   const Matrix narrow = stage.operand(kRows, kHidden);
   const Matrix wide = stage.operand(kRows, kIntermediate);
 
-  backend.embed(table, ids, residual);
+  backend.embed(table, 1.5F, ids, residual);
   outputs.push_back({"embed", backend.read(residual)});
-  backend.rms_norm(residual, stage.weight(random(kHidden), kHidden), 1e-5F, narrow);
+  const auto vector = [&](int64_t cols) { return stage.weight(random(cols), cols); };
+  backend.normalise(residual, {vector(kHidden), {}, 1e-5F}, narrow);
   outputs.push_back({"rms_norm", backend.read(narrow)});
+  backend.add_normalised(in, {vector(kHidden / 2), vector(kHidden / 2), 1e-5F, 1, true}, residual);
+  outputs.push_back({"layer_norm", backend.read(residual)});
   backend.linear(in, linear(kHidden), narrow);
   outputs.push_back({"linear", backend.read(narrow)});
   backend.add_linear(in, linear(kHidden), residual);
   outputs.push_back({"add_linear", backend.read(residual)});
   const Linear gate = linear(kIntermediate);
-  backend.gated_linear(in, gate, linear(kIntermediate), wide);
+  backend.gated_linear(in, {gate, linear(kIntermediate)}, wide);
   outputs.push_back({"gated_linear", backend.read(wide)});
+  backend.gated_linear(in, {gate, {}, Activation::gelu}, wide);
+  outputs.push_back({"gelu", backend.read(wide)});
+  backend.gated_linear(in, {gate, {}, Activation::tanh_gelu}, wide);
+  outputs.push_back({"tanh_gelu", backend.read(wide)});
   float* nll = stage.array(std::vector<float>(kRows, NAN));
-  backend.cross_entropy(in, table, ids, nll, nullptr);
+  backend.cross_entropy(in, {table, 30}, ids, nll, nullptr);
   outputs.push_back({"cross_entropy", stage.read(nll, kRows)});
 }
 

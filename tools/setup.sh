@@ -5,7 +5,7 @@
 BUILD_PACKAGES=(
   ca-certificates cmake g++ ninja-build pkg-config
   libboost-program-options-dev libcurl4-openssl-dev libeigen3-dev libfmt-dev libhdf5-dev libhwy-dev
-  libpcre2-dev libtbb-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
+  libpcre2-dev libtbb-dev libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
 )
 TEST_PACKAGES=(libgmock-dev libgtest-dev librapidcheck-dev python3 python3-venv)
 
@@ -57,11 +57,19 @@ build_with_tests() {
     echo "Installing llama.cpp from conda-forge, to test exports in"
     micromamba create --quiet --yes --prefix "$PWD/build/llama" -c conda-forge 'llama.cpp=9222=cpu*'
   fi
-  build -DROPESEARCH_TESTS=ON "$@"
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+  local pip=(.venv/bin/python -m pip install --quiet --disable-pip-version-check) installing=""
   if ! cmp -s requirements.txt .venv/requirements.txt; then
+    # The build takes Apache Arrow from pyarrow. The rest can arrive while it runs.
+    "${pip[@]}" --constraint requirements.txt pyarrow
     echo "Installing requirements.txt into .venv; PyTorch is a download of several GB"
-    .venv/bin/python -m pip install --quiet --disable-pip-version-check -r requirements.txt
+    "${pip[@]}" -r requirements.txt &
+    installing=$!
+  fi
+  local arrow=("$PWD"/.venv/lib/python3*/site-packages/pyarrow)
+  build -DROPESEARCH_TESTS=ON -DARROW_ROOT="${arrow[0]}" "$@"
+  if [[ -n $installing ]]; then
+    wait "$installing"
     cp requirements.txt .venv/requirements.txt
   fi
 } >&2

@@ -38,7 +38,7 @@ double measure_gpu_peak(Backend& gpu) {
   const Weight weight = stage.weight(std::move(values), kWidth);
   const Matrix in = stage.operand(rows, kWidth);
   const Matrix out = stage.operand(rows, kWidth);
-  gpu.embed(weight, stage.array(picks), in);
+  gpu.embed(weight, 1, stage.array(picks), in);
   double best = HUGE_VAL;
   for (int trial = 0; trial < 8; ++trial) {
     best = std::min(best, seconds_of([&] {
@@ -58,14 +58,18 @@ int64_t peak_resident_bytes() {
 
 double pass_flops(const ModelConfig& config, int64_t length) {
   const auto rows = static_cast<double>(length - 1);  // The last token is only a target.
-  const auto window = static_cast<double>(config.attention.window);
-  const double seen = window > 0 ? std::min(window, rows) : rows;
-  const double scores = seen * (seen + 1) / 2 + (rows - seen) * seen;
+  double scores = 0;
+  for (const LayerKind& kind : config.kinds) {
+    const double seen =
+        kind.slides ? std::min(static_cast<double>(config.attention.window), rows) : rows;
+    scores += seen * (seen + 1) / 2 + (rows - seen) * seen;
+  }
+  const int64_t mlp_width = (config.family.plain_mlp ? 2 : 3) * config.intermediate;
   const int64_t layer_weights =
-      config.hidden * (2 * config.query_width() + 2 * config.kv_width() + 3 * config.intermediate);
+      config.hidden * (2 * config.query_width() + 2 * config.kv_width() + mlp_width);
   const int64_t weights = config.layers * layer_weights + config.hidden * config.vocabulary;
   return 2 * rows * static_cast<double>(weights) +
-         4 * scores * static_cast<double>(config.layers * config.query_width());
+         4 * scores * static_cast<double>(config.query_width());
 }
 
 double Benchmark::median_seconds() const {

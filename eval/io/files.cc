@@ -1,29 +1,21 @@
 #include "eval/io/files.h"
 
 #include <fcntl.h>
-#include <utf8proc.h>
 
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "eval/io/descriptor.h"
+#include "eval/io/text_stream.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
 namespace {
 
-void check_utf8(std::string_view text, const fs::path& path) {
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-  for (utf8proc_ssize_t offset = 0; offset < std::ssize(text);) {
-    utf8proc_int32_t code = 0;
-    const auto length = utf8proc_iterate(bytes + offset, std::ssize(text) - offset, &code);
-    if (length < 0 || code == 0) {
-      throw InputError("{}: not UTF-8 text at byte {}{}; save it as UTF-8", path.string(), offset,
-                       length < 0 ? "" : ", which is a NUL as in UTF-16 or a binary file");
-    }
-    offset += length;
-  }
+void check_size(size_t bytes, const std::string& source) {
+  if (bytes > kMaxTextBytes)
+    throw InputError("{}: longer than the limit of {} MiB", source, kMaxTextBytes >> 20);
 }
 
 // Follows a parse without building anything.
@@ -63,13 +55,8 @@ std::string read_bytes(const fs::path& path) {
 }
 
 std::string read_text(const fs::path& path) {
-  std::string text = read_bytes(path);
-  check_utf8(text, path);
-  size_t kept = 0;
-  for (size_t i = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < text.size(); ++i) {
-    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
-  }
-  text.resize(kept);
+  std::string text;
+  for (TextStream stream(path); stream.append_to(text);) check_size(text.size(), path.native());
   return text;
 }
 
@@ -87,26 +74,53 @@ Json read_json(const fs::path& path) { return parse_json(read_text(path), path.s
 
 void read_json_lines(const fs::path& path,
                      const std::function<void(const Json&, const std::string&)>& visit) {
-  std::string text = read_text(path);
-  if (const size_t first = text.find_first_not_of(" \t\n");
-      first != std::string::npos && text[first] == '[' && Json::accept(text)) {
-    int64_t number = 0;
-    for (const Json& item : parse_json(text, path.string())) {
-      visit(item, fmt::format("{}, item {}", path.string(), ++number));
+  read_json_lines_while(path, [&](const Json& line, const std::string& source) {
+    visit(line, source);
+    return true;
+  });
+}
+
+void read_json_lines_while(const fs::path& path,
+                           const std::function<bool(const Json&, const std::string&)>& visit) {
+  constexpr const char* kBlank = " \t\r\n";
+  TextStream stream(path);
+  std::string text;
+  stream.append_to(text);
+  if (const size_t first = text.find_first_not_of(kBlank);
+      first != std::string::npos && text[first] == '[') {
+    while (stream.append_to(text))
+      check_size(text.size(), path.string() + ", as one JSON array and not JSON Lines");
+    if (JsonChecker checker; Json::sax_parse(text, &checker)) {
+      int64_t number = 0;
+      for (const Json& item : Json::parse(text)) {
+        if (!visit(item, fmt::format("{}, item {}", path.string(), ++number))) break;
+      }
+      return;
     }
-    return;
   }
-  std::istringstream lines(std::move(text));
-  std::string line;
-  for (int64_t number = 1; std::getline(lines, line); ++number) {
-    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
+  size_t begin = 0;
+  for (int64_t number = 1;; ++number) {
     const std::string source = fmt::format("{}:{}", path.string(), number);
+    size_t end = text.find('\n', begin);
+    while (end == std::string::npos) {
+      text.erase(0, std::exchange(begin, 0));
+      const size_t searched = text.size();
+      check_size(searched, source);
+      if (!stream.append_to(text)) {
+        if (text.empty()) return;
+        text += '\n';
+      }
+      end = text.find('\n', searched);
+    }
+    const std::string_view line = std::string_view(text).substr(begin, end - begin);
+    begin = end + 1;
+    if (line.find_first_not_of(kBlank) == std::string::npos) continue;
     try {
       check_json(line, source);
     } catch (const InputError& error) {
       throw InputError("{}. Expected one JSON object on each line", error.what());
     }
-    visit(Json::parse(line), source);
+    if (!visit(Json::parse(line), source)) return;
   }
 }
 

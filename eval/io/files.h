@@ -16,11 +16,13 @@ namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
 inline constexpr int kMaxJsonDepth = 64;
+// Of a text that is held whole: a JSON file, a line of JSON Lines, a document.
+inline constexpr size_t kMaxTextBytes = size_t{128} << 20;
 
 // The file's bytes. Throws InputError if it cannot be read.
 std::string read_bytes(const fs::path& path);
 
-// The same without a byte-order mark and with CRLF as LF. Throws InputError unless it is UTF-8.
+// The file as TextStream reads it. Throws InputError past kMaxTextBytes.
 std::string read_text(const fs::path& path);
 
 // Throws InputError, naming `source`, for bad syntax or nesting past kMaxJsonDepth.
@@ -32,6 +34,9 @@ Json read_json(const fs::path& path);
 // that is one JSON array gives its items instead.
 void read_json_lines(const fs::path& path,
                      const std::function<void(const Json&, const std::string&)>& visit);
+// The same, but it reads no further once `visit` returns false.
+void read_json_lines_while(const fs::path& path,
+                           const std::function<bool(const Json&, const std::string&)>& visit);
 
 // Writes a temporary file, syncs it and renames it.
 void write_atomically(const fs::path& path, std::string_view bytes);

@@ -1,34 +1,70 @@
 #include "eval/model/config.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "eval/model/text_config.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
 namespace {
 
-void check_supported(const Fields& config) {
-  if (const std::string type = config.text("model_type"); !is_supported_family(type)) {
+// Keys that change the mathematics of some model, each with the value that changes nothing.
+constexpr const char* kNeutralValues = R"({
+  "attention_bias": false, "mlp_bias": false, "lm_head_bias": false,
+  "use_sliding_window": false, "sliding_window": null, "attention_chunk_size": null,
+  "dual_chunk_attention_config": null, "use_bidirectional_attention": false, "is_causal": true,
+  "query_pre_attn_scalar": null, "attn_logit_softcapping": null, "final_logit_softcapping": null,
+  "clip_qkv": null, "use_qk_norm": false, "qk_layernorm": false, "kv_lora_rank": null,
+  "use_parallel_residual": false, "per_layer_config": null,
+  "attention_multiplier": null, "embedding_multiplier": 1, "residual_multiplier": 1,
+  "logits_scaling": 1, "logit_scale": 1, "scale_emb": 1, "scale_depth": null,
+  "num_experts": 0, "num_local_experts": 0, "n_routed_experts": 0,
+  "partial_rotary_factor": 1, "no_rope_layers": null, "rope_local_base_freq": null,
+  "rope_interleaved": false, "rope_traditional": false, "rope_ratio": 1, "alibi": false})";
+constexpr const char* kUnimplementedRopeKeys[] = {"mrope_section", "llama_4_scaling_beta", "alpha"};
+
+void refuse_unimplemented(const Json& json, const Fields& config, const Family& family) {
+  const Json neutral = Json::parse(kNeutralValues);
+  for (const auto& [key, value] : neutral.items()) {
+    if (family.keys.has(key) || !config.has(key) || json[key] == value) continue;
     throw InputError(
-        "{}: unknown architecture: model_type is \"{}\"; only llama and qwen2 are supported",
-        config.source(), type);
+        "{}: \"{}\" is {:.60}, which is not implemented for {}; remove the key if the model does "
+        "not use it",
+        config.source(), key, json[key].dump(), family.model_type);
   }
-  if (config.text("model_type") == "qwen2" &&
-      (config.flag("use_sliding_window", false) || config.has("dual_chunk_attention_config"))) {
-    throw InputError("{}: use_sliding_window and Dual Chunk Attention are not supported",
-                     config.source());
-  }
-  if (config.has("quantization_config")) {
-    throw InputError("{}: the weights are quantised; use the bf16, f16 or f32 checkpoint",
-                     config.source());
-  }
-  if (const std::string act = config.text("hidden_act", "silu"); act != "silu" && act != "swish") {
-    throw InputError("{}: hidden_act is \"{}\"; only \"silu\" is supported", config.source(), act);
+  const Fields dict = rope_dict(config);
+  for (const char* key : kUnimplementedRopeKeys) {
+    if (dict.has(key)) throw InputError("{}: \"{}\" is not implemented", dict.source(), key);
   }
 }
 
-AttentionShape read_attention(const Fields& config) {
+// transformers takes GPT-NeoX's own keys or their defaults, and other engines the usual ones.
+void refuse_two_spellings(const Fields& given) {
+  const auto expect = [&](const char* usual, const char* own, double otherwise) {
+    const double taken = given.number(own, rope_dict(given).number(usual, otherwise));
+    if (given.number(usual, taken) == taken) return;
+    throw InputError("{}: \"{}\" is {}, but GPT-NeoX reads \"{}\", which is {}; make them equal",
+                     given.source(), usual, given.number(usual), own, taken);
+  };
+  expect("rope_theta", "rotary_emb_base", 10000);
+  expect("partial_rotary_factor", "rotary_pct", 0.25);
+}
+
+Activation read_activation(const Fields& config, const char* key) {
+  const std::string name = config.text(key, "silu");
+  if (Words{"silu swish"}.has(name)) return Activation::silu;
+  if (name == "gelu") return Activation::gelu;
+  if (Words{"gelu_pytorch_tanh gelu_new gelu_fast"}.has(name)) return Activation::tanh_gelu;
+  throw InputError("{}: {} is \"{}\"; expected SiLU or a form of GELU", config.source(), key, name);
+}
+
+float read_cap(const Fields& config, const char* key) {
+  return config.has(key) ? static_cast<float>(config.positive(key)) : 0;
+}
+
+AttentionShape read_attention(const Fields& config, const Family& family) {
   AttentionShape shape{.heads = config.count("num_attention_heads")};
   shape.kv_heads = config.count("num_key_value_heads", shape.heads);
   shape.head_dim = config.count("head_dim", config.count("hidden_size") / shape.heads);
@@ -40,33 +76,162 @@ AttentionShape read_attention(const Fields& config) {
     throw InputError("{}: head_dim is {}; expected an even number from 2 to 4096", config.source(),
                      shape.head_dim);
   }
-  shape.scale = static_cast<float>(1 / std::sqrt(static_cast<double>(shape.head_dim)));
+  if (config.flag("use_sliding_window", false) || !family.keys.has("use_sliding_window")) {
+    shape.window = config.count("sliding_window", 0);
+  }
+  const double divisor =
+      config.positive("query_pre_attn_scalar", static_cast<double>(shape.head_dim));
+  shape.scale = static_cast<float>(1 / std::sqrt(divisor));
+  shape.cap = read_cap(config, "attn_logit_softcapping");
   return shape;
+}
+
+bool slides_by_rule(const Fields& config, Sliding rule, int64_t layer, bool rotates) {
+  switch (rule) {
+    case Sliding::from_max_window_layers:
+      return layer >= config.count("max_window_layers", {}, 0);
+    case Sliding::all_but_each_nth:
+      return (layer + 1) % config.count("sliding_window_pattern") != 0;
+    case Sliding::those_without_rope:
+      return !rotates;
+    default:
+      return rule == Sliding::all;
+  }
+}
+
+// Empty if the config has no `layer_types`.
+std::vector<bool> read_layer_types(const Json& json, const Fields& config,
+                                   const ModelConfig& model) {
+  if (!config.has("layer_types")) return {};
+  const Json& types = json["layer_types"];
+  if (!types.is_array() || std::ssize(types) != model.layers) {
+    throw InputError("{}: expected one entry of \"layer_types\" for each of the {} layers",
+                     config.source(), model.layers);
+  }
+  std::vector<bool> slides;
+  for (const Json& type : types) {
+    slides.push_back(type != "full_attention");
+    const bool known = type == "sliding_attention" && model.family.keys.has("layer_types");
+    if (slides.back() && !(known && model.attention.window > 0)) {
+      throw InputError("{}: \"layer_types\" has {:.40}, {} {}", config.source(), type.dump(),
+                       known ? "but no window is switched on for" : "which is not implemented for",
+                       model.family.model_type);
+    }
+  }
+  return model.family.keys.has("layer_types") ? slides : std::vector<bool>();
+}
+
+std::vector<LayerKind> read_kinds(const Json& json, const Fields& config,
+                                  const ModelConfig& model) {
+  // Despite the name, a 1 switches the rotary embedding on.
+  std::vector<int64_t> rotates(model.layers, 1);
+  if (config.has("no_rope_layers")) {
+    rotates = config.indices("no_rope_layers", 2);
+  } else if (model.family.keys.has("no_rope_layers")) {
+    const int64_t interval = config.count("no_rope_layer_interval");
+    for (int64_t layer = interval; layer <= model.layers; layer += interval) rotates[layer - 1] = 0;
+  }
+  if (std::ssize(rotates) < model.layers) {
+    throw InputError("{}: expected one entry of \"no_rope_layers\" for each of the {} layers",
+                     config.source(), model.layers);
+  }
+  const std::vector<bool> listed = read_layer_types(json, config, model);
+  std::vector<LayerKind> kinds(model.layers);
+  for (int64_t layer = 0; layer < model.layers; ++layer) {
+    LayerKind& kind = kinds[layer];
+    kind.slides =
+        model.attention.window > 0 &&
+        (listed.empty() ? slides_by_rule(config, model.family.sliding, layer, rotates[layer] == 1)
+                        : listed[layer]);
+    if (rotates[layer] == 0) kind.rotary = LayerRotary::none;
+    if (kind.slides && model.local_base > 0) kind.rotary = LayerRotary::local;
+  }
+  return kinds;
+}
+
+ModelConfig read_dense(const Json& json, const Fields& config, const Family& family) {
+  const bool attention_bias = config.flag("attention_bias", false);
+  ModelConfig model{
+      .family = family,
+      .vocabulary = config.count("vocab_size"),
+      .hidden = config.count("hidden_size"),
+      .intermediate = config.count("intermediate_size"),
+      .layers = config.count("num_hidden_layers"),
+      .attention = read_attention(config, family),
+      .activation = read_activation(config, family.activation_key),
+      .norm_epsilon = static_cast<float>(family.layer_norm ? config.positive("layer_norm_eps", 1e-5)
+                                                           : config.positive("rms_norm_eps", 1e-6)),
+      .logit_cap = read_cap(config, "final_logit_softcapping"),
+      .parallel_residual = config.flag("use_parallel_residual", false),
+      .tied_embeddings = config.flag("tie_word_embeddings", false),
+      .qkv_bias = attention_bias || family.always_qkv_bias,
+      .output_bias = attention_bias,
+      .mlp_bias = config.flag("mlp_bias", false) || family.plain_mlp,
+      .local_base =
+          family.keys.has("rope_local_base_freq") ? config.positive("rope_local_base_freq") : 0};
+  if (model.layers > kMaxLayers) {
+    throw InputError("{}: {} layers are past the limit of {}", config.source(), model.layers,
+                     kMaxLayers);
+  }
+  const int64_t width = rotary_width(config, model.attention.head_dim);
+  if (width < 2 || width % 2 != 0) {
+    throw InputError("{}: the rotary width is {}; expected an even number from 2 on",
+                     config.source(), width);
+  }
+  model.rope = read_rope_config(config, width);
+  model.kinds = read_kinds(json, config, model);
+  if (std::ranges::none_of(model.kinds, &LayerKind::slides)) model.attention.window = 0;
+  return model;
+}
+
+std::string type_of(const Json& config) {
+  const bool named = config.contains("model_type") && config["model_type"].is_string();
+  return named ? config["model_type"].get<std::string>() : "";
 }
 
 }  // namespace
 
-bool is_supported_family(std::string_view model_type) {
-  return model_type == "llama" || model_type == "qwen2";
+AttentionShape ModelConfig::attention_of(const LayerKind& kind) const {
+  AttentionShape shape = attention;
+  if (!kind.slides) shape.window = 0;
+  return shape;
+}
+
+bool is_supported_architecture(const Json& json) {
+  const bool nested = json.contains("text_config") && !json["text_config"].is_null();
+  return nested == kWrappers.has(type_of(json)) &&
+         find_family(type_of(nested ? json["text_config"] : json)) != nullptr;
 }
 
 ModelConfig parse_config(const Json& json, const std::string& source) {
-  const Fields config(json, source);
-  check_supported(config);
-  const AttentionShape attention = read_attention(config);
-  const bool qwen = config.text("model_type") == "qwen2";
-  return {.family = config.text("model_type"),
-          .vocabulary = config.count("vocab_size"),
-          .hidden = config.count("hidden_size"),
-          .intermediate = config.count("intermediate_size"),
-          .layers = config.count("num_hidden_layers"),
-          .attention = attention,
-          .norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6)),
-          .tied_embeddings = config.flag("tie_word_embeddings", false),
-          .qkv_bias = qwen || config.flag("attention_bias", false),
-          .output_bias = !qwen && config.flag("attention_bias", false),
-          .mlp_bias = !qwen && config.flag("mlp_bias", false),
-          .rope = read_rope_config(config, attention.head_dim)};
+  const Fields whole(json, source);
+  const std::string type = whole.text("model_type");
+  const bool multimodal = whole.has("text_config");
+  if (!is_supported_architecture(json)) {
+    throw InputError(
+        "{}: unknown architecture: model_type is \"{}\"; expected one of {}, alone or as the "
+        "text_config of one of: {}",
+        source, multimodal && kWrappers.has(type) ? type_of(json["text_config"]) : type,
+        family_names(), kWrappers.text);
+  }
+  Json text = text_config(json, source);
+  const Fields config(text, multimodal ? source + ": text_config" : source);
+  const Family& family = *find_family(config.text("model_type"));
+  // mlx writes the second key.
+  for (const char* key : {"quantization_config", "quantization"}) {
+    if (!whole.has(key) && !config.has(key)) continue;
+    throw InputError("{}: the weights are quantised; use the bf16, f16 or f32 checkpoint", source);
+  }
+  refuse_unimplemented(text, config, family);
+  if (family.layout == TensorLayout::gpt_neox)
+    refuse_two_spellings(multimodal ? whole.object("text_config") : whole);
+  // Gemma 3 reads this only inside the dict.
+  if (family.keys.has("rope_local_base_freq")) text.erase("original_max_position_embeddings");
+
+  ModelConfig model = read_dense(text, config, family);
+  model.multimodal = multimodal;
+  if (multimodal) model.tied_embeddings |= whole.flag("tie_word_embeddings", type != "llava");
+  return model;
 }
 
 ModelConfig read_config(const fs::path& folder) {

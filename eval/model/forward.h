@@ -26,8 +26,15 @@ class Evaluator {
 
   void begin(std::span<const Token> tokens, const Scaling& scaling);
   // These work on rows [first, end), of at most a chunk.
-  void run_layer(const Layer& layer, int64_t first, int64_t end, int64_t first_needed);
+  void run_layer(const Layer& layer, const LayerKind& kind, int64_t first, int64_t end,
+                 int64_t first_needed);
   void score(int64_t first, int64_t end, bool choose);
+
+  Norm norm(const Weight& gain, const Weight& bias = {}) const;
+  // Queries or keys, of the rows from `first` on.
+  void norm_and_rotate(const Weight& gain, const LayerKind& kind, int64_t first, Matrix x);
+  // residual += linear(in), through a norm if there is a `gain`.
+  void add_branch(Matrix in, const Linear& linear, const Weight& gain, Matrix residual);
 
   const ModelConfig& config_;
   MemoryPlan plan_;

@@ -9,66 +9,87 @@
 namespace ropesearch {
 namespace {
 
-constexpr const char* kEmbeddingName = "model.embed_tokens.weight";
-constexpr const char* kHeadName = "lm_head.weight";
+using Group = std::vector<Weight>;
 
-std::vector<Weight> gather_layer(const ModelConfig& config, int64_t index,
-                                 const TensorSource& source) {
-  const std::string prefix = fmt::format("model.layers.{}.", index);
-  const int64_t hidden = config.hidden;
-  std::vector<Weight> layer = {source(prefix + "input_layernorm.weight", {hidden}),
-                               source(prefix + "post_attention_layernorm.weight", {hidden})};
-  const auto add = [&](const char* name, int64_t outputs, int64_t inputs, bool bias) {
-    layer.push_back(source(prefix + name + ".weight", {outputs, inputs}));
-    layer.push_back(bias ? source(prefix + name + ".bias", {outputs}) : Weight{});
-  };
-  add("self_attn.q_proj", config.query_width(), hidden, config.qkv_bias);
-  add("self_attn.k_proj", config.kv_width(), hidden, config.qkv_bias);
-  add("self_attn.v_proj", config.kv_width(), hidden, config.qkv_bias);
-  add("self_attn.o_proj", hidden, config.query_width(), config.output_bias);
-  add("mlp.gate_proj", config.intermediate, hidden, config.mlp_bias);
-  add("mlp.up_proj", config.intermediate, hidden, config.mlp_bias);
-  add("mlp.down_proj", hidden, config.intermediate, config.mlp_bias);
-  return layer;
+// Where a checkpoint keeps a tensor, which depends on the release of transformers that saved it.
+std::string stored_name(const Checkpoint& checkpoint, const ModelConfig& config,
+                        const std::string& name) {
+  std::vector<std::string> others;
+  if (config.family.layout == TensorLayout::gpt_neox && name == kHeadName)
+    others = {"embed_out.weight"};
+  if (config.multimodal) {
+    others = {"language_model." + name, "model.language_model." + name.substr(name.find('.') + 1)};
+    if (name == kHeadName) others.pop_back();
+  }
+  for (const std::string& other : others) {
+    if (checkpoint.has(other)) return other;
+  }
+  return name;
+}
+
+// What Llama's mathematics leaves unsaid. Empty for a model that keeps to it.
+std::vector<double> departures(const ModelConfig& config) {
+  const AttentionShape& attention = config.attention;
+  const Words llama_like{"llama mistral qwen2"};
+  if (llama_like.has(config.family.model_type) && attention.window == 0 &&
+      config.activation == Activation::silu)
+    return {};
+  std::vector<double> numbers = {static_cast<double>(attention.window),
+                                 attention.scale,
+                                 attention.cap,
+                                 static_cast<double>(config.activation),
+                                 config.logit_cap,
+                                 config.parallel_residual ? 1.0 : 0.0,
+                                 static_cast<double>(config.rope.rotary.pairs),
+                                 config.local_base};
+  for (const LayerKind& kind : config.kinds) {
+    numbers.push_back(2 * static_cast<double>(kind.rotary) + (kind.slides ? 1 : 0));
+  }
+  return numbers;
 }
 
 }  // namespace
 
-WeightGroups gather_weights(const ModelConfig& config, const TensorSource& source) {
-  const Weight embedding = source(kEmbeddingName, {config.vocabulary, config.hidden});
-  WeightGroups weights;
-  weights.shared = {
-      embedding, source("model.norm.weight", {config.hidden}),
-      config.tied_embeddings ? embedding : source(kHeadName, {config.vocabulary, config.hidden})};
-  for (int64_t index = 0; index < config.layers; ++index) {
-    weights.layers.push_back(gather_layer(config, index, source));
-  }
-  return weights;
-}
-
 Model load_model(const fs::path& folder) {
   Model model{.config = read_config(folder)};
+  ModelConfig& config = model.config;
   const auto checkpoint = std::make_shared<const Checkpoint>(folder);
+  const auto stored = [&](const std::string& name) {
+    return stored_name(*checkpoint, config, name);
+  };
+  const bool has_head = checkpoint->has(stored(kHeadName));
   // A tied tensor may be stored under either name.
-  const bool head_only = model.config.tied_embeddings && !checkpoint->has(kEmbeddingName) &&
-                         checkpoint->has(kHeadName);
-  model.weights = gather_weights(model.config, [&](const std::string& name, const auto& shape) {
-    return checkpoint->get(head_only && name == kEmbeddingName ? kHeadName : name, shape);
+  const bool head_only =
+      config.tied_embeddings && has_head && !checkpoint->has(stored(embedding_name(config)));
+  // Mistral 3 is tied by default, yet published with a head of its own, which transformers takes.
+  if (config.multimodal && has_head && !head_only) config.tied_embeddings = false;
+  model.weights = gather_weights(config, [&](const std::string& name, const auto& shape) {
+    return checkpoint->get(stored(head_only && name == embedding_name(config) ? kHeadName : name),
+                           shape);
   });
   model.storage = checkpoint;
   return model;
 }
 
+// Run folders hold this, so a model's value must never change: a new entry of a group or a new
+// number may count only for the models that have it.
 std::string fingerprint(const Model& model) {
-  std::vector<Weight> all = model.weights.shared;
-  for (const auto& layer : model.weights.layers) all.insert(all.end(), layer.begin(), layer.end());
+  Group all;
+  const auto add = [&](const Group& group, int64_t always) {
+    for (int64_t i = 0; i < std::ssize(group); ++i) {
+      if (i < always || !group[i].empty()) all.push_back(group[i]);
+    }
+  };
+  add(model.weights.shared, kFinalNormBias);
+  for (const Group& layer : model.weights.layers) add(layer, kAttentionNormBias);
   std::vector<uint64_t> hashes(all.size());
   tbb::parallel_for(size_t{0}, all.size(), [&](size_t i) {
     hashes[i] = hash_bytes({all[i].data, static_cast<size_t>(all[i].bytes())}, all[i].rows);
   });
   const ModelConfig& config = model.config;
-  const double numbers[] = {static_cast<double>(config.attention.head_dim), config.norm_epsilon,
-                            config.rope.rotary.base};
+  std::vector<double> numbers = departures(config);
+  numbers.insert(numbers.end(), {static_cast<double>(config.attention.head_dim),
+                                 config.norm_epsilon, config.rope.rotary.base});
   return to_hex(hash_of(hashes, hash_of(numbers)));
 }
 

@@ -2,51 +2,11 @@
 
 #include <algorithm>
 
+#include "eval/model/text_config.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
 namespace {
-
-// Published configs leave these out, and transformers supplies them.
-constexpr const char* kFamilyDefaults = R"({
-  "gpt_neox": {"partial_rotary_factor": 0.25},
-  "gemma2": {"sliding_window_pattern": 2, "head_dim": 256, "tie_word_embeddings": true},
-  "gemma3_text": {"sliding_window_pattern": 6, "head_dim": 256, "tie_word_embeddings": true,
-                  "num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 262208,
-                  "max_position_embeddings": 131072, "rope_theta": 1e6},
-  "qwen3": {"head_dim": 128},
-  "qwen3_next": {"full_attention_interval": 4, "partial_rotary_factor": 0.25}})";
-
-Json text_config(const Json& json, const std::string& source) {
-  Json config = Fields(json, source).has("text_config") ? json["text_config"] : json;
-  const std::string family = Fields(config, source).text("model_type");
-  for (const auto& [from, to] : {std::pair{"rotary_emb_base", "rope_theta"},
-                                 std::pair{"rotary_pct", "partial_rotary_factor"}}) {
-    if (config.contains(from)) config[to] = config[from];
-  }
-  if (config.contains("rope_parameters") && config["rope_parameters"].contains("full_attention")) {
-    config["rope_parameters"] = Json(config["rope_parameters"]["full_attention"]);
-  }
-  const Json defaults = Json::parse(kFamilyDefaults).value(family, Json::object());
-  for (const auto& [key, value] : defaults.items()) {
-    const bool inside = config.value("rope_parameters", Json()).contains(key);
-    if (!config.contains(key) && !inside) config[key] = value;
-  }
-  return config;
-}
-
-// Removes the factor from the config, and returns it.
-double take_partial_factor(Json& config, const std::string& source) {
-  constexpr const char* kKey = "partial_rotary_factor";
-  double factor = Fields(config, source).positive(kKey, 1);
-  config.erase(kKey);
-  for (const char* dict : {"rope_parameters", "rope_scaling"}) {
-    if (!Fields(config, source).has(dict)) continue;
-    factor = Fields(config, source).object(dict).positive(kKey, factor);
-    config[dict].erase(kKey);
-  }
-  return std::min(factor, 1.0);
-}
 
 void count_layers(Outline& outline, const Fields& config) {
   const int64_t layers = config.count("num_hidden_layers");
@@ -72,7 +32,7 @@ void count_layers(Outline& outline, const Fields& config) {
 }
 
 // Sets the widths, and returns the parameters of one layer's attention.
-double size_attention(Outline& outline, const Fields& config, double partial_factor) {
+double size_attention(Outline& outline, const Fields& config) {
   const int64_t heads = config.count("num_attention_heads");
   const auto hidden = static_cast<double>(config.count("hidden_size"));
   const auto all_heads = [&](int64_t width) { return static_cast<double>(heads * width); };
@@ -90,7 +50,7 @@ double size_attention(Outline& outline, const Fields& config, double partial_fac
            static_cast<double>(latent) * all_heads(plain + value);
   }
   const int64_t width = config.count("head_dim", config.count("hidden_size") / heads);
-  outline.rotary_width = static_cast<int64_t>(static_cast<double>(width) * partial_factor);
+  outline.rotary_width = rotary_width(config, width);
   outline.cached_values = 2 * config.count("num_key_value_heads", heads) * width;
   outline.attention_width = 2 * heads * width;
   return hidden * static_cast<double>(outline.cached_values + outline.attention_width);
@@ -135,14 +95,13 @@ double Outline::prefill_flops(int64_t length) const {
 Outline make_outline(const Json& json, const std::string& source) {
   constexpr int64_t kWidestHead = 4096;
   Outline outline{.source = source, .config = text_config(json, source)};
-  const double partial_factor = take_partial_factor(outline.config, source);
   const Fields config(outline.config, source);
   outline.family = config.text("model_type");
   if (config.has("n_positions") || config.has("type_vocab_size") || config.flag("alibi", false)) {
     throw InputError("{}: \"{}\" has no rotary embedding to extend", source, outline.family);
   }
   count_layers(outline, config);
-  count_parameters(outline, config, size_attention(outline, config, partial_factor));
+  count_parameters(outline, config, size_attention(outline, config));
   if (outline.rotary_width < 2 || outline.rotary_width > kWidestHead) {
     throw InputError("{}: the rotary width is {}; expected 2 to {}", source, outline.rotary_width,
                      kWidestHead);

@@ -10,9 +10,7 @@ namespace ropesearch {
 struct Outline {
   std::string source;
   std::string family;  // The text model's model_type.
-  // The text model's config, with the base under `rope_theta`, the dict of the layers that take a
-  // scaling in place of nested ones, and no partial rotary factor.
-  Json config;
+  Json config;         // As text_config gives it.
   int64_t rotary_width = 0;
 
   // Layers of linear attention are neither.

@@ -34,6 +34,7 @@ Workspace::Workspace(const ModelConfig& config, const PassShape& shape, Dtype op
   const int64_t pairs = config.rope.rotary.pairs;
   residual = matrix(Dtype::f32, shape.length, config.hidden);
   rotary_table = matrix(Dtype::f32, shape.length, 2 * pairs);
+  local_table = matrix(Dtype::f32, shape.length, config.local_base > 0 ? 2 * pairs : 0);
   keys = matrix(operand, shape.length, config.kv_width());
   values = matrix(operand, shape.length, config.kv_width());
   tokens = reinterpret_cast<Token*>(take(shape.length * int64_t{sizeof(Token)}));
@@ -44,7 +45,9 @@ Workspace::Workspace(const ModelConfig& config, const PassShape& shape, Dtype op
   queries = matrix(operand, shape.chunk_rows, config.query_width());
   attended = matrix(operand, shape.chunk_rows, config.query_width());
   gated = matrix(operand, shape.chunk_rows, config.intermediate);
-  frequencies = reinterpret_cast<double*>(take(2 * pairs * int64_t{sizeof(double)}));
+  branch = matrix(Dtype::f32, shape.chunk_rows,
+                  config.family.norms == NormPlaces::before ? 0 : config.hidden);
+  frequencies = reinterpret_cast<double*>(take(3 * pairs * int64_t{sizeof(double)}));
 }
 
 MemoryPlan plan_memory(const Model& model, const Backend& backend, int64_t length, int64_t limit) {

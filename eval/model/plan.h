@@ -13,13 +13,16 @@ struct Workspace {
   int64_t bytes = 0;
   // A row for each token. Keys and values are the current layer's.
   Matrix residual, rotary_table, keys, values;
+  Matrix local_table;  // It has no columns unless some layers keep a base of their own.
   Token* tokens;
   int64_t* positions;
   float* nll;
   float* choices;
   // A row for each token of a chunk.
   Matrix normed, queries, attended, gated;
-  double* frequencies;  // Scaled, then unscaled.
+  Matrix branch;  // What a norm still has to see, before it joins the residual. It may have no
+                  // columns.
+  double* frequencies;  // Scaled, unscaled and local.
 };
 
 struct MemoryPlan {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "eval/model/text_config.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
@@ -78,17 +79,6 @@ ScalingRule read_dict(const Fields& dict, const Rotary& rotary, int64_t max_posi
       dict.source(), type);
 }
 
-// With both present, transformers takes `rope_scaling` alone, unless it is empty.
-Fields dict_of(const Fields& config) {
-  static const Json kEmpty = Json::object();
-  if (config.has("rope_scaling")) {
-    Fields dict = config.object("rope_scaling");
-    if (dict.has("rope_type") || dict.has("type") || !config.has("rope_parameters")) return dict;
-  }
-  return config.has("rope_parameters") ? config.object("rope_parameters")
-                                       : Fields(kEmpty, config.source());
-}
-
 // Numbers that are each in range can still give a factor that a float does not hold.
 ScalingRule checked(ScalingRule rule, const std::string& source) {
   const auto usable = [](float value) { return value > 0 && std::isfinite(value); };
@@ -110,7 +100,8 @@ double read_base(const Fields& dict, double otherwise) {
 }
 
 ScalingRule read_scaling_file(const fs::path& path, const RopeConfig& model) {
-  const Json json = read_json(path);
+  Json json = read_json(path);
+  if (json.contains("model_type")) json = text_config(json, path.string());
   const Fields file(json, path.string());
   const bool whole = json.contains("rope_scaling") || json.contains("rope_parameters") ||
                      json.contains("model_type") || json.contains(kLengthKey);
@@ -118,7 +109,7 @@ ScalingRule read_scaling_file(const fs::path& path, const RopeConfig& model) {
     throw InputError("{}: \"rope_type\" is missing; expected a rope_scaling or a whole config",
                      path.string());
   }
-  const Fields dict = whole ? dict_of(file) : file;
+  const Fields dict = whole ? rope_dict(file) : file;
   const int64_t max_positions = file.count(kLengthKey, model.max_positions);
   const int64_t implied = file.count(kLengthKey, model.rotary.original_length);
   const Rotary rotary{model.rotary.pairs, read_base(dict, read_base(file, model.rotary.base)),
@@ -165,13 +156,10 @@ ScalingRule rule_of(const std::string& spec, const RopeConfig& model) {
 
 }  // namespace
 
-RopeConfig read_rope_config(const Fields& config, int64_t head_dim) {
-  const Fields dict = dict_of(config);
-  if (dict.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
-    throw InputError("{}: a partial_rotary_factor other than 1 is not supported", config.source());
-  }
+RopeConfig read_rope_config(const Fields& config, int64_t rotary_width) {
+  const Fields dict = rope_dict(config);
   const int64_t max_positions = config.count(kLengthKey, {}, 2);
-  const Rotary rotary{head_dim / 2, read_base(dict, read_base(config, 10000)),
+  const Rotary rotary{rotary_width / 2, read_base(dict, read_base(config, 10000)),
                       config.count(kOriginalKey, dict.count(kOriginalKey, max_positions, 2), 2)};
   RopeConfig rope{.rotary = {rotary.pairs, rotary.base, max_positions},
                   .original_length_source = kLengthKey,

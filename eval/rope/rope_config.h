@@ -18,7 +18,7 @@ struct RopeConfig {
 };
 
 // Takes both layouts: `rope_theta` with `rope_scaling`, and `rope_parameters`.
-RopeConfig read_rope_config(const Fields& config, int64_t head_dim);
+RopeConfig read_rope_config(const Fields& config, int64_t rotary_width);
 
 // `spec` is model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, base:B, a run folder or a
 // JSON file.

@@ -7,32 +7,6 @@
 
 namespace ropesearch {
 
-std::vector<Document> long_documents(std::vector<Document> documents, int64_t length, bool pack,
-                                     const Notify& notify) {
-  const size_t given = documents.size();
-  if (pack) {
-    Document joined{fmt::format("{} packed documents", given), {}};
-    for (const Document& document : documents) {
-      joined.tokens.insert(joined.tokens.end(), document.tokens.begin(), document.tokens.end());
-    }
-    documents = {std::move(joined)};
-  }
-  size_t longest = 0;
-  for (const Document& document : documents) longest = std::max(longest, document.tokens.size());
-  const size_t skipped = std::erase_if(
-      documents, [&](const Document& document) { return std::ssize(document.tokens) < length; });
-  if (documents.empty()) {
-    throw InputError("too little text: a sample takes {} tokens, and {} {}; give more --data{}",
-                     length, pack ? "all documents together have" : "the longest document has",
-                     longest, pack ? "" : ", or join short documents with --pack");
-  }
-  if (skipped > 0) {
-    notify(fmt::format("Skipped {} of {} documents as shorter than {} tokens; --pack joins them",
-                       skipped, given, length));
-  }
-  return documents;
-}
-
 Windows::Windows(std::vector<Passage> passages, int64_t length, Random* random)
     : passages_(std::move(passages)) {
   std::multimap<size_t, Passage> by_turn;

@@ -5,7 +5,6 @@
 
 #include "eval/tasks/random.h"
 #include "eval/text/corpus.h"
-#include "kernels/devices.h"
 
 namespace ropesearch {
 
@@ -14,11 +13,6 @@ struct Passage {
   std::string_view document;
   std::span<const Token> tokens;
 };
-
-// The documents of at least `length` tokens, or with `pack` all of them joined into one. Says how
-// many were skipped. Throws InputError if none is left.
-std::vector<Document> long_documents(std::vector<Document> documents, int64_t length, bool pack,
-                                     const Notify& notify);
 
 class Windows {
  public:

@@ -15,6 +15,11 @@ uint64_t pair_key(Token left, Token right) {
   return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
 }
 
+size_t seam(char before, char after) {
+  return static_cast<size_t>(static_cast<unsigned char>(before)) << 8 |
+         static_cast<unsigned char>(after);
+}
+
 }  // namespace
 
 Bpe::Bpe(StringMap<Token> vocabulary, const BpeOptions& options)
@@ -25,6 +30,7 @@ Bpe::Bpe(StringMap<Token> vocabulary, const BpeOptions& options)
 
 void Bpe::add_merge(std::string_view left, std::string_view right) {
   const uint64_t key = pair_key(require(left), require(right));
+  if (!left.empty() && !right.empty()) joinable_.set(seam(left.back(), right.front()));
   merges_[key] = {next_rank_++, require(std::string(left).append(right))};
 }
 
@@ -47,9 +53,29 @@ std::vector<Subword> Bpe::encode(std::string_view word) const {
   if (options_.ignore_merges) {
     if (const auto id = find(word)) return {{*id, word.size()}};
   }
-  std::vector<Subword> parts = characters_of(word);
-  merge(parts);
-  return parts;
+  // Some pipelines make a whole document one word, and merging takes 50 bytes a character.
+  std::vector<Subword> tokens;
+  for (size_t begin = 0, end = 0; begin < word.size(); begin = end) {
+    end = next_cut(word, begin);
+    std::vector<Subword> parts = characters_of(word.substr(begin, end - begin));
+    merge(parts);
+    for (const Subword& part : parts) tokens.push_back({part.id, begin + part.end});
+  }
+  return tokens;
+}
+
+size_t Bpe::next_cut(std::string_view word, size_t begin) const {
+  constexpr size_t kLeastBytes = 64;
+  for (size_t previous = begin, at = begin; at < word.size();) {
+    const size_t size = character_size(word[at]);
+    // A character that is no token is spelled otherwise in the merges.
+    if (at - begin >= kLeastBytes && !joinable_.test(seam(word[at - 1], word[at])) &&
+        find(word.substr(previous, at - previous)) && find(word.substr(at, size))) {
+      return at;
+    }
+    previous = std::exchange(at, at + size);
+  }
+  return word.size();
 }
 
 bool Bpe::append_bytes(std::string_view character, size_t begin, std::vector<Subword>& out) const {

@@ -1,6 +1,7 @@
 // Byte-pair encoding of one word, in time n log n.
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -52,6 +53,8 @@ class Bpe {
 
   Token require(std::string_view token) const;
   const Merge* find_merge(Token left, Token right) const;
+  // The end of a stretch from `begin` that no merge can cross.
+  size_t next_cut(std::string_view word, size_t begin) const;
   bool append_bytes(std::string_view character, size_t begin, std::vector<Subword>& out) const;
   std::vector<Subword> characters_of(std::string_view word) const;
   void merge(std::vector<Subword>& parts) const;
@@ -60,6 +63,7 @@ class Bpe {
   BpeOptions options_;
   std::optional<Token> unknown_;
   std::unordered_map<uint64_t, Merge> merges_;
+  std::bitset<1 << 16> joinable_;  // The pairs of bytes that meet in some merge.
   int32_t next_rank_ = 0;
 };
 

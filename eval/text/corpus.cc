@@ -1,119 +1,140 @@
 #include "eval/text/corpus.h"
 
-#include <tbb/parallel_for.h>
-
 #include <algorithm>
-#include <cctype>
-#include <initializer_list>
-#include <nlohmann/json.hpp>
-#include <set>
-#include <string_view>
 
+#include "eval/text/records.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
 namespace {
 
-// Text is tokenised and freed whenever this much has been read.
-constexpr size_t kBatchBytes = size_t{256} << 20;
-
-bool has_extension(const fs::path& path, std::initializer_list<std::string_view> extensions) {
-  std::string extension = path.extension();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return std::ranges::find(extensions, extension) != extensions.end();
-}
-
-void require_readable_format(const fs::path& path) {
-  if (has_extension(
-          path, {".gz", ".zst", ".zstd", ".xz", ".bz2", ".lz4", ".zip", ".7z", ".tgz", ".tar"})) {
-    throw InputError(
-        "{}: found a compressed file or an archive; expected text or JSON Lines. "
-        "Unpack it and give the result to --data",
-        path.string());
-  }
-  if (has_extension(path, {".parquet", ".arrow"})) {
-    throw InputError(
-        "{}: found a Parquet or Arrow table; expected text or JSON Lines. Convert it, "
-        "for example with to_json(\"data.jsonl\") of the datasets library",
-        path.string());
+// Reads on until the record holds more than `bytes`, or all its text.
+void fill(Record& record, size_t bytes) {
+  while (record.text.size() <= bytes && record.more) {
+    if (!record.more(record.text)) record.more = nullptr;
   }
 }
 
-// Links are followed. `seen` holds folders' real paths, so a link to a parent ends the walk.
-void list_files(const fs::path& path, std::set<fs::path>& seen, std::vector<fs::path>& files) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error) throw InputError("--data {}: {}", path.string(), error.message());
-  if (!fs::is_directory(status)) {
-    require_readable_format(path);
-    files.push_back(path);
-    return;
+// At most `count` tokens, from no more text than they take.
+std::vector<Token> first_tokens(Record& record, int64_t count, const Tokenizer& tokenizer) {
+  constexpr int64_t kUsualTokenBytes = 5;
+  constexpr int64_t kMargin =
+      256;  // The last tokens before a cut may differ from the whole text's.
+  std::vector<Token> tokens;
+  if (record.ids) {
+    tokens = std::move(*record.ids);
+    // A sample gets its own.
+    if (!tokens.empty() && tokens.front() == tokenizer.bos()) tokens.erase(tokens.begin());
   }
-  if (!seen.insert(fs::canonical(path)).second) return;
-  std::set<fs::path> children;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
-    if (!entry.path().filename().native().starts_with('.')) children.insert(entry.path());
+  for (size_t bytes = kUsualTokenBytes * (count + kMargin); !record.ids; bytes *= 2) {
+    bytes = std::min(bytes, kMaxTextBytes);
+    fill(record, bytes);
+    size_t end = std::min(bytes, record.text.size());
+    while ((record.text[end] & 0xC0) == 0x80) --end;  // Back to the start of a character.
+    tokens = tokenizer.encode(std::string_view(record.text).substr(0, end));
+    if (end == record.text.size() || std::ssize(tokens) >= count + kMargin ||
+        bytes == kMaxTextBytes)
+      break;
   }
-  if (error) throw InputError("--data {}: {}", path.string(), error.message());
-  for (const fs::path& child : children) list_files(child, seen, files);
+  tokens.resize(std::min(std::ssize(tokens), count));
+  tokens.shrink_to_fit();
+  return tokens;
 }
 
-std::string text_field(const Json& line, const std::string& source) {
-  if (line.contains("text") && line["text"].is_string()) return line["text"];
-  throw InputError(R"({}: found {:.60}; expected one {{"text": "..."}} on each line)", source,
-                   line.dump(-1, ' ', true));
-}
+class Collector {
+ public:
+  Collector(const CorpusNeed& need, bool pack, const Tokenizer& tokenizer)
+      : need_(need), pack_(pack), tokenizer_(tokenizer) {}
 
-std::vector<fs::path> distinct_files(const std::vector<fs::path>& paths) {
-  std::vector<fs::path> files;
-  std::set<fs::path> listed;
-  for (const fs::path& path : paths) {
-    std::set<fs::path> folders;
-    std::vector<fs::path> found;
-    list_files(path, folders, found);
-    if (found.empty()) {
-      throw InputError("--data {}: found no files in the folder; expected text or JSON Lines",
-                       path.string());
+  // False once there is enough.
+  bool add(Record& record) {
+    ++seen_;
+    if (pack_) {
+      const std::vector<Token> tokens = first_tokens(
+          record, std::min<int64_t>(need_.total_tokens - total_, INT32_MAX), tokenizer_);
+      joined_.insert(joined_.end(), tokens.begin(), tokens.end());
+      total_ = longest_ = std::ssize(joined_);
+    } else if (!is_plainly_short(record)) {
+      Document document{record.name, first_tokens(record, need_.document_tokens, tokenizer_)};
+      longest_ = std::max(longest_, std::ssize(document.tokens));
+      if (std::ssize(document.tokens) < need_.length) return true;
+      total_ += std::ssize(document.tokens);
+      documents_.push_back(std::move(document));
     }
-    for (const fs::path& file : found) {
-      // A pipe, as in --data <(zcat book.gz), has no real path.
-      if (listed.insert(fs::is_fifo(file) ? file : fs::canonical(file)).second)
-        files.push_back(file);
-    }
+    return total_ < need_.total_tokens && std::ssize(documents_) < need_.documents;
   }
-  return files;
-}
+
+  std::vector<Document> finish(const Notify& notify) {
+    if (longest_ < need_.length) {
+      throw InputError("too little text: a sample takes {} tokens, and {} {}; give more --data{}",
+                       need_.length,
+                       pack_ ? "all documents together have" : "the longest document has",
+                       std::max(longest_, std::ssize(tokenizer_.encode(longest_short_))),
+                       pack_ ? "" : ", or join short documents with --pack");
+    }
+    if (pack_) {
+      documents_.push_back({fmt::format("{} packed documents", seen_), std::move(joined_)});
+    } else if (const int64_t skipped = seen_ - std::ssize(documents_); skipped > 0) {
+      notify(fmt::format("Skipped {} of {} documents as shorter than {} tokens; --pack joins them",
+                         skipped, seen_, need_.length));
+    }
+    if (need_.documents == INT64_MAX && need_.total_tokens < INT64_MAX &&
+        (total_ >= need_.total_tokens || (!pack_ && longest_ == need_.document_tokens))) {
+      notify(
+          fmt::format("Took {} tokens from the first {} documents, and left the rest unread; "
+                      "--max-data-tokens takes more",
+                      total_, seen_));
+    }
+    return std::move(documents_);
+  }
+
+ private:
+  // No tokenizer makes two tokens a byte of real text, so most of a web corpus needs no tokenising.
+  bool is_plainly_short(Record& record) {
+    const size_t least_bytes = need_.length / 2;
+    fill(record, least_bytes);
+    if (record.ids || record.text.size() >= least_bytes) return false;
+    if (record.text.size() > longest_short_.size()) longest_short_ = std::move(record.text);
+    return true;
+  }
+
+  CorpusNeed need_;
+  bool pack_;
+  const Tokenizer& tokenizer_;
+  std::vector<Document> documents_;
+  std::vector<Token> joined_;
+  std::string longest_short_;
+  int64_t seen_ = 0;
+  int64_t total_ = 0;
+  int64_t longest_ = 0;
+};
 
 }  // namespace
 
-std::vector<Document> read_corpus(const std::vector<fs::path>& paths, const Tokenizer& tokenizer) {
-  std::vector<Document> documents;
-  std::vector<std::string> batch;  // the texts of the last documents
-  size_t batch_bytes = 0;
-  const auto flush = [&] {
-    const size_t first = documents.size() - batch.size();
-    tbb::parallel_for(size_t{0}, batch.size(),
-                      [&](size_t i) { documents[first + i].tokens = tokenizer.encode(batch[i]); });
-    batch.clear();
-    batch_bytes = 0;
-  };
-  const auto add = [&](const std::string& name, std::string text) {
-    documents.push_back({name, {}});
-    batch_bytes += text.size();
-    batch.push_back(std::move(text));
-    if (batch_bytes >= kBatchBytes) flush();
-  };
-  for (const fs::path& file : distinct_files(paths)) {
-    if (has_extension(file, {".jsonl", ".ndjson", ".json"})) {
-      read_json_lines(file, [&](const Json& line, const std::string& source) {
-        add(source, text_field(line, source));
-      });
-    } else {
-      add(file, read_text(file));
-    }
+CorpusNeed need_of_samples(int64_t length, std::optional<int64_t> count, bool pack) {
+  const int64_t tokens = count.value_or(1) * length;
+  if (pack) return {length, 1, tokens, tokens};
+  return {length, count.value_or(INT64_MAX), tokens};
+}
+
+CorpusNeed need_of_job(int64_t length, std::optional<int64_t> max_tokens) {
+  constexpr int64_t kLeastTokens = 16 << 20;
+  constexpr int64_t kWindows = 256;
+  constexpr int64_t kLeastDocuments = 4;  // One of them is held out.
+  const int64_t total = max_tokens.value_or(std::max(kLeastTokens, kWindows * length));
+  if (total < 2 * kLeastDocuments * length) {
+    throw InputError("--max-data-tokens is {}; expected at least {}, which is eight samples", total,
+                     2 * kLeastDocuments * length);
   }
-  flush();
-  return documents;
+  return {length, INT64_MAX, total / kLeastDocuments, total};
+}
+
+std::vector<Document> read_corpus(const CorpusSource& source, const CorpusNeed& need,
+                                  const Tokenizer& tokenizer, const Notify& notify) {
+  Collector collector(need, source.pack, tokenizer);
+  read_records(source.paths, source.text_field,
+               [&](Record& record) { return collector.add(record); });
+  return collector.finish(notify);
 }
 
 }  // namespace ropesearch

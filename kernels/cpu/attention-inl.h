@@ -8,6 +8,7 @@
 
 #include <limits>
 
+#include "kernels/cpu/activation-inl.h"
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -161,9 +162,12 @@ HWY_INLINE void add_block(const AttentionShape& shape, const KeyBlock& block,
     std::ranges::fill(block_sum, 0.0F);
     score(WeighUse{scoring, head.shift, block_sum});
   };
-  if (block.distance == 0 || (shape.window > 0 && block.distance + kBlockRows > shape.window)) {
+  const bool masked =
+      block.distance == 0 || (shape.window > 0 && block.distance + kBlockRows > shape.window);
+  if (masked || shape.cap > 0) {
     score(scoring);
-    mask_scores(weights, block.count, block.distance, shape.window);
+    if (shape.cap > 0) soft_cap(shape.cap * kLog2E, weights, block.count * kBlockRows);
+    if (masked) mask_scores(weights, block.count, block.distance, shape.window);
     std::ranges::fill(block_sum, std::numeric_limits<float>::infinity());
     follow_maximum(weights, block.count, block_sum, head, shape.head_dim);
     weigh_scores(weights, block.count, head.shift, block_sum);

@@ -113,9 +113,9 @@ class CpuBackend : public Backend {
     return values;
   }
 
-  void embed(const Weight& table, const Token* tokens, Matrix residual) override {
+  void embed(const Weight& table, float scale, const Token* tokens, Matrix residual) override {
     for_blocks(residual, [&](int64_t row) {
-      tasks_.embed(table, tokens + row, rows_of(residual, row, kBlockRows));
+      tasks_.embed(table, scale, tokens + row, rows_of(residual, row, kBlockRows));
     });
   }
 
@@ -127,11 +127,13 @@ class CpuBackend : public Backend {
     });
   }
 
-  void rms_norm(Matrix residual, const Weight& gain, float epsilon, Matrix out) override {
-    for_blocks(out, [&](int64_t row) {
-      tasks_.rms_norm(rows_of(residual, row, kBlockRows), gain, epsilon,
-                      rows_of(out, row, kBlockRows));
-    });
+  void normalise(Matrix in, const Norm& norm, Matrix out) override {
+    if (!norm.gain.empty()) return run_norm(in, norm, false, out);
+    std::memmove(out.data, in.data, in.bytes());
+  }
+
+  void add_normalised(Matrix in, const Norm& norm, Matrix residual) override {
+    run_norm(in, norm, true, residual);
   }
 
   void rotate(Matrix table, int64_t head_dim, Matrix x) override {
@@ -148,9 +150,9 @@ class CpuBackend : public Backend {
     product(in, linear, true, residual);
   }
 
-  void gated_linear(Matrix in, const Linear& gate, const Linear& up, Matrix out) override {
+  void gated_linear(Matrix in, const GatedLinear& layer, Matrix out) override {
     for_tiles(out.rows, out.cols, output_tile(out), [&](int64_t row, Range outputs) {
-      products_.gated_linear(rows_of(in, row, kGroupRows), gate, up, outputs,
+      products_.gated_linear(rows_of(in, row, kGroupRows), layer, outputs,
                              rows_of(out, row, kGroupRows));
     });
   }
@@ -168,11 +170,11 @@ class CpuBackend : public Backend {
     });
   }
 
-  void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll,
+  void cross_entropy(Matrix in, const Head& head, const Token* targets, float* nll,
                      float* choices) override {
     const int64_t blocks = in.blocks();
-    std::vector<cpu::PartialSoftmax> partials(ceil_div(head.rows, kVocabularyTile) * blocks);
-    for_tiles(in.rows, head.rows, kVocabularyTile, [&](int64_t row, Range outputs) {
+    std::vector<cpu::PartialSoftmax> partials(ceil_div(head.weight.rows, kVocabularyTile) * blocks);
+    for_tiles(in.rows, head.weight.rows, kVocabularyTile, [&](int64_t row, Range outputs) {
       products_.softmax(rows_of(in, row, kGroupRows), head, outputs, targets + row, nll + row,
                         &partials[outputs.begin / kVocabularyTile * blocks + row / kBlockRows]);
     });
@@ -194,6 +196,12 @@ class CpuBackend : public Backend {
   }
 
  private:
+  void run_norm(Matrix in, const Norm& norm, bool add, Matrix out) const {
+    for_blocks(out, [&](int64_t row) {
+      tasks_.normalise(rows_of(in, row, kBlockRows), norm, add, rows_of(out, row, kBlockRows));
+    });
+  }
+
   void product(Matrix in, const Linear& linear, bool add, Matrix out) const {
     for_tiles(out.rows, out.cols, output_tile(out), [&](int64_t row, Range outputs) {
       products_.linear(rows_of(in, row, kGroupRows), linear, outputs, add,

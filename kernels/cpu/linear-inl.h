@@ -8,6 +8,7 @@
 
 #include <limits>
 
+#include "kernels/cpu/activation-inl.h"
 #include "kernels/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -121,24 +122,22 @@ void linear(Matrix in, const Linear& layer, Range outputs, bool add, Matrix out)
                                out.cols * kBlockRows);
 }
 
-HWY_INLINE Vector silu(Vector x) {
-  const Vector decay = power_of_two(hn::Mul(hn::Abs(x), splat(-kLog2E)));
-  const Vector numerator = hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, decay), x);
-  return hn::Div(numerator, hn::Add(decay, splat(1)));
-}
-
 template <class Precision>
-void gated_linear(Matrix in, const Linear& gate, const Linear& up, Range outputs, Matrix out) {
+void gated_linear(Matrix in, const GatedLinear& layer, Range outputs, Matrix out) {
   const Product<Precision> product(in);
+  const bool gated = !layer.up.weight.empty();
+  const Activation activation = layer.activation;
   HWY_ALIGN float gates[kGroupBlocks * kSliceFloats];
   for (int64_t first = outputs.begin; first < outputs.end; first += kSliceOutputs) {
     const Range slice{first, std::min(first + kSliceOutputs, outputs.end)};
-    product.apply(gate, slice, false, gates, kSliceFloats);
-    product.apply(up, slice, false, &element(out, 0, first), out.cols * kBlockRows);
+    product.apply(layer.gate, slice, false, gates, kSliceFloats);
+    if (gated)
+      product.apply(layer.up, slice, false, &element(out, 0, first), out.cols * kBlockRows);
     for (int64_t b = 0; b < in.blocks(); ++b) {
       float* ups = &element(out, b * kBlockRows, first);
       for (int64_t i = 0; i < slice.size() * kBlockRows; i += kLanes) {
-        store(hn::Mul(silu(load(gates + b * kSliceFloats + i)), load(ups + i)), ups + i);
+        const Vector active = activate(activation, load(gates + b * kSliceFloats + i));
+        store(gated ? hn::Mul(active, load(ups + i)) : active, ups + i);
       }
     }
   }
@@ -170,7 +169,7 @@ HWY_INLINE void add_logits(const float* logits, Range tokens, PartialSoftmax& pa
 }
 
 template <class Precision>
-void softmax(Matrix in, const Weight& head, Range outputs, const Token* targets, float* logits,
+void softmax(Matrix in, const Head& head, Range outputs, const Token* targets, float* logits,
              PartialSoftmax* partials) {
   const Product<Precision> product(in);
   HWY_ALIGN float sliced[kGroupBlocks * kSliceFloats];
@@ -180,8 +179,9 @@ void softmax(Matrix in, const Weight& head, Range outputs, const Token* targets,
   }
   for (int64_t first = outputs.begin; first < outputs.end; first += kSliceOutputs) {
     const Range slice{first, std::min(first + kSliceOutputs, outputs.end)};
-    product.apply({head, {}}, slice, false, sliced, kSliceFloats);
+    product.apply({head.weight, {}}, slice, false, sliced, kSliceFloats);
     for (int64_t b = 0; b < in.blocks(); ++b) {
+      if (head.cap > 0) soft_cap(head.cap, sliced + b * kSliceFloats, slice.size() * kBlockRows);
       add_logits(sliced + b * kSliceFloats, slice, partials[b]);
     }
     const Matrix view{reinterpret_cast<std::byte*>(sliced), Dtype::f32, in.rows, kSliceOutputs};

@@ -15,13 +15,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace ropesearch::cpu::HWY_NAMESPACE {
 
-inline void embed(const Weight& table, const Token* tokens, Matrix residual) {
+inline void embed(const Weight& table, float scale, const Token* tokens, Matrix residual) {
   thread_local Scratch scratch;
   float* wide = scratch.floats(table.cols);
   for (int64_t row = 0; row < kBlockRows; ++row) {
     // Spare lanes repeat the last token, so that they hold ordinary numbers throughout a pass.
     if (row < residual.rows) widen(table, tokens[row], {0, table.cols}, wide);
-    for (int64_t col = 0; col < table.cols; ++col) element(residual, row, col) = wide[col];
+    for (int64_t col = 0; col < table.cols; ++col) element(residual, row, col) = scale * wide[col];
   }
 }
 
@@ -46,31 +46,56 @@ inline void rotary_table(const RotaryAngles& angles, Matrix table) {
   }
 }
 
-inline void rms_norm(Matrix residual, const Weight& gain, float epsilon, Matrix out) {
-  thread_local Scratch scratch;
-  float* gains = scratch.floats(gain.cols);
-  widen(gain, 0, {0, gain.cols}, gains);
-  const float* from = block_of(residual, 0);
-  float* to = block_of(out, 0);
-  constexpr int64_t kVectors = kBlockRows / kLanes;
-  Vector scales[kVectors];
-  for (Vector& scale : scales) scale = splat(0);
-  for (int64_t col = 0; col < gain.cols; ++col) {
+constexpr int64_t kBlockVectors = kBlockRows / kLanes;
+
+// For each token of a block, the mean over `cols` columns of what term(x, v, sum) adds to `sum`.
+template <class Term>
+HWY_INLINE void average(const float* from, int64_t cols, Vector (&means)[kBlockVectors],
+                        const Term& term) {
+  for (Vector& mean : means) mean = splat(0);
+  for (int64_t col = 0; col < cols; ++col) {
 #pragma GCC unroll 4
-    for (int64_t v = 0; v < kVectors; ++v) {
-      const Vector x = load(from + col * kBlockRows + v * kLanes);
-      scales[v] = hn::MulAdd(x, x, scales[v]);
+    for (int64_t v = 0; v < kBlockVectors; ++v) {
+      term(load(from + col * kBlockRows + v * kLanes), v, means[v]);
     }
   }
-  for (Vector& scale : scales) {
-    const Vector mean = hn::Div(scale, splat(static_cast<float>(gain.cols)));
-    scale = hn::Div(splat(1), hn::Sqrt(hn::Add(mean, splat(epsilon))));
-  }
-  for (int64_t col = 0; col < gain.cols; ++col) {
+  for (Vector& mean : means) mean = hn::Div(mean, splat(static_cast<float>(cols)));
+}
+
+inline void normalise(Matrix in, const Norm& norm, bool add, Matrix out) {
+  const int64_t width = norm.gain.cols;
+  thread_local Scratch scratch;
+  float* gains = scratch.floats(2 * width);
+  float* biases = gains + width;
+  widen(norm.gain, 0, {0, width}, gains);
+  std::fill_n(biases, width, 0.0F);
+  if (!norm.bias.empty()) widen(norm.bias, 0, {0, width}, biases);
+  for (int64_t first = 0; first < in.cols; first += width) {
+    const float* from = &element(in, 0, first);
+    float* to = &element(out, 0, first);
+    Vector centres[kBlockVectors];
+    Vector scales[kBlockVectors];
+    for (Vector& centre : centres) centre = splat(0);
+    if (norm.centred) {
+      average(from, width, centres,
+              [](Vector x, int64_t, Vector& sum) HWY_ATTR { sum = hn::Add(sum, x); });
+    }
+    average(from, width, scales, [&](Vector x, int64_t v, Vector& sum) HWY_ATTR {
+      x = hn::Sub(x, centres[v]);
+      sum = hn::MulAdd(x, x, sum);
+    });
+    for (Vector& scale : scales) {
+      scale = hn::Div(splat(1), hn::Sqrt(hn::Add(scale, splat(norm.epsilon))));
+    }
+    for (int64_t col = 0; col < width; ++col) {
+      const Vector gain = splat(gains[col] + norm.gain_offset);
 #pragma GCC unroll 4
-    for (int64_t v = 0; v < kVectors; ++v) {
-      const int64_t i = col * kBlockRows + v * kLanes;
-      store(hn::Mul(hn::Mul(load(from + i), scales[v]), splat(gains[col])), to + i);
+      for (int64_t v = 0; v < kBlockVectors; ++v) {
+        const int64_t i = col * kBlockRows + v * kLanes;
+        const Vector unit = hn::Mul(hn::Sub(load(from + i), centres[v]), scales[v]);
+        const Vector y = hn::MulAdd(unit, gain, splat(biases[col]));
+        store(add ? hn::Add(y, load(to + i)) : y, to + i);
+      }
     }
   }
 }

@@ -26,7 +26,7 @@ const Tasks* target_tasks() {
 #endif
     .embed = embed,
     .rotary_table = rotary_table,
-    .rms_norm = rms_norm,
+    .normalise = normalise,
     .rotate = rotate,
     .spin = spin
   };

@@ -37,9 +37,9 @@ inline float& element(Matrix matrix, int64_t row, int64_t col) {
 // The tasks that depend on the dtype. `in` has at most kGroupBlocks blocks.
 struct ProductTasks {
   void (*linear)(Matrix in, const Linear& linear, Range outputs, bool add, Matrix out);
-  void (*gated_linear)(Matrix in, const Linear& gate, const Linear& up, Range outputs, Matrix out);
+  void (*gated_linear)(Matrix in, const GatedLinear& layer, Range outputs, Matrix out);
   // Writes a partial for each block, and logits[row] where the row's target is among `outputs`.
-  void (*softmax)(Matrix in, const Weight& head, Range outputs, const Token* targets, float* logits,
+  void (*softmax)(Matrix in, const Head& head, Range outputs, const Token* targets, float* logits,
                   PartialSoftmax* partials);
   // One block of queries, which belongs to the last block of `keys`.
   void (*attend)(const AttentionShape& shape, int64_t kv_head, Matrix queries, Matrix keys,
@@ -50,9 +50,9 @@ struct Tasks {
   ProductTasks f32;
   ProductTasks bf16;  // Null unless the target is AVX-512.
   // These take one block.
-  void (*embed)(const Weight& table, const Token* tokens, Matrix residual);
+  void (*embed)(const Weight& table, float scale, const Token* tokens, Matrix residual);
   void (*rotary_table)(const RotaryAngles& angles, Matrix table);
-  void (*rms_norm)(Matrix residual, const Weight& gain, float epsilon, Matrix out);
+  void (*normalise)(Matrix in, const Norm& norm, bool add, Matrix out);
   void (*rotate)(Matrix table, int64_t head_dim, Matrix x);
   // Runs nothing but multiply-adds in registers, and returns the FLOPs done.
   double (*spin)(int64_t rounds);

@@ -56,6 +56,7 @@ void attend_query_tile(Device& device, const AttentionShape& shape, const Attent
                    .b = group_member(query_heads, shape, member),
                    .c = group_member(scratch.scores, shape, member)});
     }
+    if (shape.cap > 0) device.launch(SoftCap{{outputs.rows, count}, shape.cap, scratch.scores});
     device.launch(SoftmaxTile{.grid = {outputs.rows, count},
                               .scores = scratch.scores,
                               .heads = shape.heads,
@@ -98,6 +99,7 @@ AttentionScratch::AttentionScratch(Scratch& scratch, const PassShape& shape,
 // Each distinct problem costs a plan. Whole blocks make 64 lengths share one, and keep a lone
 // query off cuDNN's decoding kernels. Leaving out the keys before a window makes chunks share one.
 void attend_fused(Device& device, const AttentionShape& shape, const AttentionOperands& operands) {
+  if (shape.cap > 0) throw std::runtime_error("it does not take this model's cap on scores");
   const int64_t begin = first_key(shape, operands.keys.rows - operands.queries.rows);
   const int64_t count = operands.keys.rows - begin;
   const Matrix queries = padded(device, operands.queries);

@@ -95,16 +95,21 @@ class CudaBackend final : public Backend {
     return values;
   }
 
-  void embed(const Weight& table, const Token* tokens, Matrix residual) override {
-    device_->launch(Embed{grid_of(residual), view_of(table), tokens, view_of(residual)});
+  void embed(const Weight& table, float scale, const Token* tokens, Matrix residual) override {
+    device_->launch(Embed{grid_of(residual), view_of(table), scale, tokens, view_of(residual)});
   }
 
   void rotary_table(const RotaryAngles& angles, Matrix table) override {
     device_->launch(RotaryTable{{table.rows, table.cols / 2}, angles, view_of(table)});
   }
 
-  void rms_norm(Matrix residual, const Weight& gain, float epsilon, Matrix out) override {
-    device_->launch(RmsNorm{grid_of(out), view_of(residual), view_of(gain), epsilon, view_of(out)});
+  void normalise(Matrix in, const Norm& norm, Matrix out) override {
+    if (!norm.gain.empty()) return run_norm(in, norm, false, out);
+    device_->launch(Copy{grid_of(out), view_of(in), false, view_of(out)});
+  }
+
+  void add_normalised(Matrix in, const Norm& norm, Matrix residual) override {
+    run_norm(in, norm, true, residual);
   }
 
   void linear(Matrix in, const Linear& linear, Matrix out) override {
@@ -115,11 +120,12 @@ class CudaBackend final : public Backend {
     project(in, linear, true, view_of(residual));
   }
 
-  void gated_linear(Matrix in, const Linear& gate, const Linear& up, Matrix out) override {
+  void gated_linear(Matrix in, const GatedLinear& layer, Matrix out) override {
     const View gates = Scratch(scratch_).matrix(out.rows, out.cols, dtype());
-    project(in, gate, false, gates);
-    project(in, up, false, view_of(out));
-    device_->launch(Gate{grid_of(out), gates, view_of(out)});
+    const bool gated = !layer.up.weight.empty();
+    project(in, layer.gate, false, gates);
+    if (gated) project(in, layer.up, false, view_of(out));
+    device_->launch(Gate{grid_of(out), gates, layer.activation, gated, view_of(out)});
   }
 
   void rotate(Matrix table, int64_t head_dim, Matrix x) override {
@@ -136,13 +142,15 @@ class CudaBackend final : public Backend {
                  {scratch, {reserved_.length, reserved_.chunk_rows, 0, 0, shape}, settings_});
   }
 
-  void cross_entropy(Matrix in, const Weight& head, const Token* targets, float* nll,
+  void cross_entropy(Matrix in, const Head& capped, const Token* targets, float* nll,
                      float* choices) override {
+    const auto& [head, cap] = capped;
     Scratch scratch = scratch_;
     const auto [logits, maxima, sums] = LogitScratch(scratch, in.rows, head.rows, settings_.tiles);
     for (int64_t token = 0; token < head.rows; token += logits.stride) {
       const int64_t count = std::min(logits.stride, head.rows - token);
       project(in, {{head.row(token), head.dtype, count, head.cols}, {}}, false, logits);
+      if (cap > 0) device_->launch(SoftCap{{in.rows, count}, cap, logits});
       if (choices != nullptr) {
         device_->launch(
             ChoiceTile{{in.rows, count}, logits, token, {maxima, sums, token == 0}, choices});
@@ -160,11 +168,24 @@ class CudaBackend final : public Backend {
  private:
   static Grid grid_of(const Matrix& matrix) { return {matrix.rows, matrix.cols}; }
 
+  void run_norm(Matrix in, const Norm& norm, bool add, Matrix out) {
+    const int64_t width = norm.gain.cols;
+    device_->launch(Normalise{.grid = {in.rows * (in.cols / width), width},
+                              .in = {in.data, in.dtype, width},
+                              .gain = view_of(norm.gain),
+                              .bias = view_of(norm.bias),
+                              .epsilon = norm.epsilon,
+                              .gain_offset = norm.gain_offset,
+                              .centred = norm.centred,
+                              .add = add,
+                              .out = {out.data, out.dtype, width}});
+  }
+
   // Read as column-major, each row-major matrix is its transpose: out^T = weight * in^T.
   // The bias goes first, so that the sum is rounded once.
   void project(Matrix in, const Linear& linear, bool add, const View& out) {
     const auto& [weight, bias] = linear;
-    if (!bias.empty()) device_->launch(Bias{{in.rows, weight.rows}, view_of(bias), add, out});
+    if (!bias.empty()) device_->launch(Copy{{in.rows, weight.rows}, view_of(bias), add, out});
     device_->gemm({.transpose_a = true,
                    .m = weight.rows,
                    .n = in.rows,

@@ -66,13 +66,16 @@ inline View view_of(const Weight& weight) {
 struct Embed {
   Grid grid;
   View table;
+  float scale;
   const Token* tokens;
   View out;
 
   template <class Memory>
   ROPESEARCH_KERNEL void apply(Memory& memory, Cell cell) const {
     const Cell source{memory.get(tokens + cell.row), cell.col, cell.count};
-    memory.store(out, cell, memory.load(table, source));
+    Pack values = memory.load(table, source);
+    for (float& value : values.lane) value *= scale;
+    memory.store(out, cell, values);
   }
 };
 
@@ -123,16 +126,16 @@ struct Rotate {
   }
 };
 
-// out = bias, or out += bias.
-struct Bias {
+// out = in, or out += in.
+struct Copy {
   Grid grid;
-  View bias;
+  View in;
   bool add;
   View out;
 
   template <class Memory>
   ROPESEARCH_KERNEL void apply(Memory& memory, Cell cell) const {
-    Pack sum = memory.load(bias, cell);
+    Pack sum = memory.load(in, cell);
     if (add) {
       const Pack old = memory.load(out, cell);
       for (int i = 0; i < kPack; ++i) sum.lane[i] += old.lane[i];
@@ -141,18 +144,43 @@ struct Bias {
   }
 };
 
-// up *= silu(gate).
+ROPESEARCH_KERNEL float activate(Activation activation, float x) {
+  if (activation == Activation::silu) return x / (1 + expf(-x));
+  if (activation == Activation::gelu) return x * erfcf(-0.70710678F * x) / 2;
+  return x * (1 + tanhf(0.79788456F * x * (1 + 0.044715F * x * x))) / 2;
+}
+
+// out *= activation(gate) if `gated`, and else out = activation(gate).
 struct Gate {
   Grid grid;
   View gate;
-  View up;
+  Activation activation;
+  bool gated;
+  View out;
 
   template <class Memory>
   ROPESEARCH_KERNEL void apply(Memory& memory, Cell cell) const {
-    const Pack g = memory.load(gate, cell);
-    Pack product = memory.load(up, cell);
-    for (int i = 0; i < kPack; ++i) product.lane[i] *= g.lane[i] / (1 + expf(-g.lane[i]));
-    memory.store(up, cell, product);
+    Pack product = memory.load(gate, cell);
+    for (float& value : product.lane) value = activate(activation, value);
+    if (gated) {
+      const Pack up = memory.load(out, cell);
+      for (int i = 0; i < kPack; ++i) product.lane[i] *= up.lane[i];
+    }
+    memory.store(out, cell, product);
+  }
+};
+
+// x = cap * tanh(x / cap).
+struct SoftCap {
+  Grid grid;
+  float cap;
+  View x;
+
+  template <class Memory>
+  ROPESEARCH_KERNEL void apply(Memory& memory, Cell cell) const {
+    Pack values = memory.load(x, cell);
+    for (float& value : values.lane) value = cap * tanhf(value / cap);
+    memory.store(x, cell, values);
   }
 };
 
@@ -174,38 +202,68 @@ struct ScaleRows {
   }
 };
 
-struct SumOfSquares {
-  float sum = 0;
+// Squares are taken about the centre, so that a large mean does not cancel them (Chan et al. 1979).
+struct Moments {
+  float count = 0;
+  float centre = 0;
+  float squares = 0;
 };
 
-ROPESEARCH_KERNEL SumOfSquares merge(SumOfSquares a, SumOfSquares b) { return {a.sum + b.sum}; }
+ROPESEARCH_KERNEL Moments merge(Moments a, Moments b) {
+  if (b.count == 0) return a;
+  const float gap = b.centre - a.centre;
+  const float share = b.count / (a.count + b.count);
+  return {a.count + b.count, a.centre + gap * share,
+          a.squares + b.squares + gap * gap * a.count * share};
+}
 
-struct RmsNorm {
-  using Total = SumOfSquares;
+// A row of the grid is one group of a Norm.
+struct Normalise {
+  using Total = Moments;
+  struct Finished {
+    float centre;
+    float scale;
+  };
   Grid grid;
   View in;
   View gain;
+  View bias;  // Null if there is none.
   float epsilon;
+  float gain_offset;
+  bool centred;
+  bool add;
   View out;
 
   template <class Memory>
   ROPESEARCH_KERNEL Total fold(Memory& memory, Cell cell) const {
-    Total total;
+    Total total{static_cast<float>(cell.count), 0, 0};
     const Pack values = memory.load(in, cell);
-    for (const float value : values.lane) total.sum += value * value;
+    if (centred) {
+      for (const float value : values.lane) total.centre += value;
+      total.centre /= total.count;
+    }
+    for (int i = 0; i < kPack; ++i) {
+      const float gap = i < cell.count ? values.lane[i] - total.centre : 0;
+      total.squares += gap * gap;
+    }
     return total;
   }
 
   template <class Memory>
-  ROPESEARCH_KERNEL float finish(Memory& /*memory*/, int64_t /*row*/, Total total) const {
-    return 1 / sqrtf(total.sum / static_cast<float>(grid.cols) + epsilon);
+  ROPESEARCH_KERNEL Finished finish(Memory& /*memory*/, int64_t /*row*/, Total total) const {
+    return {total.centre, 1 / sqrtf(total.squares / total.count + epsilon)};
   }
 
   template <class Memory>
-  ROPESEARCH_KERNEL void rewrite(Memory& memory, Cell cell, float scale) const {
+  ROPESEARCH_KERNEL void rewrite(Memory& memory, Cell cell, Finished row) const {
     Pack values = memory.load(in, cell);
     const Pack gains = memory.load(gain, cell);
-    for (int i = 0; i < kPack; ++i) values.lane[i] *= scale * gains.lane[i];
+    const Pack biases = bias.data == nullptr ? Pack{} : memory.load(bias, cell);
+    const Pack old = add ? memory.load(out, cell) : Pack{};
+    for (int i = 0; i < kPack; ++i) {
+      const float unit = (values.lane[i] - row.centre) * row.scale;
+      values.lane[i] = unit * (gains.lane[i] + gain_offset) + biases.lane[i] + old.lane[i];
+    }
     memory.store(out, cell, values);
   }
 };
@@ -364,8 +422,8 @@ struct ChoiceTile {
   }
 };
 
-using Kernel = std::variant<Embed, RotaryTable, Rotate, Bias, Gate, ScaleRows, RmsNorm, SoftmaxTile,
-                            CrossEntropyTile, ChoiceTile>;
+using Kernel = std::variant<Embed, RotaryTable, Rotate, Copy, Gate, SoftCap, ScaleRows, Normalise,
+                            SoftmaxTile, CrossEntropyTile, ChoiceTile>;
 
 template <class K>
 concept Reduction = requires {
@@ -374,7 +432,7 @@ concept Reduction = requires {
 
 template <class K, class Memory>
 concept Rewrites = requires(const K& kernel, Memory& memory) {
-  kernel.rewrite(memory, Cell{}, 0.0F);
+  kernel.rewrite(memory, Cell{}, kernel.finish(memory, 0, typename K::Total{}));
 };
 
 }  // namespace ropesearch::cuda

@@ -29,11 +29,14 @@ class SearchedRotary(torch.nn.Module):
         return gain * angles.cos(), gain * angles.sin()
 
     @torch.no_grad()
-    def forward(self, x: torch.Tensor, position_ids: torch.Tensor) -> CosSin:
+    def forward(self, x: torch.Tensor, position_ids: torch.Tensor, *layer_type: str) -> CosSin:
+        if layer_type == ("sliding_attention",):  # Gemma 3's local layers take no scaling.
+            local: CosSin = self.original(x, position_ids, *layer_type)
+            return local
         candidate = self.candidate
         short = long = self.table(position_ids, candidate.factors, candidate.start_tokens)
         if self.short == "original":
-            short = self.original(x, position_ids)
+            short = self.original(x, position_ids, *layer_type)
         elif self.short == "short_factors" and candidate.short_factors is not None:
             short = self.table(position_ids, candidate.short_factors, 0)
         is_long = (position_ids.amax(dim=-1) >= candidate.original_length)[:, None, None]
@@ -53,16 +56,18 @@ def apply(model: Any, candidate: Candidate, short: ShortInputs = "short_factors"
         raise ValueError(f"short={short!r}: expected one of {get_args(ShortInputs)}")
     owners = [
         module
-        for module in model.modules()
+        for module in getattr(model.base_model, "language_model", model).modules()
         if isinstance(getattr(module, "rotary_emb", None), torch.nn.Module)
     ]
     if len(owners) != 1:
         raise ValueError(f"expected one rotary_emb in the model, and found {len(owners)}")
     current = owners[0].rotary_emb
     original = current.original if isinstance(current, SearchedRotary) else current
-    config = model.config
-    base = (getattr(config, "rope_parameters", None) or vars(config)).get("rope_theta")
-    pairs = len(original.get_buffer("inv_freq"))
+    config = model.config.get_text_config()
+    settings = getattr(config, "rope_parameters", None) or vars(config)
+    by_layer = "full_attention" in settings
+    base = (settings["full_attention"] if by_layer else settings).get("rope_theta")
+    pairs = len(original.get_buffer("full_attention_inv_freq" if by_layer else "inv_freq"))
     if (pairs, base) != (len(candidate.factors), candidate.base):
         raise ValueError(
             f"the candidate has {len(candidate.factors)} rotary pairs and base {candidate.base}, "

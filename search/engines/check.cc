@@ -76,11 +76,12 @@ void check_tokenizer(const fs::path& folder, const Outline& model, int64_t lengt
   }
 }
 
-void check_weights(const fs::path& folder, const Outline& model) {
+void check_weights(const fs::path& folder) {
+  const Json whole = read_json(folder / "config.json");
   const bool present = fs::exists(folder / "model.safetensors") ||
                        fs::exists(folder / "model.safetensors.index.json");
-  if (present && is_supported_family(model.family) &&
-      !model.config.contains("quantization_config")) {
+  if (present && is_supported_architecture(whole) && !whole.contains("quantization_config") &&
+      !whole.contains("quantization")) {
     load_model(folder);
   }
 }
@@ -102,7 +103,7 @@ Json check_model(const fs::path& folder, const Engine& engine) {
   }
   try {
     check_tokenizer(folder, model, reading.max_length, findings);
-    if (findings.faults.empty()) check_weights(folder, model);
+    if (findings.faults.empty()) check_weights(folder);
   } catch (const InputError& error) {
     findings.faults.emplace_back(error.what());
   } catch (const BigJson::exception& error) {

@@ -36,6 +36,7 @@ constexpr Engine kEngines[] = {
      .original_places = {"top"},
      .longrope_keys = {"attention_factor factor"},
      .yarn_keys = kAllYarnKeys,
+     .bare_longrope = {"phi3"},
      .has_short_factors = true,
      .long_factors_apply = "to every position of a call that is longer than the original length",
      .serve = "transformers serve --force-model {path}"},
@@ -66,6 +67,8 @@ constexpr Engine kEngines[] = {
      .type_keys = kRopeTypeFirst,
      .original_places = {"top inner"},
      .vector_only = {"llama mistral mixtral ministral3 phi3 granite minicpm"},
+     // It gives the attention factor to Gemma 3's local layers too.
+     .plain_yarn = {"gemma3_text"},
      .takes_gguf = true,
      .long_factors_apply = "to every request, once the context size exceeds the original length",
      .serve = "llama-server --model {path} --ctx-size {length}"},
@@ -75,7 +78,8 @@ constexpr Engine kEngines[] = {
      .type_keys = kTypeFirst,
      .original_places = {"inner"},
      .yarn_keys = kPlainYarnKeys,
-     .vector_only = {"llama mistral qwen2 qwen3 olmo2 gemma3_text phi3"},
+     .vector_only = {"llama mistral qwen2 qwen3 olmo2 gemma3_text phi3 smollm3"},
+     .no_scaling = {"gemma2 gpt_neox"},
      .long_factors_apply = "always",
      .serve = "mlx_lm.server --model {path}"},
     {.name = "tensorrt-llm",
@@ -91,17 +95,20 @@ constexpr Engine kEngines[] = {
 
 }  // namespace
 
-bool Words::has(std::string_view word) const {
-  return fmt::format(" {} ", text).find(fmt::format(" {} ", word)) != std::string::npos;
-}
-
 bool Engine::takes_vector(std::string_view family) const {
   return (vector_only.text.empty() || vector_only.has(family)) && !vector_never.has(family);
 }
 
+bool Engine::takes_attention_factor(std::string_view family) const {
+  return takes_gguf || (!longrope_keys.text.empty() && !bare_longrope.has(family));
+}
+
 Restriction Engine::restriction(std::string_view family) const {
+  if (no_scaling.has(family))
+    throw InputError("{} reads no scaling for {}; serve it with another engine", name, family);
+  if (plain_yarn.has(family)) return Restriction::plain_yarn;
   if (!takes_vector(family)) return Restriction::yarn;
-  return takes_attention_factor() ? Restriction::none : Restriction::implied_attention_factor;
+  return takes_attention_factor(family) ? Restriction::none : Restriction::implied_attention_factor;
 }
 
 std::string Engine::serve_command(const std::string& path, int64_t length) const {

@@ -5,16 +5,10 @@
 #include <string_view>
 #include <vector>
 
+#include "eval/io/words.h"
 #include "search/space/restriction.h"
 
 namespace ropesearch {
-
-// Words, separated by spaces.
-struct Words {
-  std::string_view text;
-
-  bool has(std::string_view word) const;
-};
 
 struct Engine {
   std::string_view name;
@@ -33,6 +27,9 @@ struct Engine {
   // The families that can take a factor for each pair. An empty `only` means all.
   Words vector_only;
   Words vector_never;
+  Words no_scaling;     // Families for which it reads no scaling at all.
+  Words bare_longrope;  // Those whose dict must hold only the type and the two lists.
+  Words plain_yarn;     // Those that it runs rightly only under YaRN's own attention factor.
   bool has_short_factors = false;  // In use once it is set up for the long window.
   bool takes_gguf = false;
 
@@ -40,8 +37,9 @@ struct Engine {
   std::string_view serve;  // With {path} and {length}.
 
   bool takes_vector(std::string_view family) const;
-  bool takes_attention_factor() const { return takes_gguf || !longrope_keys.text.empty(); }
-  // What a search must keep to, for this engine to run its result.
+  bool takes_attention_factor(std::string_view family) const;
+  // What a search must keep to, for this engine to run its result. Throws InputError if it can run
+  // none.
   Restriction restriction(std::string_view family) const;
   std::string serve_command(const std::string& path, int64_t length) const;
 };

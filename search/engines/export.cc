@@ -75,18 +75,27 @@ Source open_source(const ExportRequest& request, const Notify& notify) {
   return source;
 }
 
-[[noreturn]] void refuse(const ExportRequest& request, const std::string& why) {
+[[noreturn]] void refuse(const ExportRequest& request, const Source& source,
+                         const std::string& why) {
   const std::string_view engine = request.engine->name;
-  throw InputError("{} would not run what was scored: {}. {}", engine, why,
-                   request.static_form && !request.engine->takes_attention_factor()
-                       ? "Leave out --static"
-                       : fmt::format("Search again with --engine {}", engine));
+  throw InputError(
+      "{} would not run what was scored: {}. {}", engine, why,
+      request.static_form && !request.engine->takes_attention_factor(source.model.family)
+          ? "Leave out --static"
+          : fmt::format("Search again with --engine {}", engine));
 }
 
 YarnFit as_yarn(const ExportRequest& request, const Source& source) {
   YarnFit fit = nearest_yarn(source.rotary, source.at_long);
   if (!equivalent(fit.scaling, source.at_long)) {
-    refuse(request, fmt::format("for {} it takes only YaRN's parameters", source.model.family));
+    refuse(request, source,
+           fmt::format("for {} it takes only YaRN's parameters", source.model.family));
+  }
+  if (request.engine->plain_yarn.has(source.model.family) &&
+      !equivalent(restricted(fit.scaling, Restriction::plain_yarn, source.rotary, 1),
+                  source.at_long)) {
+    refuse(request, source,
+           fmt::format("for {} it takes only YaRN's own attention factor", source.model.family));
   }
   return fit;
 }
@@ -105,8 +114,9 @@ Json yarn_dict(const YarnFit& fit) {
 void verify(const ExportRequest& request, const Source& source, const Json& config,
             const Notify& notify) {
   const Reading reading = read_as(*request.engine, make_outline(config, "the exported config"));
-  if (!reading.findings.faults.empty()) refuse(request, reading.findings.faults.front());
-  if (!equivalent(reading.at_long, source.at_long)) refuse(request, "its factors would differ");
+  if (!reading.findings.faults.empty()) refuse(request, source, reading.findings.faults.front());
+  if (!equivalent(reading.at_long, source.at_long))
+    refuse(request, source, "its factors would differ");
   for (const std::string& warning : reading.findings.warnings) notify("Warning: " + warning);
   if (!equivalent(reading.at_short, source.at_short)) {
     notify("Short inputs will run under the long factors; the run's short_loss gives the cost");
@@ -168,13 +178,18 @@ Gguf rescaled_gguf(const ExportRequest& request, const Source& source) {
   gguf.set(architecture + ".context_length", static_cast<uint32_t>(source.length));
   double attention = source.at_long.attention_factor;
   if (request.engine->takes_vector(source.model.family)) {
-    if (architecture != "llama") {
+    if (architecture == "llama") {
+      gguf.add_vector("rope_freqs.weight", source.at_long.factors);
+    } else if (architecture == "phi3") {
+      gguf.add_vector("rope_factors_long.weight", source.at_long.factors);
+      gguf.add_vector("rope_factors_short.weight", source.at_long.factors);
+      gguf.set(scaling + "original_context_length", static_cast<uint32_t>(source.length));
+    } else {
       throw InputError(
-          "{}: factor vectors are written only for llama.cpp's llama architecture, "
-          "and this is {}",
+          "{}: factor vectors are written only for llama.cpp's llama and phi3 architectures, and "
+          "this is {}",
           request.gguf->string(), architecture);
     }
-    gguf.add_vector("rope_freqs.weight", source.at_long.factors);
   } else {
     const YarnFit fit = as_yarn(request, source);
     gguf.set(scaling + "type", "yarn");
@@ -215,7 +230,8 @@ Exported export_model(const ExportRequest& request, const Notify& notify) {
     throw InputError("--out {} exists; give a new path", request.out.string());
   }
   Source source = open_source(request, notify);
-  const bool vector = engine.takes_vector(source.model.family);
+  const Restriction restriction = engine.restriction(source.model.family);
+  const bool vector = restriction != Restriction::yarn && restriction != Restriction::plain_yarn;
   const bool fixed =
       request.static_form || engine.takes_gguf || source.length == source.rotary.original_length;
 
@@ -228,8 +244,12 @@ Exported export_model(const ExportRequest& request, const Notify& notify) {
     const Json dict = vector ? longrope_dict(fixed ? source.at_long : source.at_short,
                                              source.at_long, rotary.original_length, source.length)
                              : yarn_dict(as_yarn(request, source));
-    const Json config =
+    Json config =
         with_scaling(read_json(source.folder / kConfigFile), dict, rotary.base, source.length);
+    if (engine.bare_longrope.has(source.model.family)) {
+      Json& bare = config["rope_scaling"] = Json::object();
+      for (const char* key : {"type", "short_factor", "long_factor"}) bare[key] = dict[key];
+    }
     verify(request, source, config, notify);
     publish(out, [&](const fs::path& path) { fill_folder(source, config, path); });
   }

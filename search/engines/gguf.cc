@@ -40,6 +40,7 @@ class Header {
  public:
   explicit Header(const fs::path& path) : path_(path), file_(path, std::ios::binary) {
     if (!fs::is_regular_file(path) || !file_) refuse("cannot be read");
+    size_ = fs::file_size(path);
   }
 
   [[noreturn]] void refuse(std::string_view why) const {
@@ -52,6 +53,7 @@ class Header {
   std::string_view take(uint64_t count, uint64_t width = 1) {
     const size_t begin = position();
     if (count > (Gguf::kMostHeaderBytes - begin) / width) refuse("its header is over 256 MiB");
+    if (begin + count * width > size_) refuse("cut short");
     read_.resize(begin + count * width);
     if (!file_.read(&read_[begin], static_cast<std::streamsize>(count * width)))
       refuse("cut short");
@@ -79,6 +81,7 @@ class Header {
  private:
   fs::path path_;
   std::ifstream file_;
+  uint64_t size_ = 0;
   std::string read_;
 };
 

@@ -49,15 +49,15 @@ bool reads(const Engine& engine, const std::string& type, const std::string& key
   return (key == "factor" && type != "default") || (type == "yarn" && engine.yarn_keys.has(key));
 }
 
-std::string type_of(const Engine& engine, const Json& dict, const std::string& family) {
+std::string type_of(const Engine& engine, const Json& dict) {
   const Json named = first_of(dict, engine.type_keys);
   const std::string type = named.is_string() ? named.get<std::string>() : "default";
-  return type == "su" || (type == "yarn" && family == "phi3") ? "longrope" : type;
+  return type == "su" ? "longrope" : type;
 }
 
-// llama.cpp's converter writes nothing for these, and gives no message.
+// In silence. For llama.cpp, it is the converter that writes nothing.
 bool drops(const Engine& engine, const std::string& type, const std::string& family) {
-  if (!engine.takes_gguf) return false;
+  if (!engine.takes_gguf) return engine.no_scaling.has(family);
   return type == "dynamic" || (type == "longrope" && !Words{"phi3 minicpm"}.has(family));
 }
 
@@ -89,7 +89,7 @@ void resolve(const Engine& engine, const Outline& model, Reading& reading) {
   Json given = first_of(model.config, engine.dicts);
   if (given.is_null()) given = Json::object();
   const Fields given_fields(given, model.source);
-  reading.type = type_of(engine, given, model.family);
+  reading.type = type_of(engine, given);
   if (drops(engine, reading.type, model.family)) reading.type = "default";
 
   Json dict = Json::object();
@@ -185,7 +185,7 @@ void find_engine_faults(const Engine& engine, const Outline& model, Reading& rea
       faults.push_back(
           fmt::format("{} takes no factor vector for {}; use YaRN", engine.name, model.family));
     }
-    if (engine.name == "transformers4" && model.family == "phi3" && dict.size() != 3) {
+    if (engine.bare_longrope.has(model.family) && dict.size() != 3) {
       faults.emplace_back(
           "Phi-3 in transformers 4 takes exactly type, short_factor and long_factor");
     }

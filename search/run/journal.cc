@@ -38,11 +38,7 @@ Journal::Journal(const fs::path& path, const Notify& notify)
     std::string_view line = std::string_view(bytes).substr(begin, end - begin);
     if (line.ends_with('\r')) line.remove_suffix(1);
     const std::string_view text = line.substr(std::min(kChecksumWidth, line.size()));
-    if (line.starts_with(checksum(text))) {
-      absorb(parse_json(text, path.string()));
-    } else if (!line.empty()) {
-      ++damaged;
-    }
+    if (!line.empty() && !(line.starts_with(checksum(text)) && try_absorb(text))) ++damaged;
   }
   if (begin < bytes.size()) fs::resize_file(path, begin);
   if (damaged > 0) {
@@ -94,6 +90,16 @@ void Journal::sync() {
   synced_ = Clock::now();
 }
 
+bool Journal::try_absorb(std::string_view text) try {
+  absorb(parse_json(text, ""));
+  return true;
+} catch (const std::bad_alloc&) {
+  throw;
+} catch (const std::exception&) {
+  return false;
+}
+
+// Every field is read before any is kept, so that a bad record leaves no trace.
 void Journal::absorb(const Json& record) {
   if (record.contains("candidate")) {
     proposals_.emplace(record.at("candidate"),
@@ -102,17 +108,19 @@ void Journal::absorb(const Json& record) {
     return;
   }
   const auto device = record.at("device").get<std::string>();
-  if (!scores_.contains(device)) devices_.push_back(device);
   Outcome outcome{.seconds = record.at("pass_seconds")};
   for (int part = 0; part < kParts; ++part)
     outcome.losses[part] = number_or_nan(record.at("losses").at(part));
   for (const Json& detail : record.value("details", Json())) {
     outcome.details.push_back(static_cast<float>(number_or_nan(detail)));
   }
-  scores_[device][{from_hex(record.at("scaling")), from_hex(record.at("sample"))}] =
-      std::move(outcome);
-  tokens_[record.at("stage").get<std::string>()] += record.at("tokens").get<int64_t>();
+  const JobKey key{from_hex(record.at("scaling")), from_hex(record.at("sample"))};
+  const auto stage = record.at("stage").get<std::string>();
+  const auto tokens = record.at("tokens").get<uint32_t>();
   seconds_ = record.at("seconds");
+  if (!scores_.contains(device)) devices_.push_back(device);
+  scores_[device][key] = std::move(outcome);
+  tokens_[stage] += tokens;
 }
 
 void Journal::append(const Json& record) {

@@ -45,6 +45,7 @@ class Journal {
  private:
   using Clock = std::chrono::steady_clock;
 
+  bool try_absorb(std::string_view text);
   void absorb(const Json& record);
   void append(const Json& record);
 

@@ -29,8 +29,8 @@ struct Limits {
 // What every resumable command is given.
 struct RunRequest {
   fs::path model_folder;
-  std::vector<fs::path> data;
-  bool pack = false;
+  CorpusSource data;
+  std::optional<int64_t> max_data_tokens;
   fs::path out;
   WorkerRequest workers;
   std::optional<double> pass_timeout;     // Seconds, after which a worker counts as hung.

@@ -76,7 +76,7 @@ Json run_search(const Model& model, const SearchRequest& request, const Observer
   const int64_t length = request.target_length;
   const Tokenizer tokenizer(request.model_folder);
   const std::vector<Document> documents =
-      long_documents(read_corpus(request.data, tokenizer), length, request.pack, notify);
+      read_corpus(request.data, need_of_job(length, request.max_data_tokens), tokenizer, notify);
   check_vocabulary(documents, model);
   const SplitWindows windows = split_windows(documents, length, settings.seed);
   Samples samples(settings, extension, windows, tokenizer, request.out / kSamplesFolder);

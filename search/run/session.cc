@@ -62,7 +62,7 @@ Session::Session(const Model& model, const RunRequest& request, RunFolder& folde
                      {"attention", backend.name() == "cpu" ? "auto" : backend.attention_path()},
                      {"model_folder", path_for_export(request).string()},
                      {"command_line", request.command_line}});
-  for (const fs::path& path : request.data) (*settings_)["data"].push_back(path.string());
+  for (const fs::path& path : request.data.paths) (*settings_)["data"].push_back(path.string());
   pass_seconds_ = time_a_pass(model, team_->local(), length);
   if (folder.resumes())
     journal_ = std::make_unique<Journal>(request.out / kJournalFile, observer.notify);

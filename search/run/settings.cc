@@ -49,9 +49,19 @@ Extension make_extension(const SearchRequest& request, const ModelConfig& config
         "target, or --original-length if the config overstates the window",
         request.target_length, rope.rotary.original_length, rope.original_length_source);
   }
+  if (std::ranges::count(config.kinds, LayerRotary::scaled, &LayerKind::rotary) == 0) {
+    throw InputError("no layer of this model takes a scaling, so there is nothing to search");
+  }
+  if (std::ranges::all_of(config.kinds, &LayerKind::slides) &&
+      config.attention.window < request.target_length) {
+    notify(
+        fmt::format("Warning: every layer slides over {} tokens, so a needle further back cannot "
+                    "be seen directly",
+                    config.attention.window));
+  }
   if (request.engine != nullptr) {
-    extension.restriction = request.engine->restriction(config.family);
-    notify(fmt::format("For {}, {} takes {}", config.family, request.engine->name,
+    extension.restriction = request.engine->restriction(config.family.model_type);
+    notify(fmt::format("For {}, {} takes {}", config.family.model_type, request.engine->name,
                        name_of(extension.restriction)));
   }
   if (request.init) extension.init = read_init(*request.init, extension, rope, notify);
@@ -79,7 +89,7 @@ Json describe(const SearchRequest& request, const Extension& extension, const Mo
           {"chat_suffix", needles ? settings.chat.suffix : ""},
           {"init", extension.init ? Json(summarise(*extension.init)) : Json()},
           {"engine", name_of(extension.restriction)},
-          {"pack", request.pack},
+          {"pack", request.data.pack},
           {"data_fingerprint", fingerprint(documents)}};
 }
 

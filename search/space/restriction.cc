@@ -7,7 +7,8 @@
 namespace ropesearch {
 
 std::string_view name_of(Restriction restriction) {
-  constexpr std::array kNames = {"any vector", "a fixed attention factor", "YaRN's parameters"};
+  constexpr std::array kNames = {"any vector", "a fixed attention factor", "YaRN's parameters",
+                                 "YaRN's factor and original length"};
   return kNames.at(static_cast<size_t>(restriction));
 }
 
@@ -37,7 +38,11 @@ YarnFit nearest_yarn(const Rotary& rotary, const Scaling& scaling) {
 }
 
 Scaling restricted(Scaling scaling, Restriction restriction, const Rotary& rotary, double ratio) {
-  if (restriction == Restriction::yarn) return nearest_yarn(rotary, scaling).scaling;
+  if (restriction == Restriction::plain_yarn) {
+    scaling.attention_factor = static_cast<float>(yarn_attention_factor(scaling.factors.back()));
+  }
+  if (restriction == Restriction::yarn || restriction == Restriction::plain_yarn)
+    return nearest_yarn(rotary, scaling).scaling;
   if (restriction == Restriction::implied_attention_factor) {
     scaling.attention_factor =
         static_cast<float>(longrope_attention_factor(ratio, rotary.original_length));

@@ -11,6 +11,7 @@ enum class Restriction {
   none,
   implied_attention_factor,  // The one that longrope derives from the two lengths.
   yarn,                      // Any factor, original length and attention factor; default betas.
+  plain_yarn,  // The same, under the attention factor that YaRN derives from the factor.
 };
 
 std::string_view name_of(Restriction restriction);

@@ -59,8 +59,8 @@ class Validator {
       found.subjects.push_back({spec, parse_scaling(spec, rope), claimed_length(spec, rope)});
     }
     longest = std::max(request.lengths.back(), window_);
-    documents_ =
-        long_documents(read_corpus(request.data, tokenizer_), longest, request.pack, notify);
+    documents_ = read_corpus(request.data, need_of_job(longest, request.max_data_tokens),
+                             tokenizer_, notify);
     check_vocabulary(documents_, model);
     for (const Task* task : request.tasks) found.tasks.push_back({std::string(task->name)});
     for (const fs::path& path : request.ruler) add_ruler(path);

@@ -49,7 +49,7 @@ TEST_P(FarOffsets, Embed) {
   std::vector<Token> tokens = picks;
   for (Token& token : tokens) token += kHead;
   const Matrix out = stage_->matrix(kRows, kCols, Dtype::f32);
-  backend_->embed({stored.data, stored.dtype, kRows, kCols}, array_ending_with(tokens), out);
+  backend_->embed({stored.data, stored.dtype, kRows, kCols}, 1, array_ending_with(tokens), out);
   EXPECT_TRUE(holds(tail(out), reference::embed(table, picks), 0));
 }
 
@@ -77,7 +77,7 @@ TEST_P(FarOffsets, RmsNorm) {
   const Table in = random(kTail, kCols);
   const Table gain = random(1, kCols);
   const Matrix out = stage_->operand(kRows, kCols);
-  backend_->rms_norm(ending_with(in, Dtype::f32), weight(gain), 1e-5F, out);
+  backend_->normalise(ending_with(in, Dtype::f32), {weight(gain), {}, 1e-5F}, out);
   EXPECT_TRUE(holds(tail(out), reference::rms_norm(in, gain, 1e-5)));
 }
 
@@ -98,7 +98,7 @@ TEST_P(FarOffsets, GatedLinear) {
   const Table up = random(kCols, kNarrow);
   const Matrix out = stage_->operand(kRows, kCols);
   backend_->reserve({1, kHead + kBlockRows, kCols, 1, {}});
-  backend_->gated_linear(ending_with(in), {weight(gate), {}}, {weight(up), {}}, out);
+  backend_->gated_linear(ending_with(in), {{weight(gate), {}}, {weight(up), {}}}, out);
   EXPECT_TRUE(holds(tail(out), reference::gate(reference::linear(in, gate, {0, 0}),
                                                reference::linear(in, up, {0, 0}))));
 }
@@ -110,7 +110,7 @@ TEST_P(FarOffsets, CrossEntropy) {
   float* nll = array_ending_with(std::vector<float>(kTail, NAN));
   const auto wide = make_backend({.vocabulary = round_up(kCols, kBlockRows)});
   wide->reserve({1, kHead + kBlockRows, 1, head.rows, {}});
-  wide->cross_entropy(ending_with(in), weight(head), array_ending_with(targets), nll, nullptr);
+  wide->cross_entropy(ending_with(in), {weight(head)}, array_ending_with(targets), nll, nullptr);
   const Table expected = reference::cross_entropy(reference::linear(in, head, {0, 0}), targets);
   EXPECT_TRUE(all_close(stage_->read(nll + kHead, kTail), expected.values, kFp32Tolerance));
 }

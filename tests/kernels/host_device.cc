@@ -28,7 +28,7 @@ void run_row(const K& kernel, HostMemory& memory, int64_t row) {
     typename K::Total total;
     each_pack([&](Cell cell) { total = merge(total, kernel.fold(memory, cell)); });
     if constexpr (Rewrites<K, HostMemory>) {
-      const float finished = kernel.finish(memory, row, total);
+      const auto finished = kernel.finish(memory, row, total);
       each_pack([&](Cell cell) { kernel.rewrite(memory, cell, finished); });
     } else {
       kernel.finish(memory, row, total);

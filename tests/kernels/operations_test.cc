@@ -27,13 +27,15 @@ class Operations : public TargetTest {
     EXPECT_TRUE(holds(out, reference::attend(shape, queries, keys, values)));
   }
 
-  void check_cross_entropy(const Table& in, const Table& head) {
+  void check_cross_entropy(const Table& in, const Table& head, float cap = 0) {
     const std::vector<Token> targets = random_tokens(in.rows, head.rows);
     float* nll = stage_->array(std::vector<float>(in.rows, NAN));
     backend_->reserve({1, round_up(in.rows, kBlockRows), 1, head.rows, {}});
     float* choices = stage_->array(std::vector<float>(in.rows, NAN));
-    backend_->cross_entropy(operand(in), weight(head), stage_->array(targets), nll, choices);
-    const Table logits = reference::linear(in, head, {0, 0});
+    backend_->cross_entropy(operand(in), {weight(head), cap}, stage_->array(targets), nll, choices);
+    const Table logits = reference::map(reference::linear(in, head, {0, 0}), [cap](double x) {
+      return cap > 0 ? cap * std::tanh(x / cap) : x;
+    });
     // The operands are exact and the logits stay in fp32, so no dtype may be less accurate.
     EXPECT_TRUE(all_close(stage_->read(nll, in.rows),
                           reference::cross_entropy(logits, targets).values, kFp32Tolerance));
@@ -49,19 +51,21 @@ class Operations : public TargetTest {
   }
 };
 
-TEST_P(Operations, EmbedCopiesEachTokensRow) {
+TEST_P(Operations, EmbedScalesEachTokensRow) {
   for (const auto& [rows, cols, vocabulary] : kSizes) {
     const Table table = random(vocabulary, cols);
     const std::vector<Token> tokens = random_tokens(rows, vocabulary);
     const Matrix out = stage_->matrix(rows, cols, Dtype::f32);
-    backend_->embed(weight(table), stage_->array(tokens), out);
-    EXPECT_EQ(backend_->read(out), reference::embed(table, tokens).values);
+    backend_->embed(weight(table), 3, stage_->array(tokens), out);
+    EXPECT_EQ(backend_->read(out), reference::map(reference::embed(table, tokens), [](double x) {
+                                     return 3 * x;
+                                   }).values);
   }
 }
 
 TEST_P(Operations, RotaryTableIsExactAtMillionsAndUnscaledBelowTheStartTokens) {
   for (const int64_t pairs : {1, 11, 64}) {
-    std::vector<int64_t> positions = {0, 1, 15, 16, 17, (int64_t{1} << 31) + 3};
+    std::vector<int64_t> positions = {0, 1, 15, 16, 17, 256, 257, (int64_t{1} << 31) + 3};
     while (positions.size() < 70) positions.push_back(static_cast<int64_t>(random_() % (1 << 21)));
     std::vector<double> scaled(pairs);
     std::vector<double> unscaled(pairs);
@@ -94,9 +98,83 @@ TEST_P(Operations, RmsNormScalesEachRow) {
     const Table in = random(rows, cols, 0x1p-8F);  // Small enough for epsilon to matter.
     const Table gain = random(1, cols);
     const Matrix out = stage_->operand(rows, cols);
-    backend_->rms_norm(floats(in), weight(gain), 1e-5F, out);
+    backend_->normalise(floats(in), {weight(gain), {}, 1e-5F}, out);
     EXPECT_TRUE(holds(out, reference::rms_norm(in, gain, 1e-5)));
   }
+}
+
+TEST_P(Operations, ANarrowGainNormalisesEachHeadInPlace) {
+  const Table in = random(67, 66);
+  const Table gain = random(1, 22);
+  const Matrix x = operand(in);
+  backend_->normalise(x, {weight(gain), {}, 1e-5F}, x);
+  EXPECT_TRUE(holds(x, reference::rms_norm(in, gain, 1e-5)));
+}
+
+TEST_P(Operations, LayerNormSurvivesALargeMeanAndAddsItsBias) {
+  for (const int64_t cols : {37, 8203}) {
+    const Table in = reference::map(random(3, cols), [](double x) { return x + 64; });
+    const Table gain = random(1, cols);
+    const Table bias = random(1, cols);
+    const Matrix out = stage_->operand(3, cols);
+    backend_->normalise(floats(in), {weight(gain), weight(bias), 1e-5F, 0, true}, out);
+    const Table expected =
+        reference::add(reference::rms_norm(reference::centre(in), gain, 1e-5), bias);
+    // The mean itself is rounded to fp32 at 64. Subtracting its square would be off by 1e-2.
+    EXPECT_TRUE(holds(out, expected, std::max(tolerance(), 2e-4)));
+  }
+}
+
+TEST_P(Operations, AddNormalisedSumsIntoTheResidualWithTheGainsOffset) {
+  const Table in = random(77, 37);
+  const Table gain = random(1, 37);
+  const Table before = random(77, 37);
+  const Matrix residual = floats(before);
+  backend_->add_normalised(floats(in), {weight(gain), {}, 1e-5F, 1}, residual);
+  const Table raised = reference::map(gain, [](double x) { return x + 1; });
+  EXPECT_TRUE(holds(residual, reference::add(before, reference::rms_norm(in, raised, 1e-5)),
+                    kFp32Tolerance));
+}
+
+TEST_P(Operations, ANormWithoutAGainCopies) {
+  const Table in = random(77, 37);
+  const Matrix out = stage_->operand(77, 37);
+  backend_->normalise(floats(in), {}, out);
+  EXPECT_EQ(backend_->read(out), in.values);
+}
+
+TEST_P(Operations, EachGeluFollowsItsOwnFormula) {
+  const auto exact = [](double x) { return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2; };
+  const auto fitted = [](double x) {
+    return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+  };
+  for (const float scale : {0.5F, 32.0F}) {
+    const Table in = random(77, 37);
+    const Table gate = random(51, 37, scale);
+    const Table gates = reference::linear(in, gate, {0, 0});
+    const Matrix out = stage_->operand(77, 51);
+    backend_->reserve({1, 2 * kBlockRows, 51, 1, {}});
+    backend_->gated_linear(operand(in), {{weight(gate), {}}, {}, Activation::gelu}, out);
+    EXPECT_TRUE(holds(out, reference::map(gates, exact)));
+    backend_->gated_linear(operand(in), {{weight(gate), {}}, {}, Activation::tanh_gelu}, out);
+    EXPECT_TRUE(holds(out, reference::map(gates, fitted)));
+  }
+}
+
+TEST_P(Operations, TiledAttentionCapsScoresBeforeItMasksThem) {
+  for (const int64_t window : {0, 131}) {
+    const AttentionShape shape{
+        .heads = 4, .kv_heads = 2, .head_dim = 24, .window = window, .cap = 6};
+    if (GetParam().fused) {
+      EXPECT_THROW(check_attention(shape, 331, 75), std::runtime_error);
+    } else {
+      check_attention(shape, 331, 75);
+    }
+  }
+}
+
+TEST_P(Operations, CrossEntropyCapsTheLogits) {
+  check_cross_entropy(random(70, 24), random(1601, 24), 2);
 }
 
 TEST_P(Operations, LinearMultipliesByTheTransposeAndAddsAnyBias) {
@@ -150,7 +228,8 @@ TEST_P(Operations, GatedLinearMultipliesUpBySiluOfGate) {
       const Table up_bias = random(0, outputs);
       const Matrix out = stage_->operand(rows, outputs);
       backend_->reserve({1, round_up(rows, kBlockRows), outputs, 1, {}});
-      backend_->gated_linear(operand(in), {weight(gate), weight(gate_bias)}, {weight(up), {}}, out);
+      backend_->gated_linear(operand(in), {{weight(gate), weight(gate_bias)}, {weight(up), {}}},
+                             out);
       EXPECT_TRUE(holds(out, reference::gate(reference::linear(in, gate, gate_bias),
                                              reference::linear(in, up, up_bias))));
     }

@@ -32,6 +32,7 @@ Model small_model(int64_t window = 0, int64_t hidden = 44) {
                                      {"mlp_bias", true}},
                                     "small");
   config.attention.window = window;
+  for (LayerKind& kind : config.kinds) kind.slides = window > 0;
   std::mt19937 random(3);
   const auto tables = std::make_shared<std::deque<reference::Table>>();
   const auto source = [&](const std::string&, const std::vector<int64_t>& shape) {

@@ -60,14 +60,27 @@ Table rotate(const Table& table, int64_t head_dim, const Table& x) {
 }
 
 Table rms_norm(const Table& in, const Table& gain, double epsilon) {
-  std::vector<double> mean_squares(in.rows);
-  for (int64_t r = 0; r < in.rows; ++r) {
-    for (int64_t c = 0; c < in.cols; ++c) mean_squares[r] += in(r, c) * in(r, c);
-    mean_squares[r] /= static_cast<double>(in.cols);
+  const int64_t width = gain.cols;
+  std::vector<double> mean_squares(in.values.size() / width);
+  for (int64_t i = 0; i < std::ssize(in.values); ++i) {
+    mean_squares[i / width] += std::pow(in.values[i], 2) / static_cast<double>(width);
   }
   return tabulate(in.rows, in.cols, [&](int64_t r, int64_t c) {
-    return gain(0, c) * in(r, c) / std::sqrt(mean_squares[r] + epsilon);
+    return gain(0, c % width) * in(r, c) /
+           std::sqrt(mean_squares[(r * in.cols + c) / width] + epsilon);
   });
+}
+
+Table centre(const Table& in) {
+  std::vector<double> sums(in.rows);
+  for (int64_t i = 0; i < std::ssize(in.values); ++i) sums[i / in.cols] += in.values[i];
+  return tabulate(in.rows, in.cols, [&](int64_t r, int64_t c) {
+    return in(r, c) - sums[r] / static_cast<double>(in.cols);
+  });
+}
+
+Table map(const Table& in, const std::function<double(double)>& function) {
+  return tabulate(in.rows, in.cols, [&](int64_t r, int64_t c) { return function(in(r, c)); });
 }
 
 Table linear(const Table& in, const Table& weight, const Table& bias) {
@@ -79,7 +92,7 @@ Table linear(const Table& in, const Table& weight, const Table& bias) {
 }
 
 Table add(const Table& a, const Table& b) {
-  return tabulate(a.rows, a.cols, [&](int64_t r, int64_t c) { return a(r, c) + b(r, c); });
+  return tabulate(a.rows, a.cols, [&](int64_t r, int64_t c) { return a(r, c) + b(r % b.rows, c); });
 }
 
 Table gate(const Table& gates, const Table& ups) {
@@ -102,6 +115,9 @@ Table attend(const AttentionShape& shape, const Table& queries, const Table& key
         for (int64_t i = 0; i < dim; ++i) {
           weights[k - first] += shape.scale * queries(q, head * dim + i) * keys(k, kv + i);
         }
+      }
+      for (double& score : weights) {
+        if (shape.cap > 0) score = shape.cap * std::tanh(score / shape.cap);
       }
       const double total = log_sum_exp(weights);
       for (double& weight : weights) weight = std::exp(weight - total);

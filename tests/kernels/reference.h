@@ -27,9 +27,14 @@ Table embed(const Table& table, const std::vector<Token>& tokens);
 // `angles` points into host memory.
 Table rotary_table(const RotaryAngles& angles, int64_t rows, int64_t pairs);
 Table rotate(const Table& table, int64_t head_dim, const Table& x);
+// Over each group of gain.cols columns.
 Table rms_norm(const Table& in, const Table& gain, double epsilon);
+// Each row less its mean.
+Table centre(const Table& in);
+Table map(const Table& in, const std::function<double(double)>& function);
 // A bias may have no rows.
 Table linear(const Table& in, const Table& weight, const Table& bias);
+// One row in `b` is added to every row.
 Table add(const Table& a, const Table& b);
 Table gate(const Table& gates, const Table& ups);
 Table attend(const AttentionShape& shape, const Table& queries, const Table& keys,

@@ -37,31 +37,50 @@ def mean_losses(engine, model, length, sequences):
 
 
 def write_gguf(folder, path, extra=lambda writer: None):
-    """An f32 GGUF file of a llama or qwen2 model, with no tokenizer and no scaling."""
+    """An f32 GGUF file of a model that transformers 5 saved, with no tokenizer and no scaling."""
     import gguf
     from safetensors.torch import load_file
 
     config = json.loads((folder / "config.json").read_text())
-    family, width = config["model_type"], config["head_dim"]
+    family = config["model_type"].removesuffix("_text").replace("_", "")
+    heads = config["num_attention_heads"]
+    width = config.get("head_dim", config["hidden_size"] // heads)
+    rope = config["rope_parameters"].get("full_attention", config["rope_parameters"])
     writer = gguf.GGUFWriter(path, family)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(config.get("num_key_value_heads", heads))
     writer.add_key_length(width)
     writer.add_value_length(width)
-    writer.add_rope_dimension_count(width)
-    writer.add_rope_freq_base(config["rope_parameters"]["rope_theta"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_dimension_count(int(width * rope.get("partial_rotary_factor", 1)))
+    writer.add_rope_freq_base(rope["rope_theta"])
     writer.add_vocab_size(config["vocab_size"])
     writer.add_tokenizer_model("none")
+    if family == "gptneox":
+        writer.add_layer_norm_eps(config["layer_norm_eps"])
+        writer.add_parallel_residual(config["use_parallel_residual"])
+    else:
+        writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    if family.startswith("gemma"):
+        writer.add_sliding_window(config["sliding_window"])
+        writer.add_sliding_window_pattern(2)
+        writer.add_final_logit_softcapping(config["final_logit_softcapping"])
+    if family == "gemma2":
+        writer.add_attn_logit_softcapping(config["attn_logit_softcapping"])
+    if family == "gemma3":
+        writer.add_rope_freq_base_swa(config["rope_parameters"]["sliding_attention"]["rope_theta"])
     extra(writer)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], config["num_hidden_layers"])
     for name, weight in load_file(folder / "model.safetensors").items():
-        if family == "llama" and re.search("[qk]_proj", name):  # There it rotates adjacent pairs.
+        if family in ("llama", "smollm3") and re.search("[qk]_proj", name):  # Adjacent pairs.
             weight = weight.unflatten(0, (-1, 2, width // 2)).transpose(1, 2).flatten(0, 2)
+        if "query_key_value" in name:
+            weight = weight.unflatten(0, (heads, 3, width)).transpose(0, 1).flatten(0, 2)
+        if family.startswith("gemma") and "norm" in name:
+            weight = weight + 1
         writer.add_tensor(names.get_name(name, (".weight", ".bias")), weight.float().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

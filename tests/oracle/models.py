@@ -24,17 +24,21 @@ SHAPE = {
 }
 
 
-def make_model(folder, dtype=torch.float32, shard_size="1GB", model_type="llama", **changes):
-    torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SHAPE | changes))
-    # transformers starts biases at 0, gains at 1 and attention flat, which would hide mistakes.
+def randomise(model):
+    """transformers starts biases at 0, gains at 1 and attention flat, which would hide mistakes."""
     with torch.no_grad():
         for name, weight in model.named_parameters():
             if weight.ndim == 2:
                 weight.normal_(std=1.3 / weight.shape[1] ** 0.5)
             else:
                 weight.normal_(mean=float("norm" in name), std=0.2)
-    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    return model
+
+
+def make_model(folder, dtype=torch.float32, shard_size="1GB", model_type="llama", **changes):
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SHAPE | changes))
+    randomise(model).to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return folder
 
 

@@ -1,8 +1,11 @@
 """Token ids against the tokenizers library, on vocabularies that it trains here."""
 
+import os
 import random
+import unicodedata
 from pathlib import Path
 
+import numpy
 import pytest
 from reference import ropesearch
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
@@ -15,10 +18,44 @@ FRAGMENTS = [
     *["<|end|>", "<|end", "<pad>", "<word>", "\u180e"],
 ]
 MIXED = "." + "".join(random.Random(0).choices(FRAGMENTS, k=20_000))
+# Any assigned character of Unicode 3.2, between common ones. Later tables differ among libraries.
+ASSIGNED = [
+    chr(code)
+    for code in range(1, 0x1F700)
+    if unicodedata.ucd_3_2_0.category(chr(code)) not in ("Cn", "Cs") and code != 13
+]
+UNICODE = "." + "".join(
+    random.Random(1).choices([*random.Random(2).sample(ASSIGNED, 4000), *FRAGMENTS * 60], k=20_000)
+)
+# Further texts to compare on, such as whole books.
+BOOKS = [
+    Path(name).read_text() for name in os.environ.get("ROPESEARCH_BOOKS", "").split(":") if name
+]
 LLAMA3_PATTERN = Regex(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+
+
+QWEN_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN_PATTERN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+DEEPSEEK_PATTERNS = [
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+]
+
+
+def split(pattern):
+    return pre_tokenizers.Split(Regex(pattern), "isolated")
 
 
 def byte_level(*first, use_regex=True, prefix=False):
@@ -42,6 +79,10 @@ PIPELINES = {
         byte_level(pre_tokenizers.Split(LLAMA3_PATTERN, "removed", invert=True), use_regex=False),
         {},
     ),
+    "qwen": (normalizers.NFC(), byte_level(split(QWEN_PATTERN), use_regex=False), {}),
+    "tekken": (None, byte_level(split(TEKKEN_PATTERN), use_regex=False), {"ignore_merges": True}),
+    "pythia": (normalizers.NFC(), byte_level(), {}),
+    "deepseek": (None, byte_level(*map(split, DEEPSEEK_PATTERNS), use_regex=False), {}),
     "llama2": (normalizers.Sequence([normalizers.Prepend("▁"), SPACES]), None, FALLBACK),
     "mistral": (None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False), FALLBACK),
     "gemma3": (SPACES, pre_tokenizers.Split("▁", "merged_with_previous"), FALLBACK),
@@ -60,7 +101,11 @@ def train(name):
     )
     tokenizer.train_from_iterator([*PROSE.splitlines(), *MIXED[:9000].splitlines()], trainer)
     tokenizer.add_tokens(
-        [AddedToken("<pad>", lstrip=True, rstrip=True), AddedToken("<word>", single_word=True)]
+        [
+            AddedToken("<pad>", lstrip=True, rstrip=True),
+            AddedToken("<word>", single_word=True),
+            AddedToken("  ", normalized=True),
+        ]
     )
     return tokenizer
 
@@ -69,7 +114,17 @@ def train(name):
 def test_ids_are_identical(tmp_path, name):
     tokenizer = train(name)
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    for text in (PROSE, MIXED, "", " ", "<|end|> after"):
+    for text in (
+        PROSE,
+        MIXED,
+        UNICODE,
+        "",
+        " ",
+        "<|end|> after",
+        "A" * 131072,
+        "\n" * 131072,
+        *BOOKS,
+    ):
         (tmp_path / "text").write_bytes(text.encode())
         ours = ropesearch("tokenize", tmp_path / "text", "--model", tmp_path)["ids"]
-        assert ours == tokenizer.encode(text, add_special_tokens=False).ids
+        numpy.testing.assert_array_equal(ours, tokenizer.encode(text, add_special_tokens=False).ids)

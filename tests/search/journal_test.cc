@@ -2,6 +2,7 @@
 #include <cmath>
 #include <latch>
 
+#include "eval/io/hash.h"
 #include "search/run/scheduler.h"
 #include "tests/support/fixtures.h"
 
@@ -70,6 +71,18 @@ TEST_F(JournalTest, AFlippedBitCostsOnlyItsRecordAndIsReported) {
     ASSERT_THAT(jobs_of(open()), ElementsAre(0, 2, 3, 4));
     ASSERT_THAT(messages_, ElementsAre(HasSubstr("1 damaged record")));
   }
+}
+
+TEST_F(JournalTest, ARightChecksumOnWhatIsNoRecordIsDamage) {
+  std::string bytes = five_records();
+  for (const std::string text : {"[]", "{", R"({"candidate": 1})", R"({"device": "other"})"}) {
+    bytes += to_hex(hash_of(text)) + " " + text + "\n";
+  }
+  folder_.write("journal.log", bytes);
+  const Journal journal = open();
+  EXPECT_THAT(jobs_of(journal), ElementsAre(0, 1, 2, 3, 4));
+  EXPECT_THAT(journal.devices(), ElementsAre("cpu"));
+  EXPECT_THAT(messages_, ElementsAre(HasSubstr("4 damaged records")));
 }
 
 TEST_F(JournalTest, TheFirstProposalUnderANumberStands) {

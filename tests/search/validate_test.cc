@@ -23,7 +23,7 @@ const Tokenizer& tokenizer() {
 
 const Tokens& book() {
   static const Tokens kText =
-      read_corpus({ROPESEARCH_SOURCE "/configs/demo/text/chronicle_00.txt"}, tokenizer())[0].tokens;
+      tokenizer().encode(read_text(ROPESEARCH_SOURCE "/configs/demo/text/chronicle_00.txt"));
   return kText;
 }
 

@@ -109,9 +109,10 @@ class Benchmark:
         for length, rounds in zip(self.options.lengths, self.options.rounds, strict=True):
             for _ in range(rounds):
                 seconds = self.time_round(length)
-                variants = [c for c in seconds if c.engine == "llama.cpp" and c.dtype != "bf16"]
-                slower = sorted(variants, key=seconds.__getitem__)[1:]
-                self.contenders = [c for c in self.contenders if c not in slower]
+                for dtypes in (("f32", "f16"), ("bf16",)):
+                    variants = [c for c in seconds if c.engine == "llama.cpp" and c.dtype in dtypes]
+                    slower = sorted(variants, key=seconds.__getitem__)[1:]
+                    self.contenders = [c for c in self.contenders if c not in slower]
             self.contenders = [c for c in self.contenders if c.threads == self.options.threads]
 
     def measure_memory(self) -> None:

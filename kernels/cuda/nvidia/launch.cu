@@ -130,7 +130,8 @@ __global__ void __launch_bounds__(kMaxRowThreads) reduce_rows(const K kernel) {
   }
 
   if constexpr (Rewrites<K, GlobalMemory>) {
-    __shared__ float finished;
+    using Finished = decltype(kernel.finish(memory, row, total));
+    __shared__ Finished finished;
     if (threadIdx.x == 0) finished = kernel.finish(memory, row, total);
     __syncthreads();
     for (int64_t pack = threadIdx.x; pack < packs; pack += blockDim.x) {

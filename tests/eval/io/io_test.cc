@@ -51,6 +51,15 @@ TEST_F(Files, TextMustBeUtf8) {
   }
 }
 
+TEST_F(Files, ACharacterOrALineEndMaySpanTwoPieces) {
+  for (size_t length = (1 << 16) - 7; length <= 1 << 16; ++length) {
+    const std::string start(length, 'a');
+    EXPECT_EQ(read_text(folder_.write("a.txt", start + "🙂\r\nb\r")), start + "🙂\nb\r");
+    EXPECT_THAT([&] { read_text(folder_.write("a.txt", start + "é\xF0\x9F")); },
+                Refuses(fmt::format("at byte {};", length + 2)));
+  }
+}
+
 TEST_F(Files, AMissingFileAndAFolderAreNamed) {
   EXPECT_THAT([&] { read_bytes(folder_.path() / "typo"); }, Refuses("typo: No such file"));
   EXPECT_THAT([&] { read_bytes(folder_.path()); }, Refuses("found a folder"));

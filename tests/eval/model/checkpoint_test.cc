@@ -90,6 +90,16 @@ TEST_F(Weights, TheFingerprintFollowsWhatChangesALoss) {
   EXPECT_NE(fingerprint(load(R"({"rope_theta": 500})", "{}")), plain);
   EXPECT_NE(fingerprint(load(R"({"rms_norm_eps": 1e-5})", "{}")), plain);
   EXPECT_NE(fingerprint(load(R"({"num_attention_heads": 2})", "{}")), plain);
+  EXPECT_NE(fingerprint(load(R"({"hidden_act": "gelu"})", "{}")), plain);
+  EXPECT_NE(fingerprint(load(R"({"model_type": "mistral", "sliding_window": 4})", "{}")), plain);
+}
+
+TEST_F(Weights, AHeaderOfAnyLengthLeavesTheValuesExact) {
+  const std::string header = R"({"w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}})";
+  for (size_t padding = 0; padding < 8; ++padding) {
+    const Checkpoint checkpoint = open(safetensors(header + std::string(padding, ' '), "abcdefgh"));
+    EXPECT_EQ(bytes_of(checkpoint.get("w", {2})), "abcdefgh");
+  }
 }
 
 TEST_F(Weights, TheIndexDecidesBetweenShards) {

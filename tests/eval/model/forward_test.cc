@@ -22,6 +22,7 @@ Model random_model() {
                          .hidden = 20,
                          .intermediate = 210,
                          .layers = 2,
+                         .kinds = {{}, {}},
                          .attention = {.heads = 4, .kv_heads = 2, .head_dim = 8, .scale = 0.35F},
                          .norm_epsilon = 1e-5F,
                          .rope = {.rotary = {4, 100, 64}}},

@@ -104,7 +104,6 @@ TEST(ShippedScaling, RopeScalingHidesRopeParameters) {
 }
 
 TEST(ShippedScaling, WhatIsNotImplementedIsRefused) {
-  EXPECT_THAT([] { rope_of(R"(, "partial_rotary_factor": 0.5)"); }, Refuses("partial_rotary"));
   EXPECT_THAT([] { rope_of(R"(, "rope_theta": 1)"); }, Refuses("rope_theta is 1"));
   EXPECT_THAT([] { rope_of(R"(, "rope_scaling": "yarn")"); }, Refuses("expected a JSON object"));
 }

@@ -15,10 +15,12 @@ class Corpus : public testing::Test {
   using Documents = std::vector<std::pair<std::string, std::vector<Token>>>;
 
   // Paths and names are relative to the folder.
-  Documents read(std::vector<fs::path> paths) const {
+  Documents read(std::vector<fs::path> paths, const CorpusNeed& need = {},
+                 bool pack = false) const {
     for (fs::path& path : paths) path = folder_.path() / path;
     Documents documents;
-    for (const Document& document : read_corpus(paths, tokenizer_)) {
+    for (const Document& document :
+         read_corpus({paths, "text", pack}, need, tokenizer_, [](const std::string&) {})) {
       documents.emplace_back(fs::path(document.name).lexically_relative(folder_.path()),
                              document.tokens);
     }
@@ -68,12 +70,53 @@ TEST_F(Corpus, KeepsRandomDocumentsInOrder) {
   std::string lines;
   Documents expected;
   for (int line = 1; line <= 300; ++line) {
-    const size_t length = random() % 200;
+    const size_t length = 1 + random() % 2000;
     lines += fmt::format("{{\"text\": \"{}\"}}\n", std::string(length, 'c'));
     expected.emplace_back(fmt::format("d.jsonl:{}", line), std::vector<Token>(length, 2));
   }
   folder_.write("d.jsonl", lines);
   EXPECT_EQ(read({"d.jsonl"}), expected);
+}
+
+TEST_F(Corpus, TakesTokenIdsWithoutTheirBos) {
+  tokenizer_ = TokenizerFile{.config = R"({"add_bos_token": true, "bos_token": "c"})"}.load();
+  folder_.write("d.jsonl", "{\"input_ids\": [2, 7, 2]}\n{\"text\": [5, 4]}");
+  EXPECT_EQ(read({"d.jsonl"}), (Documents{{"d.jsonl:1", {7, 2}}, {"d.jsonl:2", {5, 4}}}));
+}
+
+TEST_F(Corpus, ReadsNoFurtherThanTheSamplesNeed) {
+  folder_.write("d.jsonl",
+                "{\"text\": \"c\"}\n{\"text\": \"cccccc\"}\n{\"text\": \"cbc\"}\nnot JSON");
+  EXPECT_EQ(read({"d.jsonl"}, need_of_samples(2, 2, false)),
+            (Documents{{"d.jsonl:2", {2, 2, 2, 2}}, {"d.jsonl:3", {2, 5}}}));
+  EXPECT_THAT(read({"d.jsonl"}, need_of_samples(4, 2, true), true),
+              ElementsAre(Pair(testing::_, testing::SizeIs(8))));
+  folder_.write("long.txt", std::string(200'000, 'c') + "\xFF");
+  EXPECT_EQ(read({"long.txt"}, need_of_samples(3, {}, false)),
+            (Documents{{"long.txt", {2, 2, 2}}}));
+}
+
+TEST_F(Corpus, AJobTakesAQuarterOfItsTokensFromOneDocument) {
+  for (const char* name : {"d/1", "d/2", "d/3", "d/4"}) folder_.write(name, std::string(99, 'c'));
+  folder_.write("d/5", "\xFF");
+  EXPECT_THAT(
+      read({"d"}, need_of_job(5, 40)),
+      testing::AllOf(testing::SizeIs(4), testing::Each(Pair(testing::_, testing::SizeIs(10)))));
+}
+
+TEST_F(Corpus, TheStartOfRandomTextHasTheWholeTextsFirstTokens) {
+  std::mt19937 random(5);
+  // The last piece has no token, so that the first guess at the bytes falls short.
+  const std::string pieces[] = {"a", "b", "c", " ", "é", "1", std::string(60, 'z')};
+  std::string text;
+  while (text.size() < 300'000) text += pieces[random() % std::size(pieces)];
+  folder_.write("a.txt", text);
+  const std::vector<Token> all = tokenizer_.encode(text);
+  for (int trial = 0; trial < 20; ++trial) {
+    const int64_t count = 1 + static_cast<int64_t>(random() % all.size());
+    EXPECT_EQ(read({"a.txt"}, need_of_samples(count, {}, false))[0].second,
+              std::vector(all.begin(), all.begin() + count));
+  }
 }
 
 TEST_F(Corpus, NamesTheLineThatHasNoText) {
@@ -84,10 +127,10 @@ TEST_F(Corpus, NamesTheLineThatHasNoText) {
 }
 
 TEST_F(Corpus, SaysWhatToDoWithOtherFormats) {
-  folder_.write("d.jsonl.GZ", "a");
-  expect_refusal("d.jsonl.GZ", "Unpack it");
-  folder_.write("tables/d.parquet", "a");
-  expect_refusal("tables", "d.parquet: found a Parquet");
+  folder_.write("d.tar.GZ", "a");
+  expect_refusal("d.tar.GZ", "Unpack it");
+  folder_.write("tables/d.arrow", "a");
+  expect_refusal("tables", "d.arrow: found an Arrow");
   folder_.write("latin1.txt", "caf\xE9");
   expect_refusal("latin1.txt", "latin1.txt: not UTF-8");
 }

@@ -1,0 +1,34 @@
+// A user's text, a piece at a time, so that a large file is read only as far as it is needed.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace ropesearch {
+
+// In lower case, and without that of gzip or zstd: ".jsonl" for "a.JSONL.gz".
+std::string format_extension(const std::filesystem::path& path);
+
+// The offset of the first byte that is a NUL or no part of a whole UTF-8 character, or the size.
+size_t end_of_text(std::string_view bytes);
+
+// Unpacks gzip and zstd, drops a byte-order mark and reads CRLF as LF. Every failure, text that is
+// not UTF-8 included, is an InputError that names the file.
+class TextStream {
+ public:
+  explicit TextStream(std::filesystem::path path);
+
+  // Appends whole characters. False once the file has ended.
+  bool append_to(std::string& text);
+
+ private:
+  std::filesystem::path path_;
+  std::function<std::string()> next_;  // Unpacked bytes; none at the end.
+  std::string held_;                   // A cut character or a CR, which the next bytes decide on.
+  size_t offset_ = 0;                  // Of `held_`, in the unpacked file.
+};
+
+}  // namespace ropesearch

@@ -1,0 +1,56 @@
+// Activation functions and soft caps, on the exponential of vector-inl.h.
+#if defined(ROPESEARCH_CPU_ACTIVATION_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ROPESEARCH_CPU_ACTIVATION_INL_H
+#undef ROPESEARCH_CPU_ACTIVATION_INL_H
+#else
+#define ROPESEARCH_CPU_ACTIVATION_INL_H
+#endif
+
+#include "kernels/cpu/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ropesearch::cpu::HWY_NAMESPACE {
+
+// x * sigmoid(t).
+HWY_INLINE Vector times_sigmoid(Vector x, Vector t) {
+  const Vector decay = power_of_two(hn::Mul(hn::Abs(t), splat(-kLog2E)));
+  const Vector numerator = hn::IfThenElse(hn::Lt(t, splat(0)), hn::Mul(x, decay), x);
+  return hn::Div(numerator, hn::Add(decay, splat(1)));
+}
+
+// With erfc from Abramowitz and Stegun's 7.1.26, which is within 1.5e-7.
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector z = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
+  const Vector t = hn::Div(splat(1), hn::MulAdd(z, splat(0.3275911F), splat(1)));
+  Vector fit = hn::MulAdd(splat(1.061405429F), t, splat(-1.453152027F));
+  fit = hn::MulAdd(fit, t, splat(1.421413741F));
+  fit = hn::MulAdd(fit, t, splat(-0.284496736F));
+  fit = hn::MulAdd(fit, t, splat(0.254829592F));
+  const Vector half_bell = power_of_two(hn::MulSub(hn::Mul(z, z), splat(-kLog2E), splat(1)));
+  const Vector tail = hn::Mul(hn::Mul(fit, t), half_bell);
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+}
+
+HWY_INLINE Vector activate(Activation activation, Vector x) {
+  if (activation == Activation::silu) return times_sigmoid(x, x);
+  if (activation == Activation::gelu) return gelu(x);
+  // (1 + tanh u) / 2 is sigmoid(2 u).
+  constexpr float kSlope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  const Vector bend = hn::MulAdd(hn::Mul(x, x), splat(kSlope * 0.044715F), splat(kSlope));
+  return times_sigmoid(x, hn::Mul(x, bend));
+}
+
+// x becomes cap * tanh(x / cap). `count` is a multiple of the lanes.
+HWY_INLINE void soft_cap(float cap, float* values, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vector x = load(values + i);
+    const Vector decay = power_of_two(hn::Mul(hn::Abs(x), splat(-2 * kLog2E / cap)));
+    const Vector tanh = hn::Div(hn::Sub(splat(1), decay), hn::Add(splat(1), decay));
+    store(hn::CopySign(hn::Mul(tanh, splat(cap)), x), values + i);
+  }
+}
+
+}  // namespace ropesearch::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
