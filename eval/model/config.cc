@@ -22,6 +22,7 @@ constexpr const char* kNeutralValues = R"({
   "logits_scaling": 1, "logit_scale": 1, "scale_emb": 1, "scale_depth": null,
   "num_experts": 0, "num_local_experts": 0, "n_routed_experts": 0,
   "partial_rotary_factor": 1, "no_rope_layers": null, "rope_local_base_freq": null,
+  "rotary_pct": 1, "rotary_emb_base": null,
   "rope_interleaved": false, "rope_traditional": false, "rope_ratio": 1, "alibi": false})";
 constexpr const char* kUnimplementedRopeKeys[] = {"mrope_section", "llama_4_scaling_beta", "alpha"};
 

@@ -23,7 +23,8 @@ constexpr Family kFamilies[] = {
          {"attention_bias mlp_bias use_sliding_window sliding_window layer_types no_rope_layers"},
      .sliding = Sliding::those_without_rope},
     {.model_type = "gpt_neox",
-     .keys = {"attention_bias partial_rotary_factor use_parallel_residual"},
+     .keys =
+         {"attention_bias partial_rotary_factor use_parallel_residual rotary_pct rotary_emb_base"},
      .layout = TensorLayout::gpt_neox,
      .layer_norm = true,
      .plain_mlp = true},

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <tbb/parallel_for.h>
 
+#include <cstring>
+
 #include "eval/io/hash.h"
 #include "eval/model/safetensors.h"
 
@@ -58,11 +60,17 @@ Model load_model(const fs::path& folder) {
     return stored_name(*checkpoint, config, name);
   };
   const bool has_head = checkpoint->has(stored(kHeadName));
-  // A tied tensor may be stored under either name.
+  // A tied tensor may be stored under either name. Stored twice and unequal, it is not tied, as in
+  // transformers.
   const bool head_only =
       config.tied_embeddings && has_head && !checkpoint->has(stored(embedding_name(config)));
-  // Mistral 3 is tied by default, yet published with a head of its own, which transformers takes.
-  if (config.multimodal && has_head && !head_only) config.tied_embeddings = false;
+  if (config.tied_embeddings && has_head && !head_only) {
+    const Weight head = checkpoint->get(stored(kHeadName), {config.vocabulary, config.hidden});
+    const Weight table =
+        checkpoint->get(stored(embedding_name(config)), {config.vocabulary, config.hidden});
+    config.tied_embeddings =
+        head.dtype == table.dtype && std::memcmp(head.data, table.data, head.bytes()) == 0;
+  }
   model.weights = gather_weights(config, [&](const std::string& name, const auto& shape) {
     return checkpoint->get(stored(head_only && name == embedding_name(config) ? kHeadName : name),
                            shape);

@@ -14,7 +14,7 @@ constexpr const char* kDefaults = R"({
   "mistral": {"sliding_window": 4096},
   "qwen2": {"sliding_window": 4096, "max_window_layers": 28},
   "qwen3": {"sliding_window": 4096, "max_window_layers": 28, "head_dim": 128},
-  "phi3": {"rms_norm_eps": 1e-5},
+  "phi3": {"rms_norm_eps": 1e-5, "original_max_position_embeddings": 4096},
   "smollm3": {"rope_theta": 2e6, "tie_word_embeddings": true, "no_rope_layer_interval": 4},
   "gpt_neox": {"partial_rotary_factor": 0.25, "hidden_act": "gelu", "attention_bias": true,
                "use_parallel_residual": true},

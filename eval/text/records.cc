@@ -75,6 +75,7 @@ Record record_of(const Json& line, const std::string& source, const std::string&
     const std::vector<int64_t> ids = Fields(line, source).indices(key, INT32_MAX);
     return {.name = source, .ids = std::vector<Token>(ids.begin(), ids.end())};
   }
+  if (line.contains(field) && line[field].is_null()) return {source};
   if (line.contains(field) && line[field].is_string()) return {source, line[field]};
   throw InputError(
       R"({}: found {:.60}; expected text or token ids under "{}", or another --text-field)", source,
@@ -94,8 +95,9 @@ void read_table(const fs::path& path, const std::string& field, const Visit& vis
     Record record{fmt::format("{}, row {}", path.string(), row)};
     if (text.size() > kMaxTextBytes)
       throw InputError("{}: longer than the limit of {} MiB", record.name, kMaxTextBytes >> 20);
-    if (const size_t end = end_of_text(text); end < text.size() && text[end] != 0) {
-      throw InputError("{}: not UTF-8 text at byte {}", record.name, end);
+    // A cell may hold a NUL, as a JSON string may.
+    for (size_t end = 0; (end += end_of_text(text.substr(end))) < text.size(); ++end) {
+      if (text[end] != 0) throw InputError("{}: not UTF-8 text at byte {}", record.name, end);
     }
     record.text = text;
     return visit(record);
@@ -120,6 +122,12 @@ void read_records(const std::vector<fs::path>& paths, const std::string& field,
     } else {
       TextStream stream(file);
       Record record{file, "", [&](std::string& text) { return stream.append_to(text); }};
+      if (extension.empty() && stream.append_to(record.text) && record.text.starts_with("{\"")) {
+        throw InputError(
+            "{}: this may be JSON Lines, but has no extension to say so; give the file, or a pipe "
+            "made with mkfifo, a name that ends in .jsonl or .txt",
+            file.string());
+      }
       offer(record);
     }
     if (!wanted) return;

@@ -61,6 +61,7 @@ def test_a_damaged_shard(tmp_path, damage, cause):
         ({"quantization": {"bits": 4}}, "quantised"),
         ({"sliding_window": 8}, '"sliding_window" is 8, which is not implemented for llama'),
         ({"partial_rotary_factor": 0.5}, '"partial_rotary_factor" is 0.5'),
+        ({"rotary_emb_base": 100}, '"rotary_emb_base" is 100'),
         ({"clip_qkv": 8}, '"clip_qkv" is 8'),
         ({"layer_types": ["full_attention", "linear_attention"]}, '"linear_attention"'),
         ({"layer_types": ["full_attention"]}, "each of the 2 layers"),

@@ -130,6 +130,11 @@ def test_a_tied_tensor_may_be_stored_as_the_head(tmp_path):
     assert torch.equal(our_losses(model, model / "tokens.jsonl")[-1], ours)
 
 
+def test_a_stored_head_that_differs_is_not_tied(model):
+    edit_json(model / "config.json", tie_word_embeddings=True)
+    check(model, config_of(model))
+
+
 def test_the_top_level_original_length_wins_over_the_inner_one(model):
     (model / "config.json").write_text(json.dumps(case_of(model, "longrope").config))
     edit_json(model / "config.json", original_max_position_embeddings=WINDOW + 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.utils import logging
 
 Json = dict[str, Any]
@@ -49,15 +49,16 @@ def our_losses(model: Path, tokens: Path, *options: object) -> list[torch.Tensor
 
 def load(weights: Path, config: Json) -> Any:
     """Load anew for each sequence: dynamic NTK remembers the longest one that it has seen."""
-    settings = LlamaConfig.from_dict(json.loads(json.dumps(config)))
-    return LlamaForCausalLM.from_pretrained(weights, config=settings, dtype=torch.float32).eval()
+    settings = AutoConfig.for_model(**json.loads(json.dumps(config)))
+    model = AutoModelForCausalLM.from_pretrained(weights, config=settings, dtype=torch.float32)
+    return model.eval()
 
 
 def token_losses(model: Any, ids: Sequence[int]) -> torch.Tensor:
     """The n - 1 losses of one uncached pass."""
     tokens = torch.tensor(ids)
     with torch.inference_mode():
-        hidden = model.model(tokens[None], use_cache=False).last_hidden_state[0, :-1]
+        hidden = model.base_model(tokens[None], use_cache=False).last_hidden_state[0, :-1]
         parts = zip(hidden.split(HEAD_ROWS), torch.split(tokens[1:], HEAD_ROWS), strict=True)
         loss = torch.nn.CrossEntropyLoss(reduction="none")
         return torch.cat([loss(model.lm_head(rows), targets) for rows, targets in parts])

@@ -119,8 +119,16 @@ TEST_F(Corpus, TheStartOfRandomTextHasTheWholeTextsFirstTokens) {
   }
 }
 
+TEST_F(Corpus, SkipsANullAndDoesNotTakeUnnamedJsonLinesForText) {
+  const std::string lines = "{\"text\": null}\n{\"text\": \"c\"}";
+  folder_.write("d.jsonl", lines);
+  EXPECT_EQ(read({"d.jsonl"}), (Documents{{"d.jsonl:2", {2}}}));
+  folder_.write("63", lines);
+  expect_refusal("63", "may be JSON Lines");
+}
+
 TEST_F(Corpus, NamesTheLineThatHasNoText) {
-  for (const std::string line : {R"({"content":"a"})", R"({"text":null})", R"(["text"])"}) {
+  for (const std::string line : {R"({"content":"a"})", R"({"text":5})", R"(["text"])"}) {
     folder_.write("d.jsonl", "{\"text\": \"a\"}\n" + line);
     expect_refusal("d.jsonl", "d.jsonl:2: found " + line);
   }
