@@ -33,7 +33,8 @@ SANITIZED = (
     ("memcheck", "bf16_fused", MEMORY_ONLY),
     ("memcheck", "bf16_tiled", MEMORY_ONLY),
     ("initcheck", "fp32_tiled", ()),
-    ("racecheck", "bf16_tiled", OURS),
+    # In bf16, any kernel filter makes racecheck 2025.3 fault on an H100, even one that matches none.
+    ("racecheck", "fp32_tiled", OURS),
     ("synccheck", "bf16_tiled", OURS),
 )
 LOSS_TOLERANCE = 0.005
