@@ -109,7 +109,7 @@ TextStream::TextStream(fs::path path)
 bool TextStream::append_to(std::string& text) {
   constexpr size_t kLongestCharacter = 4;
   const std::string piece = next_();
-  std::string bytes = held_ + piece;
+  const std::string bytes = held_ + piece;
   size_t end = end_of_text(bytes);
   if (bytes.size() - end >= (piece.empty() ? 1 : kLongestCharacter)) {
     throw InputError("{}: not UTF-8 text at byte {}{}; save it as UTF-8", path_.string(),
@@ -118,12 +118,14 @@ bool TextStream::append_to(std::string& text) {
   }
   if (!piece.empty() && end > 0 && bytes[end - 1] == '\r') --end;
   held_ = bytes.substr(end);
-  size_t kept = 0;
-  for (size_t i = offset_ == 0 && bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < end; ++i) {
-    if (bytes[i] != '\r' || bytes[i + 1] != '\n') bytes[kept++] = bytes[i];
+  const size_t mark = offset_ == 0 && bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0;
+  const std::string_view whole = std::string_view(bytes).substr(0, end);
+  for (size_t at = mark; at < end;) {
+    const size_t line_end = std::min(whole.find("\r\n", at), end);
+    text += whole.substr(at, line_end - at);
+    at = line_end + 1;
   }
   offset_ += end;
-  text.append(bytes, 0, kept);
   return !bytes.empty();
 }
 
