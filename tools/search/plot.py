@@ -53,9 +53,12 @@ def draw(results: Results, path: Path) -> None:
             ends = [[end(point["loss"] for point in cell) for cell in cells] for end in (min, max)]
             panel.plot(passes, losses, "o-", color=COLOURS[name], label=name)
             panel.fill_between(passes, *ends, color=COLOURS[name], alpha=0.15, linewidth=0)
-        panel.set(title=task, xscale="log", yscale="log" if "needle" in task else "linear")
+        panel.set(title=task, xscale="log")
+        ticks = [middle(cell, "passes") for cell in max(algorithms.values(), key=len).values()]
+        panel.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks])
+        panel.minorticks_off()
         panel.set(xlabel="tokens spent, in passes of the target length", ylabel="held-out loss")
-    panels.flat[0].legend()
+    panels.flat[0].legend(loc="lower right")
     figure.savefig(path, dpi=90)
 
 
