@@ -33,7 +33,7 @@ SANITIZED = (
     ("memcheck", "bf16_fused", MEMORY_ONLY),
     ("memcheck", "bf16_tiled", MEMORY_ONLY),
     ("initcheck", "fp32_tiled", ()),
-    # In bf16, any kernel filter makes racecheck 2025.3 fault on an H100, even one that matches none.
+    # In bf16, a kernel filter, even one with no match, makes racecheck 2025.3 fault on an H100.
     ("racecheck", "fp32_tiled", OURS),
     ("synccheck", "bf16_tiled", OURS),
 )
