@@ -33,22 +33,6 @@ int64_t Arguments::count(const std::string& name, int64_t least, int64_t most) c
   return parse_count(name, text(name), least, most);
 }
 
-int64_t parse_count(const std::string& name, const std::string& written, int64_t least,
-                    int64_t most) {
-  const char* end = written.data() + written.size();
-  int64_t number = 0;
-  const auto [rest, error] = std::from_chars(written.data(), end, number);
-  const size_t unit = std::string_view("kmg").find(static_cast<char>(std::tolower(*rest)));
-  const bool scaled = rest + 1 == end && unit != std::string_view::npos;
-  const int64_t scale = scaled ? int64_t{1024} << (10 * unit) : 1;
-  if (error != std::errc() || (rest != end && !scaled) || number < 0 || number > most / scale ||
-      number * scale < least) {
-    throw InputError("--{} {}: expected a whole number from {} to {}, such as 16 or 128k", name,
-                     written, least, most);
-  }
-  return number * scale;
-}
-
 std::optional<int64_t> Arguments::optional_count(const std::string& name, int64_t least,
                                                  int64_t most) const {
   return given(name) ? std::optional(count(name, least, most)) : std::nullopt;

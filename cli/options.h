@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "eval/hub/hub.h"
+#include "eval/io/count.h"
 #include "eval/model/workers.h"
 #include "eval/text/corpus.h"
 
@@ -29,7 +30,7 @@ class Arguments {
   std::string text(const std::string& name) const;
   std::vector<std::string> texts(const std::string& name) const;
   std::vector<fs::path> paths(const std::string& name) const;
-  // A whole number with an optional k, M or G (powers of 1024).
+  // As parse_count.
   int64_t count(const std::string& name, int64_t least = 1, int64_t most = INT32_MAX) const;
   std::optional<int64_t> optional_count(const std::string& name, int64_t least = 1,
                                         int64_t most = INT32_MAX) const;
@@ -44,10 +45,6 @@ class Arguments {
   po::variables_map values_;
   std::vector<std::string> command_line_;
 };
-
-// As Arguments::count, for `written` within the option `name`.
-int64_t parse_count(const std::string& name, const std::string& written, int64_t least,
-                    int64_t most);
 
 // An option's value: `name` is its placeholder in the help.
 po::typed_value<std::string>* value(const char* name, const char* otherwise = nullptr);

@@ -23,7 +23,7 @@ void declare(po::options_description& options) {
       R"(instead of --data: a line {"input_ids": [...]} for each sequence)");
   add("scaling", value("SPEC", "model"),
       "model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, base:B, a run folder or a JSON "
-      "file");
+      "file; dca[:SIZE[:LOCAL]] is Dual Chunk Attention, alone or as in yarn:4+dca");
   add("objective", value("NAME"), "ppl or needle (default: ppl, unless a needle option is given)");
   add_needle_options(options);
   add("per-token", po::bool_switch(), "also print every token's loss");

@@ -5,9 +5,13 @@ target_link_libraries(ropesearch_io
   PRIVATE PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zstd ZLIB::ZLIB)
 
 add_library(ropesearch_model STATIC
-  model/config.cc model/family.cc model/forward.cc model/model.cc model/outline.cc model/plan.cc
-  model/safetensors.cc model/tensors.cc model/text_config.cc model/workers.cc rope/rope_config.cc rope/scaling.cc)
-target_link_libraries(ropesearch_model PUBLIC ropesearch_io ropesearch_kernels)
+  layers/attention.cc layers/delta_net.cc layers/experts.cc layers/latent_attention.cc
+  layers/lightning.cc layers/mlp.cc layers/routing.cc
+  model/config.cc model/family.cc model/forward.cc model/layer_kinds.cc model/model.cc
+  model/outline.cc model/plan.cc model/safetensors.cc model/size.cc model/tensors.cc
+  model/text_config.cc model/workers.cc
+  rope/rope_config.cc rope/scaling.cc)
+target_link_libraries(ropesearch_model PUBLIC ropesearch_io ropesearch_kernels Boost::headers)
 
 add_subdirectory(bench)
 add_subdirectory(hub)

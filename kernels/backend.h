@@ -7,70 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "kernels/tensor.h"
+#include "kernels/operands.h"
 
 namespace ropesearch {
 
 // Owns memory of a backend. It must not outlive the backend.
 using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
-
-// y = x * weight^T + bias.
-struct Linear {
-  Weight weight;
-  Weight bias;
-};
-
-// y = x / rms(x) * (gain + gain_offset) + bias, over each group of gain.cols columns.
-// Without a gain, y = x.
-struct Norm {
-  Weight gain;
-  Weight bias;
-  float epsilon = 0;
-  float gain_offset = 0;
-  bool centred = false;  // LayerNorm: x first loses its mean.
-};
-
-enum class Activation { silu, gelu, tanh_gelu };
-
-// y = activation(gate(x)) * up(x). Without an `up`, y = activation(gate(x)).
-struct GatedLinear {
-  Linear gate;
-  Linear up;
-  Activation activation = Activation::silu;
-};
-
-// Gives the logits. A cap other than zero turns each x into cap * tanh(x / cap).
-struct Head {
-  Weight weight;
-  float cap = 0;
-};
-
-struct AttentionShape {
-  int64_t heads = 0;
-  int64_t kv_heads = 0;  // Query head h reads KV head h / (heads / kv_heads).
-  int64_t head_dim = 0;
-  int64_t window = 0;  // A query sees keys > query - window. Zero means all earlier keys.
-  float scale = 0;     // Multiplies the scores.
-  float cap = 0;       // Of the scaled scores, as in Head.
-};
-
-// The largest operands of a pass, from which a backend sizes its scratch memory.
-struct PassShape {
-  int64_t length = 0;      // Keys.
-  int64_t chunk_rows = 0;  // Rows of any one operation; a multiple of kBlockRows.
-  int64_t intermediate = 0;
-  int64_t vocabulary = 0;
-  AttentionShape attention;
-};
-
-// What a rotary table is made from. The pointers are into the backend's memory.
-struct RotaryAngles {
-  const int64_t* positions = nullptr;  // One for each row.
-  const double* scaled = nullptr;      // Radians a position, one for each rotary pair.
-  const double* unscaled = nullptr;    // The same, for positions below `start_tokens`.
-  int64_t start_tokens = 0;
-  float attention_factor = 1;
-};
 
 // A model's weights on the host, grouped by when a pass needs them. Entries may be empty.
 struct WeightGroups {
@@ -101,7 +43,7 @@ class Backend {
   // The precision of the products' inputs. Sums are always fp32.
   virtual Dtype dtype() const = 0;
   virtual Dtype operand_dtype() const = 0;
-  // "tiled" or "fused": what `attend` runs after the last `reserve`.
+  // "tiled" or "fused": what `attend` runs. Under a KeyMask, it is always tiled.
   virtual std::string attention_path() const = 0;
 
   // Memory. The two predictions are exactly what `load` and `reserve` go on to allocate.
@@ -134,16 +76,37 @@ class Backend {
   // residual += linear(in).
   virtual void add_linear(Matrix in, const Linear& linear, Matrix residual) = 0;
   virtual void gated_linear(Matrix in, const GatedLinear& layer, Matrix out) = 0;
-  // In each head of `x`, turns the pairs (i, i + table.cols / 2) in place.
-  virtual void rotate(Matrix table, int64_t head_dim, Matrix x) = 0;
+  // Turns table.cols / 2 pairs in each head of `x`, in place.
+  virtual void rotate(Matrix table, const HeadPairs& pairs, Matrix x) = 0;
   // Causal attention. The queries belong to the last rows of `keys`, from a whole block on.
-  virtual void attend(const AttentionShape& shape, Matrix queries, Matrix keys, Matrix values,
-                      Matrix out) = 0;
+  virtual void attend(const AttentionShape& shape, const KeyMask& mask, Matrix queries, Matrix keys,
+                      Matrix values, Matrix out) = 0;
   // nll[r] = -log softmax(head(in[r]))[targets[r]], without holding all the logits.
   // Unless `choices` is null, choices[r] is the first token with the largest logit. A float holds
   // every id up to 2^24.
   virtual void cross_entropy(Matrix in, const Head& head, const Token* targets, float* nll,
                              float* choices) = 0;
+
+  // The matrices of these four may be operands or f32.
+  // x *= factor. Zero clears x, whatever it held.
+  virtual void scale(float factor, Matrix x) = 0;
+  // x *= activation(by), where `by` has one column or as many as x.
+  virtual void multiply(Matrix by, Activation activation, Matrix x) = 0;
+  virtual void copy_columns(int64_t heads, int64_t width, const HeadColumns& from,
+                            const HeadColumns& to) = 0;
+  // Channel c of token t becomes activation(sum over i of taps[c][i] * in[t + 1 + i - taps.cols]).
+  // `before` is the block before `in`, or has no rows at the start of a sequence.
+  virtual void convolve(Matrix before, Matrix in, const Weight& taps, Activation activation,
+                        Matrix out) = 0;
+
+  // out[i] = weights[i] * in[rows[i]].
+  virtual void gather_rows(Matrix in, const RowList& list, Matrix out) = 0;
+  // residual[rows[i]] += weights[i] * in[i].
+  virtual void add_rows(Matrix in, const RowList& list, Matrix residual) = 0;
+  // chosen[q][k] is 1 for the query's `kept` best keys so far, and else 0. Of equals, later keys
+  // win. `chosen` is f32, with the keys' rows rounded up to whole blocks as its columns.
+  virtual void choose_keys(const KeyIndex& index, Matrix chosen) = 0;
+  virtual void recur(const Recurrence& recurrence, Matrix out) = 0;
 };
 
 }  // namespace ropesearch

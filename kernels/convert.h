@@ -1,12 +1,22 @@
 // Conversion between element types on the host.
 #pragma once
 
+#include <vector>
+
 #include "kernels/tensor.h"
 
 namespace ropesearch {
 
 // Rounds to the nearest even. Neither pointer need be aligned.
 void convert(const void* from, Dtype from_dtype, void* to, Dtype to_dtype, int64_t count);
+
+// Of a weight on the host.
+inline std::vector<float> floats_of(const Weight& weight) {
+  std::vector<float> values(weight.elements());
+  if (!weight.empty())
+    convert(weight.data, weight.dtype, values.data(), Dtype::f32, weight.elements());
+  return values;
+}
 
 // The value nearest to `value` that `dtype` holds.
 inline float rounded(float value, Dtype dtype) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "kernels/cuda/cuda_backend.h"
@@ -22,6 +23,7 @@ constexpr int64_t kChunkRows = 2 * kBlockRows;
 constexpr std::array<int64_t, 3> kChunkStarts{0, kTiles.keys - kBlockRows, kLength - 5};
 // Stands in for a window too long to hide any of these keys.
 constexpr int64_t kShortWindow = 300;
+constexpr int64_t kSmallHeads = 2;
 
 class Inputs {
  public:
@@ -60,22 +62,27 @@ std::vector<float> aimed_queries(const AttentionShape& shape, const std::vector<
   return queries;
 }
 
-std::vector<float> run_attention(Backend& backend, const AttentionShape& shape) {
+// With a `chunk`, as Dual Chunk Attention.
+std::vector<float> run_attention(Backend& backend, const AttentionShape& shape, int64_t chunk = 0) {
   Staging stage(backend);
   Inputs random;
   const int64_t width = shape.heads * shape.head_dim;
   const int64_t kv_width = shape.kv_heads * shape.head_dim;
   const std::vector<float> host_keys = random(kLength * kv_width);
   const Matrix keys = stage.operand(host_keys, kv_width);
-  const Matrix values = stage.operand(random(kLength * kv_width), kv_width);
+  const int64_t value_width = shape.kv_heads * shape.value_dim();
+  const Matrix values = stage.operand(random(kLength * value_width), value_width);
   std::vector<float> result;
   for (const int64_t first : kChunkStarts) {
     const int64_t rows = std::min(kChunkRows, kLength - first);
-    const Matrix out = stage.operand(rows, width);
-    backend.attend(shape, stage.operand(aimed_queries(shape, host_keys, first, rows), width),
-                   keys.slice(0, first + rows), values.slice(0, first + rows), out);
-    const std::vector<float> chunk = backend.read(out);
-    result.insert(result.end(), chunk.begin(), chunk.end());
+    const Matrix out = stage.operand(rows, shape.heads * shape.value_dim());
+    const auto aimed = [&](int64_t at) {
+      return stage.operand(aimed_queries(shape, host_keys, at, rows), width);
+    };
+    const KeyMask mask = chunk > 0 ? KeyMask{chunk, aimed(first / 2), aimed(0)} : KeyMask{};
+    backend.attend(shape, mask, aimed(first), keys.slice(0, first + rows),
+                   values.slice(0, first + rows), out);
+    std::ranges::copy(backend.read(out), std::back_inserter(result));
   }
   return result;
 }
@@ -99,8 +106,10 @@ void run_rotary(Backend& backend, const AttentionShape& shape,
 
   const int64_t width = shape.heads * shape.head_dim;
   const Matrix x = stage.operand(Inputs()(kRows * width), width);
-  backend.rotate(table, shape.head_dim, x);
+  backend.rotate(table, {shape.head_dim}, x);
   outputs.push_back({"rotate", backend.read(x)});
+  backend.rotate(table, {shape.head_dim, 0, true}, x);
+  outputs.push_back({"rotate adjacent", backend.read(x)});
 }
 
 void run_dense(Backend& backend, std::vector<OperationOutput>& outputs) {
@@ -144,6 +153,49 @@ void run_dense(Backend& backend, std::vector<OperationOutput>& outputs) {
   outputs.push_back({"cross_entropy", stage.read(nll, kRows)});
 }
 
+// What only experts, sparse attention and linear attention use.
+void run_mixing(Backend& backend, std::vector<OperationOutput>& outputs) {
+  constexpr int64_t kDim = 16;
+  constexpr int64_t kWidth = kSmallHeads * kDim;
+  Staging stage(backend);
+  Inputs random;
+  const auto floats = [&](int64_t cols, float scale = 1) {
+    return stage.matrix(random(kRows * cols, scale), cols, Dtype::f32);
+  };
+  const Matrix in = stage.operand(random(kRows * kWidth), kWidth);
+  const Matrix out = stage.operand(kRows, kWidth);
+  const Matrix sums = floats(kWidth);
+
+  std::vector<int32_t> rows(kRows);
+  std::iota(rows.rbegin(), rows.rend(), 0);
+  const RowList list{stage.array(rows), stage.array(random(kRows))};
+  backend.gather_rows(in, list, out);
+  outputs.push_back({"gather_rows", backend.read(out)});
+  backend.scale(0.5F, sums);
+  backend.add_rows(floats(kWidth), list, sums);
+  outputs.push_back({"add_rows", backend.read(sums)});
+  backend.linear(in, {stage.weight(random(kWidth * kWidth), kWidth), {}, true}, sums);
+  backend.multiply(floats(1), Activation::sigmoid, sums);
+  backend.copy_columns(kSmallHeads, 5, {in, 1, 0}, {sums, 2, kDim});
+  outputs.push_back({"columns", backend.read(sums)});
+  backend.convolve({}, in, stage.weight(random(kWidth * 4), 4), Activation::silu, sums);
+  outputs.push_back({"convolve", backend.read(sums)});
+
+  // These scores are exact in fp32, so every backend must choose the very same keys.
+  const Matrix chosen = stage.matrix(kRows, round_up(kRows, kBlockRows), Dtype::f32);
+  backend.choose_keys({in, floats(kSmallHeads), stage.operand(random(kRows * kDim), kDim), 9},
+                      chosen);
+  outputs.push_back({"choose_keys", backend.read(chosen)});
+
+  const int64_t state = Recurrence::state_floats(kSmallHeads, kDim, kDim);
+  backend.recur(
+      {kSmallHeads, 1, floats(kDim), floats(kDim, 0.25F), floats(kWidth), floats(kSmallHeads),
+       floats(kSmallHeads), stage.array(std::vector<float>(kSmallHeads, 0.1F)),
+       stage.array(std::vector<float>(state)), true},
+      sums);
+  outputs.push_back({"recur", backend.read(sums)});
+}
+
 double largest_error(const std::vector<float>& found, const std::vector<float>& expected) {
   double squares = 0;
   for (const double value : expected) squares += value * value;
@@ -160,13 +212,18 @@ double largest_error(const std::vector<float>& found, const std::vector<float>& 
 }  // namespace
 
 std::vector<OperationOutput> run_operations(Backend& backend, const AttentionShape& shape) {
-  backend.reserve({kLength, kChunkRows, kIntermediate, kVocabulary, shape});
+  backend.reserve({kLength, kChunkRows, kIntermediate, kVocabulary, shape, kSmallHeads});
   std::vector<OperationOutput> outputs;
   run_dense(backend, outputs);
+  run_mixing(backend, outputs);
   run_rotary(backend, shape, outputs);
   AttentionShape masked = shape;
   masked.window = 0;
   outputs.push_back({"attend", run_attention(backend, masked)});
+  outputs.push_back(
+      {"attend in chunks",
+       run_attention(backend, {1, 1, shape.head_dim, 0, shape.scale, 0, shape.own_value_dim},
+                     kShortWindow)});
   if (shape.window > 0) {
     masked.window = shape.window < kTiles.keys ? shape.window : kShortWindow;
     outputs.push_back({"attend in a window", run_attention(backend, masked)});

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 namespace ropesearch {
@@ -44,6 +45,13 @@ struct Weight {
   int64_t bytes() const { return elements() * size_of(dtype); }
   const std::byte* row(int64_t index) const { return data + index * cols * size_of(dtype); }
 };
+
+// All sizes but the last make up the rows.
+inline Weight shaped(const std::byte* data, Dtype dtype, std::span<const int64_t> shape) {
+  Weight weight{data, dtype, 1, shape.back()};
+  for (const int64_t size : shape.first(shape.size() - 1)) weight.rows *= size;
+  return weight;
+}
 
 // Activations are stored in blocks of this many rows. The order inside a block is the backend's.
 inline constexpr int64_t kBlockRows = 64;

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <random>
 
+#include "eval/model/size.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/peak.h"
 #include "kernels/staging.h"
@@ -57,19 +58,9 @@ int64_t peak_resident_bytes() {
 }  // namespace
 
 double pass_flops(const ModelConfig& config, int64_t length) {
-  const auto rows = static_cast<double>(length - 1);  // The last token is only a target.
-  double scores = 0;
-  for (const LayerKind& kind : config.kinds) {
-    const double seen =
-        kind.slides ? std::min(static_cast<double>(config.attention.window), rows) : rows;
-    scores += seen * (seen + 1) / 2 + (rows - seen) * seen;
-  }
-  const int64_t mlp_width = (config.family.plain_mlp ? 2 : 3) * config.intermediate;
-  const int64_t layer_weights =
-      config.hidden * (2 * config.query_width() + 2 * config.kv_width() + mlp_width);
-  const int64_t weights = config.layers * layer_weights + config.hidden * config.vocabulary;
-  return 2 * rows * static_cast<double>(weights) +
-         4 * scores * static_cast<double>(config.query_width());
+  const int64_t rows = length - 1;  // The last token is only a target.
+  return measure_model(config).prefill_flops(rows) +
+         2 * static_cast<double>(rows) * static_cast<double>(config.hidden * config.vocabulary);
 }
 
 double Benchmark::median_seconds() const {

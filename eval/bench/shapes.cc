@@ -52,9 +52,7 @@ struct Storage {
   std::vector<float> ones;
 };
 
-Weight sized(const std::vector<int64_t>& shape) {
-  return {nullptr, kStored, shape.size() == 1 ? 1 : shape[0], shape.back()};
-}
+Weight sized(const std::vector<int64_t>& shape) { return shaped(nullptr, kStored, shape); }
 
 }  // namespace
 

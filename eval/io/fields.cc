@@ -56,6 +56,16 @@ int64_t Fields::count(const std::string& key, std::optional<int64_t> otherwise,
   return static_cast<int64_t>(value);
 }
 
+std::vector<std::string> Fields::texts(const std::string& key) const {
+  if (!at(key).is_array()) refuse(key, at(key), "a list");
+  std::vector<std::string> values;
+  for (const Json& item : at(key)) {
+    if (!item.is_string()) refuse(key, item, "strings");
+    values.push_back(item.get<std::string>());
+  }
+  return values;
+}
+
 std::vector<float> Fields::positives(const std::string& key) const {
   if (!at(key).is_array()) refuse(key, at(key), "a list");
   std::vector<float> values;

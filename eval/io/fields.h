@@ -25,6 +25,7 @@ class Fields {
   // A whole number from `least` to 2^31 - 1, so that the product of two cannot overflow.
   int64_t count(const std::string& key, std::optional<int64_t> otherwise = {},
                 int64_t least = 1) const;
+  std::vector<std::string> texts(const std::string& key) const;
   std::vector<float> positives(const std::string& key) const;
   // Whole numbers from 0 to limit - 1.
   std::vector<int64_t> indices(const std::string& key, int64_t limit) const;

@@ -13,11 +13,6 @@
 namespace ropesearch {
 namespace {
 
-void check_size(size_t bytes, const std::string& source) {
-  if (bytes > kMaxTextBytes)
-    throw InputError("{}: longer than the limit of {} MiB", source, kMaxTextBytes >> 20);
-}
-
 // Follows a parse without building anything.
 struct JsonChecker : nlohmann::json_sax<Json> {
   int depth = 0;
@@ -43,6 +38,11 @@ struct JsonChecker : nlohmann::json_sax<Json> {
 };
 
 }  // namespace
+
+void check_size(size_t bytes, const std::string& source) {
+  if (bytes > kMaxTextBytes)
+    throw InputError("{}: longer than the limit of {} MiB", source, kMaxTextBytes >> 20);
+}
 
 std::string read_bytes(const fs::path& path) {
   if (fs::is_directory(path))
@@ -71,6 +71,14 @@ Json parse_json(std::string_view text, const std::string& source) {
 }
 
 Json read_json(const fs::path& path) { return parse_json(read_text(path), path.string()); }
+
+nlohmann::json read_large_json(const fs::path& path) {
+  const std::string text = read_text(path);
+  check_json(text, path.string());
+  nlohmann::json json = nlohmann::json::parse(text);
+  if (!json.is_object()) throw InputError("{}: expected a JSON object", path.string());
+  return json;
+}
 
 void read_json_lines(const fs::path& path,
                      const std::function<void(const Json&, const std::string&)>& visit) {

@@ -19,6 +19,9 @@ inline constexpr int kMaxJsonDepth = 64;
 // Of a text that is held whole: a JSON file, a line of JSON Lines, a document.
 inline constexpr size_t kMaxTextBytes = size_t{128} << 20;
 
+// Throws InputError past kMaxTextBytes.
+void check_size(size_t bytes, const std::string& source);
+
 // The file's bytes. Throws InputError if it cannot be read.
 std::string read_bytes(const fs::path& path);
 
@@ -29,6 +32,8 @@ std::string read_text(const fs::path& path);
 void check_json(std::string_view text, const std::string& source);
 Json parse_json(std::string_view text, const std::string& source);
 Json read_json(const fs::path& path);
+// For objects with many keys, which take quadratic time to keep in order.
+nlohmann::json read_large_json(const fs::path& path);
 
 // Calls `visit` with each line that is not blank and with its "file:line", for messages. A file
 // that is one JSON array gives its items instead.

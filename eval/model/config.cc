@@ -1,9 +1,9 @@
 #include "eval/model/config.h"
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "eval/model/layer_kinds.h"
 #include "eval/model/text_config.h"
 #include "kernels/error.h"
 
@@ -20,7 +20,8 @@ constexpr const char* kNeutralValues = R"({
   "use_parallel_residual": false, "per_layer_config": null,
   "attention_multiplier": null, "embedding_multiplier": 1, "residual_multiplier": 1,
   "logits_scaling": 1, "logit_scale": 1, "scale_emb": 1, "scale_depth": null,
-  "num_experts": 0, "num_local_experts": 0, "n_routed_experts": 0,
+  "num_experts": 0, "num_local_experts": 0, "n_routed_experts": 0, "moe_layer_freq": 1,
+  "index_topk": null, "attn_temperature_tuning": false,
   "partial_rotary_factor": 1, "no_rope_layers": null, "rope_local_base_freq": null,
   "rotary_pct": 1, "rotary_emb_base": null,
   "rope_interleaved": false, "rope_traditional": false, "rope_ratio": 1, "alibi": false})";
@@ -61,130 +62,6 @@ Activation read_activation(const Fields& config, const char* key) {
   throw InputError("{}: {} is \"{}\"; expected SiLU or a form of GELU", config.source(), key, name);
 }
 
-float read_cap(const Fields& config, const char* key) {
-  return config.has(key) ? static_cast<float>(config.positive(key)) : 0;
-}
-
-AttentionShape read_attention(const Fields& config, const Family& family) {
-  AttentionShape shape{.heads = config.count("num_attention_heads")};
-  shape.kv_heads = config.count("num_key_value_heads", shape.heads);
-  shape.head_dim = config.count("head_dim", config.count("hidden_size") / shape.heads);
-  if (shape.heads % shape.kv_heads != 0) {
-    throw InputError("{}: num_attention_heads ({}) is not a multiple of num_key_value_heads ({})",
-                     config.source(), shape.heads, shape.kv_heads);
-  }
-  if (shape.head_dim % 2 != 0 || shape.head_dim < 2 || shape.head_dim > 4096) {
-    throw InputError("{}: head_dim is {}; expected an even number from 2 to 4096", config.source(),
-                     shape.head_dim);
-  }
-  if (config.flag("use_sliding_window", false) || !family.keys.has("use_sliding_window")) {
-    shape.window = config.count("sliding_window", 0);
-  }
-  const double divisor =
-      config.positive("query_pre_attn_scalar", static_cast<double>(shape.head_dim));
-  shape.scale = static_cast<float>(1 / std::sqrt(divisor));
-  shape.cap = read_cap(config, "attn_logit_softcapping");
-  return shape;
-}
-
-bool slides_by_rule(const Fields& config, Sliding rule, int64_t layer, bool rotates) {
-  switch (rule) {
-    case Sliding::from_max_window_layers:
-      return layer >= config.count("max_window_layers", {}, 0);
-    case Sliding::all_but_each_nth:
-      return (layer + 1) % config.count("sliding_window_pattern") != 0;
-    case Sliding::those_without_rope:
-      return !rotates;
-    default:
-      return rule == Sliding::all;
-  }
-}
-
-// Empty if the config has no `layer_types`.
-std::vector<bool> read_layer_types(const Json& json, const Fields& config,
-                                   const ModelConfig& model) {
-  if (!config.has("layer_types")) return {};
-  const Json& types = json["layer_types"];
-  if (!types.is_array() || std::ssize(types) != model.layers) {
-    throw InputError("{}: expected one entry of \"layer_types\" for each of the {} layers",
-                     config.source(), model.layers);
-  }
-  std::vector<bool> slides;
-  for (const Json& type : types) {
-    slides.push_back(type != "full_attention");
-    const bool known = type == "sliding_attention" && model.family.keys.has("layer_types");
-    if (slides.back() && !(known && model.attention.window > 0)) {
-      throw InputError("{}: \"layer_types\" has {:.40}, {} {}", config.source(), type.dump(),
-                       known ? "but no window is switched on for" : "which is not implemented for",
-                       model.family.model_type);
-    }
-  }
-  return model.family.keys.has("layer_types") ? slides : std::vector<bool>();
-}
-
-std::vector<LayerKind> read_kinds(const Json& json, const Fields& config,
-                                  const ModelConfig& model) {
-  // Despite the name, a 1 switches the rotary embedding on.
-  std::vector<int64_t> rotates(model.layers, 1);
-  if (config.has("no_rope_layers")) {
-    rotates = config.indices("no_rope_layers", 2);
-  } else if (model.family.keys.has("no_rope_layers")) {
-    const int64_t interval = config.count("no_rope_layer_interval");
-    for (int64_t layer = interval; layer <= model.layers; layer += interval) rotates[layer - 1] = 0;
-  }
-  if (std::ssize(rotates) < model.layers) {
-    throw InputError("{}: expected one entry of \"no_rope_layers\" for each of the {} layers",
-                     config.source(), model.layers);
-  }
-  const std::vector<bool> listed = read_layer_types(json, config, model);
-  std::vector<LayerKind> kinds(model.layers);
-  for (int64_t layer = 0; layer < model.layers; ++layer) {
-    LayerKind& kind = kinds[layer];
-    kind.slides =
-        model.attention.window > 0 &&
-        (listed.empty() ? slides_by_rule(config, model.family.sliding, layer, rotates[layer] == 1)
-                        : listed[layer]);
-    if (rotates[layer] == 0) kind.rotary = LayerRotary::none;
-    if (kind.slides && model.local_base > 0) kind.rotary = LayerRotary::local;
-  }
-  return kinds;
-}
-
-ModelConfig read_dense(const Json& json, const Fields& config, const Family& family) {
-  const bool attention_bias = config.flag("attention_bias", false);
-  ModelConfig model{
-      .family = family,
-      .vocabulary = config.count("vocab_size"),
-      .hidden = config.count("hidden_size"),
-      .intermediate = config.count("intermediate_size"),
-      .layers = config.count("num_hidden_layers"),
-      .attention = read_attention(config, family),
-      .activation = read_activation(config, family.activation_key),
-      .norm_epsilon = static_cast<float>(family.layer_norm ? config.positive("layer_norm_eps", 1e-5)
-                                                           : config.positive("rms_norm_eps", 1e-6)),
-      .logit_cap = read_cap(config, "final_logit_softcapping"),
-      .parallel_residual = config.flag("use_parallel_residual", false),
-      .tied_embeddings = config.flag("tie_word_embeddings", false),
-      .qkv_bias = attention_bias || family.always_qkv_bias,
-      .output_bias = attention_bias,
-      .mlp_bias = config.flag("mlp_bias", false) || family.plain_mlp,
-      .local_base =
-          family.keys.has("rope_local_base_freq") ? config.positive("rope_local_base_freq") : 0};
-  if (model.layers > kMaxLayers) {
-    throw InputError("{}: {} layers are past the limit of {}", config.source(), model.layers,
-                     kMaxLayers);
-  }
-  const int64_t width = rotary_width(config, model.attention.head_dim);
-  if (width < 2 || width % 2 != 0) {
-    throw InputError("{}: the rotary width is {}; expected an even number from 2 on",
-                     config.source(), width);
-  }
-  model.rope = read_rope_config(config, width);
-  model.kinds = read_kinds(json, config, model);
-  if (std::ranges::none_of(model.kinds, &LayerKind::slides)) model.attention.window = 0;
-  return model;
-}
-
 std::string type_of(const Json& config) {
   const bool named = config.contains("model_type") && config["model_type"].is_string();
   return named ? config["model_type"].get<std::string>() : "";
@@ -192,10 +69,41 @@ std::string type_of(const Json& config) {
 
 }  // namespace
 
-AttentionShape ModelConfig::attention_of(const LayerKind& kind) const {
-  AttentionShape shape = attention;
-  if (!kind.slides) shape.window = 0;
-  return shape;
+ModelConfig read_shape(const Fields& config, const Family& family) {
+  const bool attention_bias = config.flag("attention_bias", false);
+  ModelConfig model{
+      .family = family,
+      .vocabulary = config.count("vocab_size"),
+      .hidden = config.count("hidden_size"),
+      .layers = config.count("num_hidden_layers"),
+      .norm_epsilon = static_cast<float>(family.layer_norm ? config.positive("layer_norm_eps", 1e-5)
+                                                           : config.positive("rms_norm_eps", 1e-6)),
+      .logit_cap = read_cap(config, "final_logit_softcapping"),
+      .parallel_residual = config.flag("use_parallel_residual", false),
+      .tied_embeddings = config.flag("tie_word_embeddings", false),
+      .qkv_bias = attention_bias || family.always_qkv_bias,
+      .output_bias = attention_bias,
+      .local_base =
+          family.keys.has("rope_local_base_freq") ? config.positive("rope_local_base_freq") : 0};
+  if (model.layers > kMaxLayers) {
+    throw InputError("{}: {} layers are past the limit of {}", config.source(), model.layers,
+                     kMaxLayers);
+  }
+  family.attention->read(config, model);
+  if (model.rotary_width < 2 || model.rotary_width % 2 != 0) {
+    throw InputError("{}: the rotary width is {}; expected an even number from 2 on",
+                     config.source(), model.rotary_width);
+  }
+  model.kinds = read_layer_kinds(config, model);
+  if (std::ranges::none_of(model.kinds, &LayerKind::slides)) model.attention.window = 0;
+  if (family.linear_attention != nullptr) family.linear_attention->read(config, model);
+  kMlp.read(config, model);
+  if (family.experts != ExpertStyle::none) kExperts.read(config, model);
+  return model;
+}
+
+float read_cap(const Fields& config, const char* key) {
+  return config.has(key) ? static_cast<float>(config.positive(key)) : 0;
 }
 
 bool is_supported_architecture(const Json& json) {
@@ -229,9 +137,12 @@ ModelConfig parse_config(const Json& json, const std::string& source) {
   // Gemma 3 reads this only inside the dict.
   if (family.keys.has("rope_local_base_freq")) text.erase("original_max_position_embeddings");
 
-  ModelConfig model = read_dense(text, config, family);
+  ModelConfig model = read_shape(config, family);
+  model.activation = read_activation(config, family.activation_key);
+  model.rope = read_rope_config(config, model.rotary_width);
   model.multimodal = multimodal;
-  if (multimodal) model.tied_embeddings |= whole.flag("tie_word_embeddings", type != "llava");
+  if (multimodal)
+    model.tied_embeddings |= whole.flag("tie_word_embeddings", !Words{"llava llama4"}.has(type));
   return model;
 }
 

@@ -2,22 +2,72 @@
 #pragma once
 
 #include "eval/io/files.h"
+#include "eval/layers/routing.h"
 #include "eval/model/family.h"
 #include "eval/rope/rope_config.h"
-#include "kernels/backend.h"
+#include "kernels/operands.h"
 
 namespace ropesearch {
 
 inline constexpr int64_t kMaxLayers = 4096;
+inline constexpr int64_t kMaxHeadDim = 4096;
 
 // A layer turns by the scaling, by the unscaled local base, or not at all.
 enum class LayerRotary { scaled, local, none };
 
-struct LayerKind {
-  bool slides = false;
-  LayerRotary rotary = LayerRotary::scaled;
+// residual = input * residual + branch * part(residual). Only NormPlaces::in_stream has them.
+struct ResidualGains {
+  float input = 1;
+  float branch = 1;
 };
 
+struct LayerKind {
+  const SublayerKind* mixer = &kSoftmaxAttention;
+  const SublayerKind* feed_forward = &kMlp;
+  bool slides = false;  // Its attention keeps to the window, or to chunks of that length.
+  LayerRotary rotary = LayerRotary::scaled;
+  ResidualGains mixer_gains;
+  ResidualGains feed_forward_gains;
+};
+
+// Queries at position p of a layer with no rotary are multiplied by
+// 1 + gain * ln(1 + floor((p + 1) / step)).
+struct TemperatureShape {
+  float gain = 0;
+  int64_t step = 1;
+};
+
+struct LatentShape {
+  int64_t query_rank = 0;  // Zero if queries come straight from the input.
+  int64_t kv_rank = 0;
+};
+
+// DeepSeek's sparse attention.
+struct IndexerShape {
+  int64_t heads = 0;
+  int64_t dim = 0;
+  int64_t kept = 0;
+};
+
+struct RecurrentShape {
+  int64_t heads = 0;
+  int64_t key_heads = 0;
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;
+  int64_t taps = 0;  // Of a convolution over queries, keys and values.
+
+  int64_t key_width() const { return key_heads * key_dim; }
+  int64_t value_width() const { return heads * value_dim; }
+  int64_t channels() const { return 2 * key_width() + value_width(); }
+};
+
+struct ExpertShape {
+  Routing routing;
+  int64_t width = 0;
+  int64_t shared_width = 0;  // Of an MLP that every token goes through.
+};
+
+// The shapes of parts that a family lacks are zero.
 struct ModelConfig {
   Family family;
   bool multimodal = false;  // This is the text model of a larger one.
@@ -27,6 +77,13 @@ struct ModelConfig {
   int64_t layers = 0;
   std::vector<LayerKind> kinds;  // One for each layer.
   AttentionShape attention;      // With the window of the layers that slide.
+  bool chunked = false;          // The window does not move with the query.
+  int64_t rotary_width = 0;
+  TemperatureShape temperature;
+  LatentShape latent;
+  IndexerShape indexer;
+  RecurrentShape recurrent;
+  ExpertShape experts;
   Activation activation = Activation::silu;
   float norm_epsilon = 0;
   float logit_cap = 0;
@@ -40,11 +97,20 @@ struct ModelConfig {
 
   int64_t query_width() const { return attention.heads * attention.head_dim; }
   int64_t kv_width() const { return attention.kv_heads * attention.head_dim; }
-  AttentionShape attention_of(const LayerKind& kind) const;
+  Norm norm(const Weight& gain, const Weight& bias = {}) const {
+    return {gain, bias, norm_epsilon, family.gain_offset, family.layer_norm};
+  }
 };
+
+// A soft cap, or zero if there is none.
+float read_cap(const Fields& config, const char* key);
 
 // Of a whole config.json, which may be a multimodal one.
 bool is_supported_architecture(const Json& json);
+
+// The sizes and the kinds of layers, from what text_config gives. It leaves out the activation and
+// the scaling, and lets pass keys that are not implemented.
+ModelConfig read_shape(const Fields& config, const Family& family);
 
 // Throws InputError for an architecture or a key whose mathematics is not implemented.
 ModelConfig parse_config(const Json& json, const std::string& source);

@@ -1,22 +1,35 @@
-// How each family of dense models differs from Llama. transformers' source is the authority.
+// How each family differs from Llama. transformers' source is the authority.
 #pragma once
 
 #include "eval/io/words.h"
+#include "eval/layers/kinds.h"
 
 namespace ropesearch {
 
-// Around attention and the MLP.
-enum class NormPlaces { before, after, both };
-// Of queries and keys, before they are rotated.
-enum class QkNorm { none, each_head, all_heads };
+// Around the mixer and the feed-forward part. One `in_stream` replaces the residual itself.
+enum class NormPlaces { before, after, both, in_stream };
+// Of queries and keys, before they are rotated. Llama 4's comes after, and has no weights.
+enum class QkNorm { none, each_head, all_heads, after_rotation };
 // The layers that take the window, where the config has no `layer_types`.
-enum class Sliding { none, all, from_max_window_layers, all_but_each_nth, those_without_rope };
+enum class Sliding {
+  none,
+  all,
+  from_max_window_layers,
+  all_but_each_nth,
+  those_without_rope,
+  those_with_rope
+};
+// Whose names, keys and routing the experts have.
+enum class ExpertStyle { none, mixtral, qwen, deepseek_v2, deepseek_v3, llama4 };
 // The tensors' names, and which of them are stored as one.
 enum class TensorLayout { llama, phi3, gpt_neox };
 
 struct Family {
   std::string_view model_type;
   Words keys;  // Those that it reads, of the keys that only some families have.
+  const SublayerKind* attention = &kSoftmaxAttention;
+  const SublayerKind* linear_attention = nullptr;
+  ExpertStyle experts = ExpertStyle::none;
   TensorLayout layout = TensorLayout::llama;
   NormPlaces norms = NormPlaces::before;
   QkNorm qk_norm = QkNorm::none;
@@ -26,6 +39,8 @@ struct Family {
   bool plain_mlp = false;         // With biases and no gate.
   float gain_offset = 0;          // Added to every norm's stored gain.
   bool scaled_embedding = false;  // By the root of the hidden size.
+  bool adjacent_pairs = false;    // Rotary pairs are (2 i, 2 i + 1).
+  bool gated_attention = false;   // The queries' projection also gives a gate on the output.
   const char* activation_key = "hidden_act";
 };
 
@@ -34,6 +49,6 @@ const Family* find_family(std::string_view model_type);
 std::string family_names();
 
 // Multimodal types whose text model runs on text as it would alone.
-inline constexpr Words kWrappers{"gemma3 llava mistral3"};
+inline constexpr Words kWrappers{"gemma3 llama4 llava mistral3"};
 
 }  // namespace ropesearch

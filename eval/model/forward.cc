@@ -7,21 +7,10 @@
 #include "kernels/error.h"
 
 namespace ropesearch {
-namespace {
-
-Linear projection(std::span<const Weight> layer, LayerWeight index) {
-  return {layer[index], layer[index + 1]};
-}
-
-template <class T>
-void upload(Backend& backend, std::span<const T> from, T* to) {
-  backend.upload(std::as_bytes(from), reinterpret_cast<std::byte*>(to));
-}
-
-}  // namespace
 
 Evaluator::Evaluator(const Model& model, std::unique_ptr<Backend> backend, const MemoryPlan& plan)
-    : config_(model.config),
+    : model_(model),
+      config_(model.config),
       plan_(plan),
       backend_(std::move(backend)),
       weights_(backend_->load(model.weights, plan.resident_layers)),
@@ -37,18 +26,28 @@ std::vector<float> Evaluator::losses(std::span<const Token> tokens, const Scalin
       std::ssize(scaling.factors) != config_.rope.rotary.pairs) {
     throw std::invalid_argument("a sequence or scaling that this evaluator was not made for");
   }
-  begin(tokens, scaling);
+  const PassRotary rotary = begin(tokens, scaling);
 
   // Row r predicts token r + 1, so the last token is only a target.
   const int64_t rows = length - 1;
   const int64_t chunk = plan_.shape.chunk_rows;
   const int64_t first_needed = (first_scored - 1) / kBlockRows * kBlockRows;
   for (int64_t index = 0; index < config_.layers; ++index) {
-    const Layer layer = weights_->layer(index);
-    const bool last = index + 1 == config_.layers;
+    const std::span<const Weight> weights = weights_->layer(index);
     for (int64_t first = 0; first < rows; first += chunk) {
-      run_layer(layer, config_.kinds[index], first, std::min(first + chunk, rows),
-                last ? first_needed : 0);
+      const int64_t end = std::min(first + chunk, rows);
+      const int64_t from =
+          index + 1 < config_.layers ? first : std::clamp(first_needed, first, end);
+      run_layer({*backend_,
+                 config_,
+                 rotary,
+                 index,
+                 weights,
+                 model_.weights.layers[index],
+                 first,
+                 {},
+                 work_.residual.slice(from, end - from)},
+                work_.residual.slice(first, end - first));
     }
   }
   for (int64_t first = first_needed; first < rows; first += chunk) {
@@ -65,7 +64,7 @@ std::vector<float> Evaluator::losses(std::span<const Token> tokens, const Scalin
   return download(work_.nll);
 }
 
-void Evaluator::begin(std::span<const Token> tokens, const Scaling& scaling) {
+PassRotary Evaluator::begin(std::span<const Token> tokens, const Scaling& scaling) {
   for (const Token token : tokens) {
     if (token < 0 || token >= config_.vocabulary) {
       throw InputError(
@@ -84,84 +83,77 @@ void Evaluator::begin(std::span<const Token> tokens, const Scaling& scaling) {
   }
   std::vector<int64_t> positions(tokens.size() - 1);
   std::iota(positions.begin(), positions.end(), 0);
-  upload<Token>(*backend_, tokens, work_.tokens);
-  upload<int64_t>(*backend_, positions, work_.positions);
-  upload<double>(*backend_, frequencies, work_.frequencies);
+  backend_->upload(std::as_bytes(tokens), reinterpret_cast<std::byte*>(work_.tokens));
+  upload(*backend_, positions, work_.positions);
+  upload(*backend_, frequencies, work_.frequencies);
 
   const int64_t rows = std::ssize(positions);
   const float scale =
       config_.family.scaled_embedding ? std::sqrt(static_cast<float>(config_.hidden)) : 1;
   backend_->embed(weights_->shared()[kEmbedding], scale, work_.tokens,
                   work_.residual.slice(0, rows));
-  backend_->rotary_table({work_.positions, work_.frequencies, work_.frequencies + rotary.pairs,
-                          scaling.start_tokens, scaling.attention_factor},
-                         work_.rotary_table.slice(0, rows));
   if (config_.local_base > 0) {
     const double* fixed = work_.frequencies + 2 * rotary.pairs;
     backend_->rotary_table({work_.positions, fixed, fixed}, work_.local_table.slice(0, rows));
   }
+  if (scaling.dual_chunks.size > 0) {
+    for (int64_t& position : positions) position %= scaling.dual_chunks.span();
+    upload(*backend_, positions, work_.positions);
+  }
+  const RotaryAngles angles{work_.positions, work_.frequencies, work_.frequencies + rotary.pairs,
+                            scaling.start_tokens, scaling.attention_factor};
+  backend_->rotary_table(angles, work_.rotary_table.slice(0, rows));
+  return {scaling, angles, work_.rotary_table, work_.local_table};
 }
 
-void Evaluator::run_layer(const Layer& layer, const LayerKind& kind, int64_t first, int64_t end,
-                          int64_t first_needed) {
-  Backend& device = *backend_;
-  const auto rows_from = [end](Matrix all, int64_t row) { return all.slice(row, end - row); };
+void Evaluator::run_layer(LayerStep step, Matrix residual) {
+  const std::span<const Weight> layer = step.weights;
+  const LayerKind& kind = step.kind();
+  const Norm first_norm = config_.norm(layer[kMixerNorm], layer[kMixerNormBias]);
+  const Norm second_norm = config_.norm(layer[kFeedForwardNorm], layer[kFeedForwardNormBias]);
+  const bool parallel = config_.parallel_residual;
+  const Matrix second_in = step.like_out(parallel ? work_.normed_beside : work_.normed);
 
-  // Later rows attend to every row, so all keys and values are needed.
-  const Matrix all_normed = work_.normed.slice(0, end - first);
-  device.normalise(rows_from(work_.residual, first),
-                   norm(layer[kAttentionNorm], layer[kAttentionNormBias]), all_normed);
-  device.linear(all_normed, projection(layer, kKey), rows_from(work_.keys, first));
-  device.linear(all_normed, projection(layer, kValue), rows_from(work_.values, first));
-  norm_and_rotate(layer[kKeyNorm], kind, first, rows_from(work_.keys, first));
+  // Later rows depend on every row, so the mixer sees also those whose result is not needed.
+  step.in = work_.normed.slice(0, residual.rows);
+  backend_->normalise(residual, first_norm, step.in);
+  if (step.out.rows == 0) return work_.sublayers.at(kind.mixer)->run(step);
+  if (parallel) backend_->normalise(step.out, second_norm, second_in);
+  add_sublayer(kind.mixer, step, first_norm, layer[kAfterMixerNorm], kind.mixer_gains);
 
-  const int64_t from = std::max(first, first_needed);
-  if (from >= end) return;
-  const Matrix residual = rows_from(work_.residual, from);
-  const Matrix normed = all_normed.slice(from - first, residual.rows);
-  const Matrix queries = work_.queries.slice(0, residual.rows);
-  const Matrix attended = work_.attended.slice(0, residual.rows);
-  device.linear(normed, projection(layer, kQuery), queries);
-  norm_and_rotate(layer[kQueryNorm], kind, from, queries);
-  device.attend(config_.attention_of(kind), queries, rows_from(work_.keys, 0),
-                rows_from(work_.values, 0), attended);
+  if (!parallel) backend_->normalise(step.out, second_norm, second_in);
+  step.first = step.first_out();
+  step.in = second_in;
+  add_sublayer(kind.feed_forward, step, second_norm, layer[kAfterFeedForwardNorm],
+           kind.feed_forward_gains);
+}
 
-  const Norm mlp_norm = norm(layer[kMlpNorm], layer[kMlpNormBias]);
-  if (config_.parallel_residual) device.normalise(residual, mlp_norm, normed);
-  add_branch(attended, projection(layer, kOutput), layer[kAfterAttentionNorm], residual);
-  if (!config_.parallel_residual) device.normalise(residual, mlp_norm, normed);
-  const Matrix gated = work_.gated.slice(0, residual.rows);
-  device.gated_linear(
-      normed, {projection(layer, kGate), projection(layer, kUp), config_.activation}, gated);
-  add_branch(gated, projection(layer, kDown), layer[kAfterMlpNorm], residual);
+void Evaluator::add_sublayer(const SublayerKind* kind, LayerStep step, const Norm& before,
+                         const Weight& gain_after, ResidualGains gains) {
+  const Sublayer& sublayer = *work_.sublayers.at(kind);
+  const Matrix residual = step.out;
+  if (config_.family.norms == NormPlaces::before) {
+    sublayer.run(step);
+  } else if (config_.family.norms == NormPlaces::in_stream) {
+    backend_->normalise(residual, before, residual);
+    backend_->scale(gains.input / gains.branch, residual);
+    sublayer.run(step);
+    backend_->scale(gains.branch, residual);
+  } else {
+    step.out = step.like_out(work_.branch);
+    backend_->scale(0, step.out);
+    sublayer.run(step);
+    backend_->add_normalised(step.out, config_.norm(gain_after), residual);
+  }
 }
 
 void Evaluator::score(int64_t first, int64_t end, bool choose) {
   const std::span<const Weight> shared = weights_->shared();
   const Matrix normed = work_.normed.slice(0, end - first);
   backend_->normalise(work_.residual.slice(first, normed.rows),
-                      norm(shared[kFinalNorm], shared[kFinalNormBias]), normed);
+                      config_.norm(shared[kFinalNorm], shared[kFinalNormBias]), normed);
   backend_->cross_entropy(normed, {shared[kHead], config_.logit_cap}, work_.tokens + first + 1,
                           work_.nll + first, choose ? work_.choices + first : nullptr);
-}
-
-Norm Evaluator::norm(const Weight& gain, const Weight& bias) const {
-  return {gain, bias, config_.norm_epsilon, config_.family.gain_offset, config_.family.layer_norm};
-}
-
-void Evaluator::norm_and_rotate(const Weight& gain, const LayerKind& kind, int64_t first,
-                                Matrix x) {
-  if (!gain.empty()) backend_->normalise(x, norm(gain), x);
-  if (kind.rotary == LayerRotary::none) return;
-  const Matrix table = kind.rotary == LayerRotary::local ? work_.local_table : work_.rotary_table;
-  backend_->rotate(table.slice(first, x.rows), config_.attention.head_dim, x);
-}
-
-void Evaluator::add_branch(Matrix in, const Linear& linear, const Weight& gain, Matrix residual) {
-  if (gain.empty()) return backend_->add_linear(in, linear, residual);
-  const Matrix branch = work_.branch.slice(0, in.rows);
-  backend_->linear(in, linear, branch);
-  backend_->add_normalised(branch, norm(gain), residual);
 }
 
 }  // namespace ropesearch

@@ -22,20 +22,16 @@ class Evaluator {
                             int64_t first_scored = 1, std::vector<float>* choices = nullptr);
 
  private:
-  using Layer = std::span<const Weight>;
-
-  void begin(std::span<const Token> tokens, const Scaling& scaling);
-  // These work on rows [first, end), of at most a chunk.
-  void run_layer(const Layer& layer, const LayerKind& kind, int64_t first, int64_t end,
-                 int64_t first_needed);
+  PassRotary begin(std::span<const Token> tokens, const Scaling& scaling);
+  // `step` has no `in` yet, and `residual` is its chunk.
+  void run_layer(LayerStep step, Matrix residual);
+  // Runs a sublayer into step.out, with what the family does to the residual around it.
+  void add_sublayer(const SublayerKind* kind, LayerStep step, const Norm& before, const Weight& gain_after,
+                ResidualGains gains);
+  // Rows [first, end), of at most a chunk.
   void score(int64_t first, int64_t end, bool choose);
 
-  Norm norm(const Weight& gain, const Weight& bias = {}) const;
-  // Queries or keys, of the rows from `first` on.
-  void norm_and_rotate(const Weight& gain, const LayerKind& kind, int64_t first, Matrix x);
-  // residual += linear(in), through a norm if there is a `gain`.
-  void add_branch(Matrix in, const Linear& linear, const Weight& gain, Matrix residual);
-
+  const Model& model_;
   const ModelConfig& config_;
   MemoryPlan plan_;
   std::unique_ptr<Backend> backend_;

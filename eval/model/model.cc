@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <tbb/parallel_for.h>
 
+#include <boost/algorithm/string/replace.hpp>
 #include <cstring>
 
 #include "eval/io/hash.h"
@@ -29,6 +30,24 @@ std::string stored_name(const Checkpoint& checkpoint, const ModelConfig& config,
   return name;
 }
 
+// transformers 5 can save a layer's experts as two tensors, with all of them in each.
+std::optional<Weight> from_stacked_experts(const Checkpoint& checkpoint, const ModelConfig& config,
+                                           std::string name, const std::vector<int64_t>& shape) {
+  boost::replace_first(name, ".block_sparse_moe.", ".mlp.");
+  if (checkpoint.has(name)) return checkpoint.get(name, shape);
+  constexpr std::string_view kMarker = ".experts.";
+  const size_t at = name.find(kMarker);
+  if (at == std::string::npos || shape.size() != 2) return std::nullopt;
+  const bool down = name.ends_with("down_proj.weight") || name.ends_with("w2.weight");
+  const bool up = name.ends_with("up_proj.weight") || name.ends_with("w3.weight");
+  const int64_t expert = std::stoll(name.substr(at + kMarker.size()));
+  name = name.substr(0, at + kMarker.size()) + (down ? "down_proj" : "gate_up_proj");
+  if (!checkpoint.has(name)) return std::nullopt;
+  const int64_t rows = down ? shape[0] : 2 * shape[0];
+  return rows_of(checkpoint.get(name, {config.experts.routing.experts, rows, shape[1]}),
+                 expert * rows + (up ? shape[0] : 0), shape[0]);
+}
+
 // What Llama's mathematics leaves unsaid. Empty for a model that keeps to it.
 std::vector<double> departures(const ModelConfig& config) {
   const AttentionShape& attention = config.attention;
@@ -46,6 +65,17 @@ std::vector<double> departures(const ModelConfig& config) {
                                  config.local_base};
   for (const LayerKind& kind : config.kinds) {
     numbers.push_back(2 * static_cast<double>(kind.rotary) + (kind.slides ? 1 : 0));
+  }
+  if (config.family.experts == ExpertStyle::none) return numbers;
+  const auto add = [&](auto... values) { (numbers.push_back(static_cast<double>(values)), ...); };
+  const Routing& routing = config.experts.routing;
+  add(config.family.experts, config.family.qk_norm, config.family.adjacent_pairs, attention.heads,
+      config.temperature.gain, config.temperature.step, config.indexer.kept,
+      config.recurrent.key_heads, routing.chosen, routing.groups, routing.chosen_groups,
+      routing.renormalise, routing.gain);
+  for (const LayerKind& kind : config.kinds) {
+    add(kind.mixer_gains.input, kind.mixer_gains.branch, kind.feed_forward_gains.input,
+        kind.feed_forward_gains.branch);
   }
   return numbers;
 }
@@ -72,8 +102,10 @@ Model load_model(const fs::path& folder) {
         head.dtype == table.dtype && std::memcmp(head.data, table.data, head.bytes()) == 0;
   }
   model.weights = gather_weights(config, [&](const std::string& name, const auto& shape) {
-    return checkpoint->get(stored(head_only && name == embedding_name(config) ? kHeadName : name),
-                           shape);
+    const std::string own = stored(head_only && name == embedding_name(config) ? kHeadName : name);
+    const auto stacked =
+        checkpoint->has(own) ? std::nullopt : from_stacked_experts(*checkpoint, config, own, shape);
+    return stacked ? *stacked : checkpoint->get(own, shape);
   });
   model.storage = checkpoint;
   return model;
@@ -89,7 +121,7 @@ std::string fingerprint(const Model& model) {
     }
   };
   add(model.weights.shared, kFinalNormBias);
-  for (const Group& layer : model.weights.layers) add(layer, kAttentionNormBias);
+  for (const Group& layer : model.weights.layers) add(layer, kMixerNormBias);
   std::vector<uint64_t> hashes(all.size());
   tbb::parallel_for(size_t{0}, all.size(), [&](size_t i) {
     hashes[i] = hash_bytes({all[i].data, static_cast<size_t>(all[i].bytes())}, all[i].rows);

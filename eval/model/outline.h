@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "eval/rope/rope_config.h"
+#include "eval/model/size.h"
 
 namespace ropesearch {
 
@@ -12,19 +12,10 @@ struct Outline {
   std::string family;  // The text model's model_type.
   Json config;         // As text_config gives it.
   int64_t rotary_width = 0;
-
-  // Layers of linear attention are neither.
-  int64_t full_layers = 0;
-  int64_t sliding_layers = 0;
-  int64_t window = 0;
-  int64_t cached_values = 0;     // For each token and layer.
-  int64_t attention_width = 0;   // Of keys and values, over all query heads.
-  double parameters = 0;         // Of the matrices.
-  double active_parameters = 0;  // Those that multiply each token, without the head.
+  // For a family that the evaluator cannot run, it is estimated from the usual keys.
+  ModelSize size;
 
   RopeConfig rope() const { return read_rope_config(Fields(config, source), rotary_width); }
-  double cache_bytes(int64_t length, int bits) const;
-  double prefill_flops(int64_t length) const;
 };
 
 // Throws InputError for a config without a shape or without a rotary embedding.

@@ -1,22 +1,19 @@
 #include "eval/model/plan.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "kernels/error.h"
 
 namespace ropesearch {
 namespace {
 
-constexpr int64_t kAlignment = 256;
-
 MemoryPlan measure(const Model& model, const Backend& backend, int64_t length, int64_t chunk_rows,
                    int64_t resident_layers) {
   const ModelConfig& config = model.config;
-  const PassShape shape{length, chunk_rows, config.intermediate, config.vocabulary,
-                        config.attention};
-  return {shape, resident_layers, backend.weight_bytes(model.weights, resident_layers),
-          Workspace(config, shape, backend.operand_dtype(), nullptr).bytes,
+  PassShape shape{length, chunk_rows, 0, config.vocabulary, config.attention, config.indexer.heads};
+  const Workspace work(config, shape, backend.operand_dtype(), nullptr);
+  shape.intermediate = work.widest_gated;
+  return {shape, resident_layers, backend.weight_bytes(model.weights, resident_layers), work.bytes,
           backend.scratch_bytes(shape)};
 }
 
@@ -24,30 +21,43 @@ MemoryPlan measure(const Model& model, const Backend& backend, int64_t length, i
 
 Workspace::Workspace(const ModelConfig& config, const PassShape& shape, Dtype operand,
                      std::byte* memory) {
-  const auto take = [&](int64_t size) {
-    const int64_t offset = std::exchange(bytes, bytes + round_up(size, kAlignment));
-    return memory == nullptr ? nullptr : memory + offset;
-  };
-  const auto matrix = [&](Dtype dtype, int64_t rows, int64_t cols) {
-    return Matrix{take(Matrix{nullptr, dtype, rows, cols}.bytes()), dtype, rows, cols};
-  };
+  Arena arena(memory);
   const int64_t pairs = config.rope.rotary.pairs;
-  residual = matrix(Dtype::f32, shape.length, config.hidden);
-  rotary_table = matrix(Dtype::f32, shape.length, 2 * pairs);
-  local_table = matrix(Dtype::f32, shape.length, config.local_base > 0 ? 2 * pairs : 0);
-  keys = matrix(operand, shape.length, config.kv_width());
-  values = matrix(operand, shape.length, config.kv_width());
-  tokens = reinterpret_cast<Token*>(take(shape.length * int64_t{sizeof(Token)}));
-  positions = reinterpret_cast<int64_t*>(take(shape.length * int64_t{sizeof(int64_t)}));
-  nll = reinterpret_cast<float*>(take(shape.length * int64_t{sizeof(float)}));
-  choices = reinterpret_cast<float*>(take(shape.length * int64_t{sizeof(float)}));
-  normed = matrix(operand, shape.chunk_rows, config.hidden);
-  queries = matrix(operand, shape.chunk_rows, config.query_width());
-  attended = matrix(operand, shape.chunk_rows, config.query_width());
-  gated = matrix(operand, shape.chunk_rows, config.intermediate);
-  branch = matrix(Dtype::f32, shape.chunk_rows,
-                  config.family.norms == NormPlaces::before ? 0 : config.hidden);
-  frequencies = reinterpret_cast<double*>(take(3 * pairs * int64_t{sizeof(double)}));
+  const NormPlaces norms = config.family.norms;
+  residual = arena.matrix(Dtype::f32, shape.length, config.hidden);
+  rotary_table = arena.matrix(Dtype::f32, shape.length, 2 * pairs);
+  local_table = arena.matrix(Dtype::f32, shape.length, config.local_base > 0 ? 2 * pairs : 0);
+  tokens = arena.array<Token>(shape.length);
+  positions = arena.array<int64_t>(shape.length);
+  nll = arena.array<float>(shape.length);
+  choices = arena.array<float>(shape.length);
+  normed = arena.matrix(operand, shape.chunk_rows, config.hidden);
+  normed_beside =
+      arena.matrix(operand, shape.chunk_rows, config.parallel_residual ? config.hidden : 0);
+  branch =
+      arena.matrix(Dtype::f32, shape.chunk_rows,
+                   norms == NormPlaces::after || norms == NormPlaces::both ? config.hidden : 0);
+  frequencies = arena.array<double>(3 * pairs);
+
+  for (const LayerKind& kind : config.kinds) {
+    sublayers.try_emplace(kind.mixer);
+    sublayers.try_emplace(kind.feed_forward);
+  }
+  int64_t layer_bytes = 0;
+  int64_t step_bytes = 0;
+  const auto make_sublayers = [&](std::byte* layer, std::byte* step) {
+    for (auto& entry : sublayers) {
+      Room room{shape.length, shape.chunk_rows, operand, Arena(layer), Arena(step)};
+      entry.second = entry.first->make(config, room);
+      layer_bytes = std::max(layer_bytes, room.layer.bytes());
+      step_bytes = std::max(step_bytes, room.step.bytes());
+      widest_gated = std::max(widest_gated, room.widest_gated);
+    }
+  };
+  make_sublayers(nullptr, nullptr);  // Only to measure them.
+  std::byte* layer = arena.take(layer_bytes);
+  make_sublayers(layer, arena.take(step_bytes));
+  bytes = arena.bytes();
 }
 
 MemoryPlan plan_memory(const Model& model, const Backend& backend, int64_t length, int64_t limit) {

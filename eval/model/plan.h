@@ -1,28 +1,34 @@
 // Where a pass keeps its activations, and the largest chunk and most weights that fit a device.
 #pragma once
 
+#include <map>
+
+#include "eval/layers/sublayer.h"
 #include "eval/model/model.h"
 
 namespace ropesearch {
 
-// The activations of a pass, carved from one allocation. All of it is linear in the length.
+// The activations of a pass, carved from one allocation, and the sublayers that work in it. All of it
+// is linear in the length.
 struct Workspace {
-  // With a null `memory`, only `bytes` means anything.
+  // With a null `memory`, only the two sizes mean anything.
   Workspace(const ModelConfig& config, const PassShape& shape, Dtype operand, std::byte* memory);
 
   int64_t bytes = 0;
-  // A row for each token. Keys and values are the current layer's.
-  Matrix residual, rotary_table, keys, values;
+  int64_t widest_gated = 0;
+  // A row for each token.
+  Matrix residual, rotary_table;
   Matrix local_table;  // It has no columns unless some layers keep a base of their own.
   Token* tokens;
   int64_t* positions;
   float* nll;
   float* choices;
-  // A row for each token of a chunk.
-  Matrix normed, queries, attended, gated;
-  Matrix branch;  // What a norm still has to see, before it joins the residual. It may have no
-                  // columns.
-  double* frequencies;  // Scaled, unscaled and local.
+  // A row for each token of a chunk. The last two have columns only where the family needs them.
+  Matrix normed;
+  Matrix normed_beside;  // The feed-forward part's input, under a parallel residual.
+  Matrix branch;         // What a norm still has to see, before it joins the residual.
+  double* frequencies;   // Scaled, unscaled and local.
+  std::map<const SublayerKind*, std::unique_ptr<Sublayer>> sublayers;
 };
 
 struct MemoryPlan {

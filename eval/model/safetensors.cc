@@ -56,11 +56,14 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
     tensors_ = map_file(single);
     return;
   }
-  const Json index = read_json(index_path);
-  const Fields weight_map = Fields(index, index_path.string()).object("weight_map");
+  const nlohmann::json weight_map = read_large_json(index_path)["weight_map"];
+  if (!weight_map.is_object() || !std::ranges::all_of(weight_map, &nlohmann::json::is_string)) {
+    throw InputError("{}: expected a \"weight_map\" from tensors' names to files",
+                     index_path.string());
+  }
   std::map<std::string, Tensors> shards;
-  for (const auto& entry : index.at("weight_map").items()) {
-    const std::string shard = weight_map.text(entry.key());
+  for (const auto& entry : weight_map.items()) {
+    const auto shard = entry.value().get<std::string>();
     if (!shards.contains(shard)) shards[shard] = map_file(folder / shard);
     const auto found = shards[shard].find(entry.key());
     if (found != shards[shard].end()) tensors_.insert(*found);
@@ -116,9 +119,9 @@ Weight Checkpoint::get(const std::string& name, const std::vector<int64_t>& shap
     throw InputError("{}: its shape is {}, but config.json implies {}", tensor.source, tensor.shape,
                      shape);
   }
-  const Weight weight{tensor.data, kDtypes.at(tensor.dtype), shape.size() == 2 ? shape[0] : 1,
-                      shape.back()};
-  if (tensor.bytes / size_of(weight.dtype) != weight.elements()) {
+  const Weight weight = shaped(tensor.data, kDtypes.at(tensor.dtype), shape);
+  const int64_t elements = tensor.bytes / size_of(weight.dtype);
+  if (elements / weight.cols != weight.rows || elements % weight.cols != 0) {
     throw InputError("{}: {} bytes do not hold the shape {} in {}", tensor.source, tensor.bytes,
                      shape, tensor.dtype);
   }

@@ -19,7 +19,7 @@ class Checkpoint {
   explicit Checkpoint(const fs::path& folder);
 
   bool has(const std::string& name) const { return tensors_.contains(name); }
-  // `shape` is {rows, cols}, or {cols} for a vector. Throws InputError if the tensor differs.
+  // Throws InputError if the tensor is absent or has another shape.
   Weight get(const std::string& name, const std::vector<int64_t>& shape) const;
 
  private:

@@ -7,122 +7,90 @@
 namespace ropesearch {
 namespace {
 
-// Outputs of a projection. Those of a bias lie along its one row.
-Weight outputs_of(const Weight& weight, bool is_bias, int64_t first, int64_t count) {
-  if (weight.empty()) return {};
-  if (is_bias) return {weight.data + first * size_of(weight.dtype), weight.dtype, 1, count};
-  return {weight.row(first), weight.dtype, count, weight.cols};
+void gather_norms(LayerTensors& layer) {
+  const Family& family = layer.config.family;
+  const auto take = [&](LayerWeight slot, const char* name) {
+    layer[slot] = layer.tensor(name, {layer.config.hidden});
+  };
+  const bool after = family.norms == NormPlaces::after || family.norms == NormPlaces::both;
+  if (family.norms != NormPlaces::after) take(kMixerNorm, "input_layernorm.weight");
+  // The name means the MLP's input in some families, and attention's output in others.
+  take(after ? kAfterMixerNorm : kFeedForwardNorm, "post_attention_layernorm.weight");
+  if (family.norms == NormPlaces::both) take(kFeedForwardNorm, "pre_feedforward_layernorm.weight");
+  if (after) take(kAfterFeedForwardNorm, "post_feedforward_layernorm.weight");
+  if (family.layer_norm) {
+    take(kMixerNormBias, "input_layernorm.bias");
+    take(kFeedForwardNormBias, "post_attention_layernorm.bias");
+  }
 }
 
-class LayerGatherer {
- public:
-  LayerGatherer(const ModelConfig& config, int64_t index, const TensorSource& source,
-                WeightGroups& weights)
-      : config_(config),
-        source_(source),
-        weights_(weights),
-        layer_(weights.layers.emplace_back(kLayerWeights)),
-        prefix_(fmt::format("{}.layers.{}.",
-                            config.family.layout == TensorLayout::gpt_neox ? "gpt_neox" : "model",
-                            index)) {}
+}  // namespace
 
-  void gather() {
-    norms();
-    if (config_.family.layout == TensorLayout::gpt_neox) return gpt_neox();
-    const int64_t hidden = config_.hidden;
-    const int64_t wide = config_.intermediate;
-    if (config_.family.layout == TensorLayout::phi3) {
-      projection(kQuery, "self_attn.qkv_proj", config_.query_width() + 2 * config_.kv_width(),
-                 hidden, false);
-      split(kQuery, {config_.query_width(), config_.kv_width(), config_.kv_width()});
-      projection(kGate, "mlp.gate_up_proj", 2 * wide, hidden, false);
-      split(kGate, {wide, wide});
-    } else {
-      projection(kQuery, "self_attn.q_proj", config_.query_width(), hidden, config_.qkv_bias);
-      projection(kKey, "self_attn.k_proj", config_.kv_width(), hidden, config_.qkv_bias);
-      projection(kValue, "self_attn.v_proj", config_.kv_width(), hidden, config_.qkv_bias);
-      projection(kGate, "mlp.gate_proj", wide, hidden, config_.mlp_bias);
-      projection(kUp, "mlp.up_proj", wide, hidden, config_.mlp_bias);
-    }
-    projection(kOutput, "self_attn.o_proj", hidden, config_.query_width(), config_.output_bias);
-    projection(kDown, "mlp.down_proj", hidden, wide, config_.mlp_bias);
+LayerTensors::LayerTensors(const ModelConfig& model, int64_t index, const TensorSource& source,
+                           WeightGroups& weights)
+    : config(model),
+      source_(source),
+      weights_(weights),
+      group_(weights.layers.emplace_back(kFeedForwardWeights)),
+      prefix_(fmt::format("{}.layers.{}.",
+                          model.family.layout == TensorLayout::gpt_neox ? "gpt_neox" : "model",
+                          index)) {}
+
+Weight& LayerTensors::operator[](int64_t slot) {
+  if (slot >= std::ssize(group_)) group_.resize(slot + 1);
+  return group_[slot];
+}
+
+Weight LayerTensors::tensor(const std::string& name, const std::vector<int64_t>& shape) const {
+  return source_(prefix_ + name, shape);
+}
+
+void LayerTensors::projection(int64_t slot, const std::string& name, int64_t outputs,
+                              int64_t inputs, bool bias) {
+  (*this)[slot] = tensor(name + ".weight", {outputs, inputs});
+  (*this)[slot + 1] = bias ? tensor(name + ".bias", {outputs}) : Weight{};
+}
+
+void LayerTensors::gated_mlp(const std::string& name, int64_t width) {
+  projection(kGate, name + ".gate_proj", width, config.hidden, config.mlp_bias);
+  projection(kUp, name + ".up_proj", width, config.hidden, config.mlp_bias);
+  projection(kDown, name + ".down_proj", config.hidden, width, config.mlp_bias);
+}
+
+void LayerTensors::split(int64_t slot, const std::vector<int64_t>& widths) {
+  const auto [weight, bias] = std::pair{group_[slot], group_[slot + 1]};
+  int64_t first = 0;
+  for (const int64_t width : widths) {
+    group_[slot++] = rows_of(weight, first, width);
+    group_[slot++] =
+        bias.empty() ? bias : Weight{bias.data + first * size_of(bias.dtype), bias.dtype, 1, width};
+    first += width;
   }
+}
 
- private:
-  void norms() {
-    const Family& family = config_.family;
-    const auto take = [&](LayerWeight index, const char* name, int64_t width = 0) {
-      layer_[index] = source_(prefix_ + name, {width > 0 ? width : config_.hidden});
-    };
-    if (family.norms != NormPlaces::after) take(kAttentionNorm, "input_layernorm.weight");
-    // The name means the MLP's input in some families, and attention's output in others.
-    take(family.norms == NormPlaces::before ? kMlpNorm : kAfterAttentionNorm,
-         "post_attention_layernorm.weight");
-    if (family.norms == NormPlaces::both) take(kMlpNorm, "pre_feedforward_layernorm.weight");
-    if (family.norms != NormPlaces::before)
-      take(kAfterMlpNorm, "post_feedforward_layernorm.weight");
-    if (family.layer_norm) {
-      take(kAttentionNormBias, "input_layernorm.bias");
-      take(kMlpNormBias, "post_attention_layernorm.bias");
-    }
-    if (family.qk_norm == QkNorm::none) return;
-    const bool each = family.qk_norm == QkNorm::each_head;
-    take(kQueryNorm, "self_attn.q_norm.weight",
-         each ? config_.attention.head_dim : config_.query_width());
-    take(kKeyNorm, "self_attn.k_norm.weight",
-         each ? config_.attention.head_dim : config_.kv_width());
-  }
-
-  void gpt_neox() {
-    const int64_t hidden = config_.hidden;
-    const int64_t width = config_.query_width();
-    projection(kQuery, "attention.query_key_value", width + 2 * config_.kv_width(), hidden,
-               config_.qkv_bias);
-    regroup(layer_[kQuery]);
-    regroup(layer_[kQuery + 1]);
-    split(kQuery, {width, config_.kv_width(), config_.kv_width()});
-    projection(kOutput, "attention.dense", hidden, width, config_.output_bias);
-    projection(kGate, "mlp.dense_h_to_4h", config_.intermediate, hidden, config_.mlp_bias);
-    projection(kDown, "mlp.dense_4h_to_h", hidden, config_.intermediate, config_.mlp_bias);
-  }
-
-  void projection(LayerWeight index, const char* name, int64_t outputs, int64_t inputs, bool bias) {
-    layer_[index] = source_(prefix_ + name + ".weight", {outputs, inputs});
-    if (bias) layer_[index + 1] = source_(prefix_ + name + ".bias", {outputs});
-  }
-
-  // Shares the projection at `index` out among itself and those that follow it.
-  void split(int64_t index, const std::vector<int64_t>& widths) {
-    const Linear fused{layer_[index], layer_[index + 1]};
-    int64_t first = 0;
-    for (const int64_t width : widths) {
-      layer_[index++] = outputs_of(fused.weight, false, first, width);
-      layer_[index++] = outputs_of(fused.bias, true, first, width);
-      first += width;
-    }
-  }
-
-  // From [head][query, key, value] to [query, key, value][head].
-  void regroup(Weight& fused) {
-    if (fused.empty()) return;
-    const int64_t heads = config_.attention.heads;
-    const int64_t piece = fused.bytes() / (3 * heads);
+void LayerTensors::regroup(int64_t slot, int64_t heads, int64_t pieces) {
+  for (Weight& fused : std::span(group_).subspan(slot, 2)) {
+    if (fused.empty()) continue;
+    const int64_t bytes = fused.bytes() / (pieces * heads);
     const auto copy = std::make_shared<std::vector<std::byte>>(fused.bytes());
-    for (int64_t i = 0; i < 3 * heads; ++i) {
-      std::copy_n(fused.data + i * piece, piece, copy->data() + (i % 3 * heads + i / 3) * piece);
+    for (int64_t i = 0; i < pieces * heads; ++i) {
+      std::copy_n(fused.data + i * bytes, bytes,
+                  copy->data() + (i % pieces * heads + i / pieces) * bytes);
     }
     fused.data = copy->data();
     weights_.copies.push_back(copy);
   }
+}
 
-  const ModelConfig& config_;
-  const TensorSource& source_;
-  WeightGroups& weights_;
-  std::vector<Weight>& layer_;
-  std::string prefix_;
-};
+Weight LayerTensors::zeros(int64_t width) {
+  const auto made = std::make_shared<std::vector<std::byte>>(width * size_of(Dtype::f32));
+  weights_.copies.push_back(made);
+  return {made->data(), Dtype::f32, 1, width};
+}
 
-}  // namespace
+Weight rows_of(const Weight& weight, int64_t first, int64_t count) {
+  return weight.empty() ? weight : Weight{weight.row(first), weight.dtype, count, weight.cols};
+}
 
 const char* embedding_name(const ModelConfig& config) {
   return config.family.layout == TensorLayout::gpt_neox ? "gpt_neox.embed_in.weight"
@@ -138,8 +106,12 @@ WeightGroups gather_weights(const ModelConfig& config, const TensorSource& sourc
       embedding, source(norm + ".weight", {config.hidden}),
       config.tied_embeddings ? embedding : source(kHeadName, {config.vocabulary, config.hidden}),
       config.family.layer_norm ? source(norm + ".bias", {config.hidden}) : Weight{}};
-  for (int64_t index = 0; index < config.layers; ++index)
-    LayerGatherer(config, index, source, weights).gather();
+  for (int64_t index = 0; index < config.layers; ++index) {
+    LayerTensors layer(config, index, source, weights);
+    gather_norms(layer);
+    config.kinds[index].mixer->gather(layer);
+    config.kinds[index].feed_forward->gather(layer);
+  }
   return weights;
 }
 

@@ -28,7 +28,25 @@ constexpr const char* kDefaults = R"({
                   "query_pre_attn_scalar": 256, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
                   "num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 262208,
                   "max_position_embeddings": 131072},
-  "qwen3_next": {"full_attention_interval": 4, "partial_rotary_factor": 0.25}})";
+  "mixtral": {"rope_theta": 1e6, "rms_norm_eps": 1e-5, "num_experts": 8, "num_experts_per_tok": 2},
+  "qwen3_moe": {"sliding_window": 4096, "num_experts": 128, "num_experts_per_tok": 8,
+                "moe_intermediate_size": 768},
+  "deepseek_v2": {"q_lora_rank": 1536, "kv_lora_rank": 512, "num_experts": 64,
+                  "moe_intermediate_size": 1407, "n_shared_experts": 2},
+  "deepseek_v3": {"q_lora_rank": 1536, "kv_lora_rank": 512, "num_experts": 256,
+                  "num_experts_per_tok": 8, "moe_intermediate_size": 2048, "n_shared_experts": 1,
+                  "first_k_dense_replace": 3, "n_group": 8, "topk_group": 4, "norm_topk_prob": true,
+                  "routed_scaling_factor": 2.5},
+  "deepseek_v32": {"index_topk": 2048, "index_head_dim": 128, "index_n_heads": 64},
+  "llama4_text": {"rope_theta": 5e5, "rms_norm_eps": 1e-5, "head_dim": 128, "num_experts": 16,
+                  "num_experts_per_tok": 1, "intermediate_size_mlp": 16384, "use_qk_norm": true,
+                  "attention_chunk_size": 8192, "no_rope_layer_interval": 4,
+                  "attn_temperature_tuning": true},
+  "qwen3_next": {"full_attention_interval": 4, "partial_rotary_factor": 0.25, "head_dim": 256,
+                 "num_experts": 512, "num_experts_per_tok": 10, "moe_intermediate_size": 512,
+                 "shared_expert_intermediate_size": 512, "norm_topk_prob": true},
+  "minimax": {"rope_theta": 1e6, "rms_norm_eps": 1e-5, "num_experts": 8,
+              "num_experts_per_tok": 2}})";
 
 // A `text_config` is often saved as only what differs from these.
 constexpr const char* kSizeKeys[] = {
@@ -37,6 +55,7 @@ constexpr const char* kSizeKeys[] = {
 constexpr const char* kSizes = R"({
   "llama": [32000, 4096, 11008, 32, 32, null, 2048],
   "mistral": [32000, 4096, 14336, 32, 32, 8, 131072],
+  "llama4_text": [202048, 5120, 8192, 48, 40, 8, 131072],
   "qwen2": [151936, 4096, 22016, 32, 32, 32, 32768],
   "gemma3_text": [262208, 2304, 9216, 26, 8, 4, 131072]})";
 
@@ -83,7 +102,9 @@ Json text_config(const Json& json, const std::string& source) {
   Json config = nested ? json["text_config"] : json;
   const std::string family = Fields(config, source).text("model_type");
   respell(config, family, source);
-  Json defaults = Json::parse(kDefaults).value(family, Json::object());
+  const Json all = Json::parse(kDefaults);
+  Json defaults = all.value(family, Json::object());
+  if (family == "deepseek_v32") defaults.update(all["deepseek_v3"]);
   const Json sizes = nested ? Json::parse(kSizes).value(family, Json()) : Json();
   for (size_t i = 0; i < sizes.size(); ++i) defaults[kSizeKeys[i]] = sizes[i];
   if (rope_dict(Fields(config, source)).has("rope_theta")) defaults.erase("rope_theta");

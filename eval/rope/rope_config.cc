@@ -5,6 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "eval/io/count.h"
 #include "eval/model/text_config.h"
 #include "kernels/error.h"
 
@@ -59,7 +60,7 @@ ScalingRule read_longrope(const Fields& dict, const Rotary& rotary, double facto
 }
 
 // `rotary` has the dict's original length.
-ScalingRule read_dict(const Fields& dict, const Rotary& rotary, int64_t max_positions) {
+ScalingRule read_factors(const Fields& dict, const Rotary& rotary, int64_t max_positions) {
   const std::string type = type_of(dict);
   const double ratio =
       static_cast<double>(max_positions) / static_cast<double>(rotary.original_length);
@@ -79,12 +80,66 @@ ScalingRule read_dict(const Fields& dict, const Rotary& rotary, int64_t max_posi
       dict.source(), type);
 }
 
+ScalingRule read_dict(const Fields& dict, const Rotary& rotary, int64_t max_positions,
+                      bool latent) {
+  ScalingRule rule = read_factors(dict, rotary, max_positions);
+  const double all_dim = dict.number("mscale_all_dim", 0);
+  if (!latent || type_of(dict) == "default" || all_dim == 0) return rule;
+  const double root = yarn_attention_factor(dict.positive("factor"), all_dim);
+  return [=](int64_t length) {
+    Scaling scaling = rule(length);
+    scaling.softmax_factor = static_cast<float>(root * root);
+    return scaling;
+  };
+}
+
+// Past `warm_from` tokens, vLLM and SGLang sharpen the softmax by YaRN's rule. Zero means never.
+ScalingRule with_dual_chunks(ScalingRule rule, DualChunks chunks, int64_t warm_from,
+                             const std::string& source) {
+  if (chunks.span() < 1) {
+    throw InputError("{}: the local size of {} must be less than the chunk size of {}", source,
+                     chunks.local, chunks.size);
+  }
+  return [=, rule = std::move(rule)](int64_t length) {
+    Scaling scaling = rule(length);
+    scaling.dual_chunks = chunks;
+    if (warm_from > 0) {
+      scaling.softmax_factor = static_cast<float>(
+          yarn_attention_factor(static_cast<double>(length) / static_cast<double>(warm_from)));
+    }
+    return scaling;
+  };
+}
+
+// As a Qwen config asks for them, if it does.
+ScalingRule with_dual_chunks(ScalingRule rule, const Fields& config) {
+  if (!config.has(kDualChunkKey)) return rule;
+  const Fields dict = config.object(kDualChunkKey);
+  return with_dual_chunks(std::move(rule),
+                          {dict.count("chunk_size"), dict.count("local_size", {}, 0)},
+                          dict.count(kOriginalKey, 0, 0), dict.source());
+}
+
+// `sizes` is empty, :SIZE or :SIZE:LOCAL. The defaults are the paper's.
+DualChunks parse_dual_chunks(const std::string& sizes, const RopeConfig& model) {
+  const DualChunks shipped = model.scaling(1).dual_chunks;
+  if (sizes.empty() && shipped.size > 0) return shipped;
+  const size_t colon = sizes.find(':', 1);
+  const int64_t size = sizes.empty()
+                           ? 3 * model.rotary.original_length / 4
+                           : parse_count("scaling", sizes.substr(1, colon - 1), 1, INT32_MAX);
+  return {size, colon == std::string::npos
+                    ? size / 12
+                    : parse_count("scaling", sizes.substr(colon + 1), 0, INT32_MAX)};
+}
+
 // Numbers that are each in range can still give a factor that a float does not hold.
 ScalingRule checked(ScalingRule rule, const std::string& source) {
   const auto usable = [](float value) { return value > 0 && std::isfinite(value); };
   for (const int64_t length : {1, INT32_MAX}) {
     const Scaling scaling = rule(length);
-    if (!usable(scaling.attention_factor) || !std::ranges::all_of(scaling.factors, usable)) {
+    if (!usable(scaling.attention_factor) || !usable(scaling.softmax_factor) ||
+        !std::ranges::all_of(scaling.factors, usable)) {
       throw InputError("{}: gives a factor that is not a finite float above 0; check its numbers",
                        source);
     }
@@ -116,7 +171,8 @@ ScalingRule read_scaling_file(const fs::path& path, const RopeConfig& model) {
                       file.count(kOriginalKey, dict.count(kOriginalKey, implied, 2), 2)};
   const int64_t start_tokens = file.count("start_tokens", dict.count("start_tokens", 0, 0), 0);
   return [start_tokens, rebase = base_scaling(model.rotary, rotary.base),
-          rule = read_dict(dict, rotary, max_positions)](int64_t length) {
+          rule = with_dual_chunks(read_dict(dict, rotary, max_positions, model.latent), file)](
+             int64_t length) {
     Scaling scaling = compose(rebase, rule(length));
     scaling.start_tokens = start_tokens;
     return scaling;
@@ -135,6 +191,13 @@ double parse_argument(const std::string& spec, size_t colon) {
 
 ScalingRule rule_of(const std::string& spec, const RopeConfig& model) {
   const Rotary& rotary = model.rotary;
+  const size_t dual = ("+" + spec).rfind("+dca");
+  if (dual != std::string::npos && (spec.size() == dual + 3 || spec[dual + 3] == ':') &&
+      !fs::exists(spec)) {
+    return with_dual_chunks(rule_of(dual == 0 ? "model" : spec.substr(0, dual - 1), model),
+                            parse_dual_chunks(spec.substr(dual + 3), model), 0,
+                            "--scaling " + spec);
+  }
   if (spec == "model") return model.scaling;
   if (spec == "none") return always(no_scaling(rotary));
   if (const size_t colon = spec.find(':'); colon != std::string::npos) {
@@ -150,7 +213,7 @@ ScalingRule rule_of(const std::string& spec, const RopeConfig& model) {
   if (fs::exists(spec)) return read_scaling_file(spec, model);
   throw InputError(
       "--scaling {}: no such file or form; expected model, none, linear:F, ntk:F, dynamic:F, "
-      "yarn:F, mrrope:F, base:B, a run folder or a JSON file",
+      "yarn:F, mrrope:F, base:B, dca, a run folder or a JSON file",
       spec);
 }
 
@@ -161,11 +224,15 @@ RopeConfig read_rope_config(const Fields& config, int64_t rotary_width) {
   const int64_t max_positions = config.count(kLengthKey, {}, 2);
   const Rotary rotary{rotary_width / 2, read_base(dict, read_base(config, 10000)),
                       config.count(kOriginalKey, dict.count(kOriginalKey, max_positions, 2), 2)};
+  const bool latent = config.has("kv_lora_rank");
   RopeConfig rope{.rotary = {rotary.pairs, rotary.base, max_positions},
                   .original_length_source = kLengthKey,
                   .max_positions = max_positions,
-                  .scaling = checked(read_dict(dict, rotary, max_positions), dict.source())};
+                  .scaling = checked(read_dict(dict, rotary, max_positions, latent), dict.source()),
+                  .latent = latent,
+                  .takes_dual_chunks = !latent && !config.has("attention_chunk_size")};
   rope.folded = rope.scaling(1);
+  rope.scaling = with_dual_chunks(rope.scaling, config);
   if (is_longrope(dict)) {
     // A search replaces the long factors and the attention factor, and keeps the switch point.
     rope.rotary = rotary;
@@ -178,12 +245,23 @@ RopeConfig read_rope_config(const Fields& config, int64_t rotary_width) {
       rope.rotary.original_length = std::llround(reach);
       rope.original_length_source = "the reach of the shipped YaRN";
     }
+  } else if (config.has(kDualChunkKey)) {
+    // Its max_position_embeddings is what only the dual chunks reach.
+    const Fields chunks = config.object(kDualChunkKey);
+    rope.rotary.original_length = chunks.count(kOriginalKey, max_positions, 2);
+    if (chunks.has(kOriginalKey)) rope.original_length_source = kDualChunkKey;
   }
   return rope;
 }
 
 ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model) {
-  return checked(rule_of(spec, model), "--scaling " + spec);
+  ScalingRule rule = checked(rule_of(spec, model), "--scaling " + spec);
+  if (rule(1).dual_chunks.size > 0 && !model.takes_dual_chunks) {
+    throw InputError(
+        "--scaling {}: Dual Chunk Attention is not implemented for latent or chunked attention",
+        spec);
+  }
+  return rule;
 }
 
 }  // namespace ropesearch

@@ -53,6 +53,7 @@ Scaling make_scaling(const Rotary& rotary, const std::function<double(double)>& 
 Scaling compose(const Scaling& first, Scaling second) {
   for (size_t i = 0; i < second.factors.size(); ++i) second.factors[i] *= first.factors.at(i);
   second.attention_factor *= first.attention_factor;
+  second.softmax_factor *= first.softmax_factor;
   return second;
 }
 

@@ -20,12 +20,25 @@ struct Rotary {
   double pair_with_turns(double turns) const;
 };
 
+// Dual Chunk Attention. No query is rotated further than `size`, and the last `local` keys before a
+// chunk keep their true distances. A size of zero switches it off.
+struct DualChunks {
+  int64_t size = 0;
+  int64_t local = 0;
+
+  // The length of a chunk.
+  int64_t span() const { return size - local; }
+  bool operator==(const DualChunks&) const = default;
+};
+
 // Position n turns pair i by n * frequency(i) / factors[i], or unscaled while n < start_tokens.
 // Floats, because that is what engines read: the exported vector is the scored one.
 struct Scaling {
   std::vector<float> factors;
   int64_t start_tokens = 0;
   float attention_factor = 1;  // Multiplies cos and sin at every position.
+  float softmax_factor = 1;    // Multiplies whole scores, their unrotated part too.
+  DualChunks dual_chunks;
 
   bool operator==(const Scaling&) const = default;
 };
@@ -36,7 +49,7 @@ using ScalingRule = std::function<Scaling(int64_t length)>;
 Scaling make_scaling(const Rotary& rotary, const std::function<double(double pair)>& factor,
                      double attention_factor = 1);
 
-// `second` applied on top of `first`, with the start tokens of `second`.
+// `second` applied on top of `first`, with the start tokens and dual chunks of `second`.
 Scaling compose(const Scaling& first, Scaling second);
 
 Scaling no_scaling(const Rotary& rotary);

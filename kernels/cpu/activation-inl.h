@@ -34,6 +34,8 @@ HWY_INLINE Vector gelu(Vector x) {
 HWY_INLINE Vector activate(Activation activation, Vector x) {
   if (activation == Activation::silu) return times_sigmoid(x, x);
   if (activation == Activation::gelu) return gelu(x);
+  if (activation == Activation::sigmoid) return times_sigmoid(splat(1), x);
+  if (activation == Activation::identity) return x;
   // (1 + tanh u) / 2 is sigmoid(2 u).
   constexpr float kSlope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
   const Vector bend = hn::MulAdd(hn::Mul(x, x), splat(kSlope * 0.044715F), splat(kSlope));

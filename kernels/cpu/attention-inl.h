@@ -10,6 +10,7 @@
 
 #include "kernels/cpu/activation-inl.h"
 #include "kernels/cpu/tile-inl.h"
+#include "kernels/scalar.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ropesearch::cpu::HWY_NAMESPACE {
@@ -19,16 +20,18 @@ namespace ropesearch::cpu::HWY_NAMESPACE {
 // follows the largest score only when it must, and most blocks need no maximum and no rescaling.
 struct HeadState {
   float* queries;  // [head_dim][kBlockRows], scaled and packed.
-  float* output;   // [head_dim][kBlockRows], not yet divided by `sum`.
+  float* output;   // [value_dim][kBlockRows], not yet divided by `sum`.
   float* shift;    // [kBlockRows]: minus the score of some key that the query has seen.
   float* sum;      // [kBlockRows]
 
-  static int64_t floats(int64_t head_dim) { return (2 * head_dim + 2) * kBlockRows; }
+  static int64_t floats(const AttentionShape& shape) {
+    return (shape.head_dim + shape.value_dim() + 2) * kBlockRows;
+  }
 
-  HeadState(float* memory, int64_t head_dim)
-      : queries(memory),
-        output(queries + head_dim * kBlockRows),
-        shift(output + head_dim * kBlockRows),
+  HeadState(float* all, int64_t index, const AttentionShape& shape)
+      : queries(all + index * floats(shape)),
+        output(queries + shape.head_dim * kBlockRows),
+        shift(output + shape.value_dim() * kBlockRows),
         sum(shift + kBlockRows) {}
 };
 
@@ -83,18 +86,23 @@ struct ValueUse : AttentionUse {
   }
 };
 
-// `scores` is [key][query], and the first query is `distance` positions after the first key.
-HWY_INLINE void mask_scores(float* scores, int64_t keys, int64_t distance, int64_t window) {
+// Each query sees the block's keys from `begin` to before `end`.
+struct BlockMask {
+  float begin[kBlockRows];
+  float end[kBlockRows];
+  const float* chosen;  // If not null, [key][query]: zero hides a key.
+};
+
+// `scores` is [key][query].
+HWY_INLINE void mask_scores(float* scores, int64_t keys, const BlockMask& mask) {
   const Vector hidden = splat(-std::numeric_limits<float>::infinity());
   for (int64_t key = 0; key < keys; ++key) {
-    const int64_t first = key - distance;
-    const Vector begin = splat(static_cast<float>(first));
-    const Vector end = splat(static_cast<float>(window > 0 ? first + window : kBlockRows));
+    const Vector at = splat(static_cast<float>(key));
     for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
-      const Vector query = hn::Iota(kFloats, static_cast<float>(lane));
-      float* score = scores + key * kBlockRows + lane;
-      store(hn::IfThenElse(hn::And(hn::Ge(query, begin), hn::Lt(query, end)), load(score), hidden),
-            score);
+      const int64_t i = key * kBlockRows + lane;
+      auto seen = hn::And(hn::Ge(at, load(mask.begin + lane)), hn::Lt(at, load(mask.end + lane)));
+      if (mask.chosen != nullptr) seen = hn::And(seen, hn::Gt(load(mask.chosen + i), splat(0)));
+      store(hn::IfThenElse(seen, load(scores + i), hidden), scores + i);
     }
   }
 }
@@ -145,7 +153,7 @@ struct KeyBlock {
   const float* next_keys;
   const float* next_values;
   int64_t count;
-  int64_t distance;  // From its first key to the first query.
+  const BlockMask* mask;  // Null if every query sees every key.
 };
 
 template <class Precision>
@@ -162,80 +170,108 @@ HWY_INLINE void add_block(const AttentionShape& shape, const KeyBlock& block,
     std::ranges::fill(block_sum, 0.0F);
     score(WeighUse{scoring, head.shift, block_sum});
   };
-  const bool masked =
-      block.distance == 0 || (shape.window > 0 && block.distance + kBlockRows > shape.window);
-  if (masked || shape.cap > 0) {
+  if (block.mask != nullptr || shape.cap > 0) {
     score(scoring);
     if (shape.cap > 0) soft_cap(shape.cap * kLog2E, weights, block.count * kBlockRows);
-    if (masked) mask_scores(weights, block.count, block.distance, shape.window);
+    if (block.mask != nullptr) mask_scores(weights, block.count, *block.mask);
     std::ranges::fill(block_sum, std::numeric_limits<float>::infinity());
-    follow_maximum(weights, block.count, block_sum, head, shape.head_dim);
+    follow_maximum(weights, block.count, block_sum, head, shape.value_dim());
     weigh_scores(weights, block.count, head.shift, block_sum);
   } else if (weigh(); any_too_large(block_sum)) {
     score(scoring);
-    follow_maximum(weights, block.count, block_sum, head, shape.head_dim);
+    follow_maximum(weights, block.count, block_sum, head, shape.value_dim());
     weigh();
   }
   for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
     store(hn::Add(load(head.sum + lane), load(block_sum + lane)), head.sum + lane);
   }
   multiply<Precision>(
-      block.values, shape.head_dim, Precision::pack_columns(weights, block.count, weights),
+      block.values, shape.value_dim(), Precision::pack_columns(weights, block.count, weights),
       ceil_div(block.count, Precision::kPerWord), ValueUse{{{}, block.next_values}}, head.output);
 }
 
+// Adds the keys within one reach of `seen_keys` to the states of a KV head's query heads.
 template <class Precision>
-void attend(const AttentionShape& shape, int64_t kv_head, Matrix queries, Matrix keys,
-            Matrix values, Matrix out) {
-  const int64_t dim = shape.head_dim;
-  const int64_t group = shape.heads / shape.kv_heads;
-  const int64_t head_floats = dim * kBlockRows;
+HWY_INLINE void add_reach(const AttentionShape& shape, const KeyMask& mask, int reach,
+                          int64_t kv_head, int64_t first_query, Matrix keys, Matrix values,
+                          float* states) {
+  const int64_t key_dim = shape.head_dim;
+  const int64_t value_dim = shape.value_dim();
   thread_local Scratch scratch;
-  float* packed_keys = scratch.floats(2 * head_floats + group * HeadState::floats(dim));
-  float* packed_values = packed_keys + head_floats;
-  float* states = packed_values + head_floats;
+  float* packed_keys = scratch.floats((key_dim + value_dim + 1) * kBlockRows);
+  float* packed_values = packed_keys + key_dim * kBlockRows;
+  const auto seen_by = [&](int64_t lane) {
+    return seen_keys(first_query + lane, shape.window, mask.chunk, reach);
+  };
+  const KeyRange by_first = seen_by(0);
+  const KeyRange by_last = seen_by(kBlockRows - 1);
+  const int64_t oldest = std::max<int64_t>(by_first.begin, 0);
 
-  for (int64_t h = 0; h < group; ++h) {
-    const HeadState head(states + h * HeadState::floats(dim), dim);
-    const float* from = &element(queries, 0, (kv_head * group + h) * dim);
-    for (int64_t i = 0; i < head_floats; i += kLanes) {
-      store(hn::Mul(load(from + i), splat(shape.scale * kLog2E)), head.queries + i);
-      store(splat(0), head.output + i);
+  // Newest first: near keys tend to score highest, so the shift seldom has to move again.
+  for (int64_t first = round_up(std::max<int64_t>(by_last.end, 0), kBlockRows) - kBlockRows;
+       first + kBlockRows > oldest; first -= kBlockRows) {
+    BlockMask hiding;
+    hiding.chosen = mask.chosen.data == nullptr ? nullptr : &element(mask.chosen, 0, first);
+    const bool masked =
+        first < by_last.begin || first + kBlockRows > by_first.end || hiding.chosen != nullptr;
+    for (int64_t lane = 0; masked && lane < kBlockRows; ++lane) {
+      const KeyRange seen = seen_by(lane);
+      hiding.begin[lane] = static_cast<float>(seen.begin - first);
+      hiding.end[lane] = static_cast<float>(seen.end - first);
     }
-    Precision::pack_columns(head.queries, dim, head.queries);
+    const int64_t count = std::min(kBlockRows, keys.rows - first);
+    const int64_t next = std::max<int64_t>(first - kBlockRows, 0);
+    const float* key_rows = &element(keys, first, kv_head * key_dim);
+    const float* value_rows = &element(values, first, kv_head * value_dim);
+    const KeyBlock block{.keys = Precision::pack_columns(key_rows, key_dim, packed_keys),
+                         .values = Precision::pack_row(value_rows, count, packed_values),
+                         .next_keys = &element(keys, next, kv_head * key_dim),
+                         .next_values = &element(values, next, kv_head * value_dim),
+                         .count = count,
+                         .mask = masked ? &hiding : nullptr};
+    for (int64_t i = kBlockRows; i < value_dim * kBlockRows; i += kBlockRows) {
+      Precision::pack_row(value_rows + i, count, packed_values + i);
+    }
+    for (int64_t h = 0; h < shape.heads / shape.kv_heads; ++h) {
+      add_block<Precision>(shape, block, HeadState(states, h, shape));
+    }
+  }
+}
+
+template <class Precision>
+void attend(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, Matrix queries,
+            Matrix keys, Matrix values, Matrix out) {
+  const int64_t group = shape.heads / shape.kv_heads;
+  const int64_t output_floats = shape.value_dim() * kBlockRows;
+  thread_local Scratch scratch;
+  float* states = scratch.floats(group * HeadState::floats(shape));
+  for (int64_t h = 0; h < group; ++h) {
+    const HeadState head(states, h, shape);
+    std::fill_n(head.output, output_floats, 0.0F);
     std::fill_n(head.shift, kBlockRows, std::numeric_limits<float>::max());
     std::fill_n(head.sum, kBlockRows, 0.0F);
   }
 
-  // Newest first: every query sees a key of its own block, which gives it a shift.
-  const int64_t first_query = keys.rows - queries.rows;
-  const int64_t oldest =
-      shape.window > 0 ? std::max<int64_t>(first_query - shape.window + 1, 0) : 0;
-  for (int64_t first = first_query; first + kBlockRows > oldest; first -= kBlockRows) {
-    const int64_t count = std::min(kBlockRows, keys.rows - first);
-    const int64_t next = std::max<int64_t>(first - kBlockRows, 0);
-    const float* value_rows = &element(values, first, kv_head * dim);
-    const KeyBlock block{
-        .keys = Precision::pack_columns(&element(keys, first, kv_head * dim), dim, packed_keys),
-        .values = Precision::pack_row(value_rows, count, packed_values),
-        .next_keys = &element(keys, next, kv_head * dim),
-        .next_values = &element(values, next, kv_head * dim),
-        .count = count,
-        .distance = first_query - first};
-    for (int64_t i = kBlockRows; i < head_floats; i += kBlockRows) {
-      Precision::pack_row(value_rows + i, count, packed_values + i);
-    }
+  for (int reach = 0; reach < mask.reaches(); ++reach) {
     for (int64_t h = 0; h < group; ++h) {
-      add_block<Precision>(shape, block, HeadState(states + h * HeadState::floats(dim), dim));
+      float* to = HeadState(states, h, shape).queries;
+      const float* from =
+          &element(mask.queries_for(reach, queries), 0, (kv_head * group + h) * shape.head_dim);
+      for (int64_t i = 0; i < shape.head_dim * kBlockRows; i += kLanes) {
+        store(hn::Mul(load(from + i), splat(shape.scale * kLog2E)), to + i);
+      }
+      Precision::pack_columns(to, shape.head_dim, to);
     }
+    add_reach<Precision>(shape, mask, reach, kv_head, keys.rows - queries.rows, keys, values,
+                         states);
   }
 
   for (int64_t h = 0; h < group; ++h) {
-    const HeadState head(states + h * HeadState::floats(dim), dim);
-    float* to = &element(out, 0, (kv_head * group + h) * dim);
+    const HeadState head(states, h, shape);
+    float* to = &element(out, 0, (kv_head * group + h) * shape.value_dim());
     for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
       const Vector inverse = hn::Div(splat(1), load(head.sum + lane));
-      for (int64_t i = lane; i < head_floats; i += kBlockRows) {
+      for (int64_t i = lane; i < output_floats; i += kBlockRows) {
         store(hn::Mul(load(head.output + i), inverse), to + i);
       }
     }

@@ -11,6 +11,7 @@
 #include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/tasks.h"
 #include "kernels/error.h"
+#include "kernels/scalar.h"
 
 namespace ropesearch {
 namespace {
@@ -59,6 +60,23 @@ void for_tiles(int64_t rows, int64_t outputs, int64_t tile, const Task& task) {
 int64_t output_tile(Matrix out) {
   const int64_t tiles = ceil_div(4 * threads(), ceil_div(out.rows, kGroupRows));
   return round_up(ceil_div(out.cols, tiles), 96);
+}
+
+// Turns a block's scores into `choose_keys`' ones and zeros.
+void keep_best(int64_t first_query, int64_t kept, Matrix scores) {
+  std::vector<uint64_t> ranks;
+  for (int64_t row = 0; row < scores.rows; ++row) {
+    const int64_t seen = first_query + row + 1;
+    ranks.resize(seen);
+    for (int64_t key = 0; key < seen; ++key)
+      ranks[key] = rank_of(cpu::element(scores, row, key), key);
+    const auto least = ranks.end() - std::min(kept, seen);
+    std::nth_element(ranks.begin(), least, ranks.end());
+    for (int64_t key = 0; key < scores.cols; ++key) {
+      float& score = cpu::element(scores, row, key);
+      score = key < seen && rank_of(score, key) >= *least ? 1 : 0;
+    }
+  }
 }
 
 class MappedWeights : public WeightStore {
@@ -136,9 +154,9 @@ class CpuBackend : public Backend {
     run_norm(in, norm, true, residual);
   }
 
-  void rotate(Matrix table, int64_t head_dim, Matrix x) override {
+  void rotate(Matrix table, const HeadPairs& pairs, Matrix x) override {
     for_blocks(x, [&](int64_t row) {
-      tasks_.rotate(rows_of(table, row, kBlockRows), head_dim, rows_of(x, row, kBlockRows));
+      tasks_.rotate(rows_of(table, row, kBlockRows), pairs, rows_of(x, row, kBlockRows));
     });
   }
 
@@ -157,16 +175,16 @@ class CpuBackend : public Backend {
     });
   }
 
-  void attend(const AttentionShape& shape, Matrix queries, Matrix keys, Matrix values,
-              Matrix out) override {
+  void attend(const AttentionShape& shape, const KeyMask& mask, Matrix queries, Matrix keys,
+              Matrix values, Matrix out) override {
     const int64_t blocks = queries.blocks();
     run_tasks(shape.kv_heads * blocks, [&](int64_t index) {
       // Late blocks see the most keys, so they go first and the short ones fill the gaps.
       const int64_t row = (blocks - 1 - index % blocks) * kBlockRows;
       const Matrix block = rows_of(queries, row, kBlockRows);
       const int64_t seen = keys.rows - queries.rows + row + block.rows;
-      products_.attend(shape, index / blocks, block, keys.slice(0, seen), values.slice(0, seen),
-                       out.slice(row, block.rows));
+      products_.attend(shape, mask.slice(row, block.rows), index / blocks, block,
+                       keys.slice(0, seen), values.slice(0, seen), out.slice(row, block.rows));
     });
   }
 
@@ -193,6 +211,78 @@ class CpuBackend : public Backend {
         nll[first + lane] = static_cast<float>(max - nll[first + lane] + std::log(sum));
       }
     });
+  }
+
+  void scale(float factor, Matrix x) override {
+    for_blocks(x, [&](int64_t row) {
+      for (float& value : std::span(&cpu::element(x, row, 0), x.cols * kBlockRows)) {
+        value = factor == 0 ? 0 : value * factor;
+      }
+    });
+  }
+
+  void multiply(Matrix by, Activation activation, Matrix x) override {
+    for_blocks(x, [&](int64_t row) {
+      tasks_.multiply(rows_of(by, row, kBlockRows), activation, rows_of(x, row, kBlockRows));
+    });
+  }
+
+  void copy_columns(int64_t heads, int64_t width, const HeadColumns& from,
+                    const HeadColumns& to) override {
+    for_blocks(to.matrix, [&](int64_t row) {
+      for (int64_t head = 0; head < heads; ++head) {
+        std::copy_n(&cpu::element(from.matrix, row, from.first + head * from.stride),
+                    width * kBlockRows, &cpu::element(to.matrix, row, to.first + head * to.stride));
+      }
+    });
+  }
+
+  void convolve(Matrix before, Matrix in, const Weight& taps, Activation activation,
+                Matrix out) override {
+    for_blocks(in, [&](int64_t row) {
+      tasks_.convolve(row == 0 ? before : in.slice(row - kBlockRows, kBlockRows),
+                      rows_of(in, row, kBlockRows), taps, activation,
+                      rows_of(out, row, kBlockRows));
+    });
+  }
+
+  void gather_rows(Matrix in, const RowList& list, Matrix out) override {
+    for_blocks(out, [&](int64_t first) {
+      for (int64_t row = first; row < first + kBlockRows; ++row) {
+        const int64_t entry = std::min(row, out.rows - 1);
+        const float weight = list.weights == nullptr ? 1 : list.weights[entry];
+        const float* from = &cpu::element(in, list.rows[entry], 0);
+        float* to = &cpu::element(out, row, 0);
+        for (int64_t i = 0; i < in.cols * kBlockRows; i += kBlockRows) to[i] = weight * from[i];
+      }
+    });
+  }
+
+  void add_rows(Matrix in, const RowList& list, Matrix residual) override {
+    for_blocks(in, [&](int64_t first) {
+      for (int64_t row = first; row < std::min(first + kBlockRows, in.rows); ++row) {
+        const float weight = list.weights == nullptr ? 1 : list.weights[row];
+        const float* from = &cpu::element(in, row, 0);
+        float* to = &cpu::element(residual, list.rows[row], 0);
+        for (int64_t i = 0; i < in.cols * kBlockRows; i += kBlockRows) to[i] += weight * from[i];
+      }
+    });
+  }
+
+  void choose_keys(const KeyIndex& index, Matrix chosen) override {
+    for_blocks(chosen, [&](int64_t row) {
+      const Matrix scores = rows_of(chosen, row, kBlockRows);
+      const int64_t first_query = index.keys.rows - chosen.rows + row;
+      products_.score_keys(
+          {index.queries.slice(row, scores.rows), index.weights.slice(row, scores.rows),
+           index.keys.slice(0, first_query + scores.rows)},
+          scores);
+      keep_best(first_query, index.kept, scores);
+    });
+  }
+
+  void recur(const Recurrence& recurrence, Matrix out) override {
+    run_tasks(recurrence.heads, [&](int64_t head) { tasks_.recur(recurrence, head, out); });
   }
 
  private:

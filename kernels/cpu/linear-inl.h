@@ -39,6 +39,15 @@ struct PanelUse : TileUse {
   }
 };
 
+HWY_NOINLINE void widen_transposed(const Weight& weight, Range outputs, Range inputs,
+                                   float* panel) {
+  float wide[kLanes + kTileRows];
+  for (int64_t input = inputs.begin; input < inputs.end; ++input, ++panel) {
+    widen(weight, input, outputs, wide);
+    for (int64_t i = 0; i < outputs.size(); ++i) panel[i * kPanelCols] = wide[i];
+  }
+}
+
 // A task's activations, packed once, and multiplied by any rows of a weight. Weights are read where
 // the checkpoint is mapped: a panel is widened into L1 and then used for every block.
 template <class Precision>
@@ -61,9 +70,7 @@ class Product {
       const Range cols{col, std::min(col + step, cols_)};
       for (int64_t row = outputs.begin; row < outputs.end; row += kTileRows) {
         const int64_t rows = std::min(kTileRows, outputs.end - row);
-        for (int64_t r = 0; r < rows; ++r) {
-          pack(linear.weight, row + r, cols, panel + r * kPanelCols);
-        }
+        pack(linear, {row, row + rows}, cols, panel);
         for (int64_t b = 0; b < blocks_; ++b) {
           const float* in = in_[b] + words(col) * kBlockRows;
           float* to = out + b * stride + (row - outputs.begin) * kBlockRows;
@@ -84,9 +91,12 @@ class Product {
  private:
   static int64_t words(int64_t cols) { return ceil_div(cols, Precision::kPerWord); }
 
-  static HWY_INLINE void pack(const Weight& weight, int64_t row, Range cols, float* to) {
-    widen(weight, row, cols, to);
-    Precision::pack_row(to, cols.size(), to);
+  static HWY_INLINE void pack(const Linear& linear, Range rows, Range cols, float* panel) {
+    if (linear.transposed) widen_transposed(linear.weight, rows, cols, panel);
+    for (int64_t row = rows.begin; row < rows.end; ++row, panel += kPanelCols) {
+      if (!linear.transposed) widen(linear.weight, row, cols, panel);
+      Precision::pack_row(panel, cols.size(), panel);
+    }
   }
 
   // Each block's product fetches two rows of the next panel, from `row` on.

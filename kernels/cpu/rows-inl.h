@@ -1,4 +1,4 @@
-// Operations on each token alone: embedding, norm and rotation.
+// Operations on each token alone: embedding, norm, rotation and gates.
 #if defined(ROPESEARCH_CPU_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef ROPESEARCH_CPU_ROWS_INL_H
 #undef ROPESEARCH_CPU_ROWS_INL_H
@@ -10,7 +10,7 @@
 
 #include <cmath>
 
-#include "kernels/cpu/vector-inl.h"
+#include "kernels/cpu/activation-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ropesearch::cpu::HWY_NAMESPACE {
@@ -100,18 +100,32 @@ inline void normalise(Matrix in, const Norm& norm, bool add, Matrix out) {
   }
 }
 
-inline void rotate(Matrix table, int64_t head_dim, Matrix x) {
-  const int64_t half = table.cols / 2 * kBlockRows;
-  const float* cosines = block_of(table, 0);
-  for (int64_t col = 0; col < x.cols; col += head_dim) {
-    float* head = &element(x, 0, col);
-    for (int64_t i = 0; i < half; i += kLanes) {
-      const Vector cosine = load(cosines + i);
-      const Vector sine = load(cosines + half + i);
-      const Vector first = load(head + i);
-      const Vector second = load(head + half + i);
-      store(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)), head + i);
-      store(hn::MulAdd(first, sine, hn::Mul(second, cosine)), head + half + i);
+inline void rotate(Matrix table, const HeadPairs& where, Matrix x) {
+  const int64_t pairs = table.cols / 2;
+  for (int64_t col = where.first; col < x.cols; col += where.head_dim) {
+    for (int64_t pair = 0; pair < pairs; ++pair) {
+      const float* cosines = &element(table, 0, pair);
+      const float* sines = &element(table, 0, pairs + pair);
+      float* firsts = &element(x, 0, col + (where.adjacent ? 2 * pair : pair));
+      float* seconds = firsts + (where.adjacent ? 1 : pairs) * kBlockRows;
+      for (int64_t i = 0; i < kBlockRows; i += kLanes) {
+        const Vector cosine = load(cosines + i);
+        const Vector sine = load(sines + i);
+        const Vector first = load(firsts + i);
+        const Vector second = load(seconds + i);
+        store(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)), firsts + i);
+        store(hn::MulAdd(first, sine, hn::Mul(second, cosine)), seconds + i);
+      }
+    }
+  }
+}
+
+inline void multiply_by(Matrix by, Activation activation, Matrix x) {
+  for (int64_t col = 0; col < x.cols; ++col) {
+    const float* factors = &element(by, 0, by.cols == 1 ? 0 : col);
+    float* values = &element(x, 0, col);
+    for (int64_t i = 0; i < kBlockRows; i += kLanes) {
+      store(hn::Mul(load(values + i), activate(activation, load(factors + i))), values + i);
     }
   }
 }

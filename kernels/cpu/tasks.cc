@@ -8,7 +8,9 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/attention-inl.h"
+#include "kernels/cpu/index-inl.h"
 #include "kernels/cpu/linear-inl.h"
+#include "kernels/cpu/recurrence-inl.h"
 #include "kernels/cpu/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,7 +18,7 @@ namespace ropesearch::cpu::HWY_NAMESPACE {
 
 template <class Precision>
 constexpr ProductTasks kProductTasks{linear<Precision>, gated_linear<Precision>, softmax<Precision>,
-                                     attend<Precision>};
+                                     attend<Precision>, score_keys<Precision>};
 
 const Tasks* target_tasks() {
   static constexpr Tasks kTasks = {
@@ -28,6 +30,9 @@ const Tasks* target_tasks() {
     .rotary_table = rotary_table,
     .normalise = normalise,
     .rotate = rotate,
+    .multiply = multiply_by,
+    .convolve = convolve,
+    .recur = recur,
     .spin = spin
   };
   return &kTasks;

@@ -6,7 +6,7 @@
 // how the work was cut into tasks.
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/operands.h"
 
 namespace ropesearch::cpu {
 
@@ -42,8 +42,10 @@ struct ProductTasks {
   void (*softmax)(Matrix in, const Head& head, Range outputs, const Token* targets, float* logits,
                   PartialSoftmax* partials);
   // One block of queries, which belongs to the last block of `keys`.
-  void (*attend)(const AttentionShape& shape, int64_t kv_head, Matrix queries, Matrix keys,
-                 Matrix values, Matrix out);
+  void (*attend)(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, Matrix queries,
+                 Matrix keys, Matrix values, Matrix out);
+  // The same.
+  void (*score_keys)(const KeyIndex& index, Matrix scores);
 };
 
 struct Tasks {
@@ -53,7 +55,11 @@ struct Tasks {
   void (*embed)(const Weight& table, float scale, const Token* tokens, Matrix residual);
   void (*rotary_table)(const RotaryAngles& angles, Matrix table);
   void (*normalise)(Matrix in, const Norm& norm, bool add, Matrix out);
-  void (*rotate)(Matrix table, int64_t head_dim, Matrix x);
+  void (*rotate)(Matrix table, const HeadPairs& pairs, Matrix x);
+  void (*multiply)(Matrix by, Activation activation, Matrix x);
+  void (*convolve)(Matrix before, Matrix in, const Weight& taps, Activation activation, Matrix out);
+  // All rows of one head.
+  void (*recur)(const Recurrence& recurrence, int64_t head, Matrix out);
   // Runs nothing but multiply-adds in registers, and returns the FLOPs done.
   double (*spin)(int64_t rounds);
 };

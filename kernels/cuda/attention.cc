@@ -1,6 +1,8 @@
 #include "kernels/cuda/attention.h"
 
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 namespace ropesearch::cuda {
 namespace {
@@ -31,69 +33,126 @@ Operand group_member(const View& view, const AttentionShape& shape, int64_t memb
           shape.heads / shape.kv_heads * view.stride};
 }
 
+// Adds the keys from mask.first_key on, `count` of them, to the running softmax of `queries`.
+void add_key_tile(Device& device, const AttentionShape& shape, Matrix queries,
+                  const AttentionOperands& all, const TileMask& mask, int64_t count, bool first,
+                  const AttentionScratch& scratch) {
+  const Matrix keys = all.keys.slice(mask.first_key, count);
+  const Matrix values = all.values.slice(mask.first_key, count);
+  const int64_t group = shape.heads / shape.kv_heads;
+  const Grid outputs{queries.rows * shape.heads, shape.value_dim()};
+  const View& sum = scratch.weighted_values;
+  for (int64_t member = 0; member < group; ++member) {
+    device.gemm({.transpose_a = true,
+                 .m = count,
+                 .n = queries.rows,
+                 .k = shape.head_dim,
+                 .batch = shape.kv_heads,
+                 .dtype = keys.dtype,
+                 .alpha = shape.scale,
+                 .a = {keys.data, keys.cols, shape.head_dim},
+                 .b = group_member(view_of(queries, 0, shape.head_dim), shape, member),
+                 .c = group_member(scratch.scores, shape, member)});
+  }
+  if (shape.cap > 0) device.launch(SoftCap{{outputs.rows, count}, shape.cap, scratch.scores});
+  device.launch(SoftmaxTile{.grid = {outputs.rows, count},
+                            .scores = scratch.scores,
+                            .heads = shape.heads,
+                            .mask = mask,
+                            .running = {scratch.maxima, scratch.sums, first},
+                            .carries = scratch.carries,
+                            .weights = scratch.weights});
+  if (!first) device.launch(ScaleRows{outputs, sum, scratch.carries, false, sum});
+  for (int64_t member = 0; member < group; ++member) {
+    device.gemm({.m = outputs.cols,
+                 .n = queries.rows,
+                 .k = count,
+                 .batch = shape.kv_heads,
+                 .dtype = values.dtype,
+                 .beta = first ? 0.0F : 1.0F,
+                 .a = {values.data, values.cols, outputs.cols},
+                 .b = group_member(scratch.weights, shape, member),
+                 .c = group_member(sum, shape, member)});
+  }
+}
+
 // `position` is the first query's place among the keys.
 void attend_query_tile(Device& device, const AttentionShape& shape, const AttentionOperands& tile,
                        int64_t position, const AttentionScratch& scratch) {
-  const auto& [queries, keys, values, out] = tile;
-  const int64_t group = shape.heads / shape.kv_heads;
-  const Grid outputs{queries.rows * shape.heads, shape.head_dim};
-  const View query_heads{queries.data, queries.dtype, shape.head_dim};
-  const View& sum = scratch.weighted_values;
-  const int64_t begin = first_key(shape, position);
-  const int64_t end = position + queries.rows;
-
-  for (int64_t key = begin; key < end; key += scratch.tile_keys) {
-    const int64_t count = std::min(scratch.tile_keys, end - key);
-    for (int64_t member = 0; member < group; ++member) {
-      device.gemm({.transpose_a = true,
-                   .m = count,
-                   .n = queries.rows,
-                   .k = shape.head_dim,
-                   .batch = shape.kv_heads,
-                   .dtype = keys.dtype,
-                   .alpha = shape.scale,
-                   .a = {keys.slice(key, count).data, keys.cols, shape.head_dim},
-                   .b = group_member(query_heads, shape, member),
-                   .c = group_member(scratch.scores, shape, member)});
-    }
-    if (shape.cap > 0) device.launch(SoftCap{{outputs.rows, count}, shape.cap, scratch.scores});
-    device.launch(SoftmaxTile{.grid = {outputs.rows, count},
-                              .scores = scratch.scores,
-                              .heads = shape.heads,
-                              .diagonal = position - key,
-                              .window = shape.window,
-                              .running = {scratch.maxima, scratch.sums, key == begin},
-                              .carries = scratch.carries,
-                              .weights = scratch.weights});
-    if (key != begin) device.launch(ScaleRows{outputs, sum, scratch.carries, false, sum});
-    for (int64_t member = 0; member < group; ++member) {
-      device.gemm({.m = shape.head_dim,
-                   .n = queries.rows,
-                   .k = count,
-                   .batch = shape.kv_heads,
-                   .dtype = values.dtype,
-                   .beta = key == begin ? 0.0F : 1.0F,
-                   .a = {values.slice(key, count).data, values.cols, shape.head_dim},
-                   .b = group_member(scratch.weights, shape, member),
-                   .c = group_member(sum, shape, member)});
+  const KeyMask& mask = tile.mask;
+  bool first = true;
+  for (int reach = 0; reach < mask.reaches(); ++reach) {
+    const auto seen_by = [&](int64_t row) {
+      return seen_keys(position + row, shape.window, mask.chunk, reach);
+    };
+    const int64_t begin = std::max<int64_t>(seen_by(0).begin, 0) / kBlockRows * kBlockRows;
+    const int64_t end = round_up(std::max<int64_t>(seen_by(tile.out.rows - 1).end, 0), kBlockRows);
+    for (int64_t key = begin; key < end; key += scratch.tile_keys) {
+      add_key_tile(device, shape, mask.queries_for(reach, tile.queries), tile,
+                   {position, key, shape.window, mask.chunk, reach, view_of(mask.chosen)},
+                   std::min(scratch.tile_keys, end - key), std::exchange(first, false), scratch);
     }
   }
-  device.launch(ScaleRows{outputs, sum, scratch.sums, true, {out.data, out.dtype, shape.head_dim}});
+  device.launch(ScaleRows{{tile.out.rows * shape.heads, shape.value_dim()},
+                          scratch.weighted_values,
+                          scratch.sums,
+                          true,
+                          view_of(tile.out, 0, shape.value_dim())});
 }
 
 }  // namespace
 
-AttentionScratch::AttentionScratch(Scratch& scratch, const PassShape& shape,
+AttentionScratch::AttentionScratch(Arena& scratch, const PassShape& shape,
                                    const Settings& settings)
     : tile_queries(std::min(settings.tiles.queries, shape.chunk_rows)),
       tile_keys(std::min(settings.tiles.keys, round_up(shape.length, kBlockRows))) {
   const int64_t rows = tile_queries * shape.attention.heads;
-  scores = scratch.matrix(rows, tile_keys, Dtype::f32);
-  weights = scratch.matrix(rows, tile_keys, settings.dtype);
-  weighted_values = scratch.matrix(rows, shape.attention.head_dim, Dtype::f32);
-  maxima = scratch.floats(rows);
-  sums = scratch.floats(rows);
-  carries = scratch.floats(rows);
+  scores = view_of(scratch.matrix(Dtype::f32, rows, tile_keys));
+  weights = view_of(scratch.matrix(settings.dtype, rows, tile_keys));
+  weighted_values = view_of(scratch.matrix(Dtype::f32, rows, shape.attention.value_dim()));
+  maxima = scratch.array<float>(rows);
+  sums = scratch.array<float>(rows);
+  carries = scratch.array<float>(rows);
+}
+
+IndexScratch::IndexScratch(Arena& scratch, const PassShape& shape, const Settings& settings)
+    : products(view_of(scratch.matrix(Dtype::f32, kBlockRows * shape.index_heads, std::min(settings.tiles.keys, round_up(shape.length, kBlockRows))))),
+      thresholds(scratch.array<uint64_t>(shape.chunk_rows)) {}
+
+void choose_keys(Device& device, const KeyIndex& index, Matrix chosen,
+                 const IndexScratch& scratch) {
+  const Matrix& keys = index.keys;
+  const int64_t heads = index.weights.cols;
+  const int64_t first_query = keys.rows - chosen.rows;
+  for (int64_t row = 0; row < chosen.rows; row += kBlockRows) {
+    const int64_t rows = std::min(kBlockRows, chosen.rows - row);
+    const int64_t seen = first_query + row + rows;
+    for (int64_t key = 0; key < seen; key += scratch.products.stride) {
+      const int64_t count = std::min(scratch.products.stride, seen - key);
+      device.gemm({.transpose_a = true,
+                   .m = count,
+                   .n = rows * heads,
+                   .k = keys.cols,
+                   .dtype = keys.dtype,
+                   .a = {keys.slice(key, count).data, keys.cols},
+                   .b = {index.queries.slice(row, rows).data, keys.cols},
+                   .c = {scratch.products.data, scratch.products.stride}});
+      device.launch(SumHeads{{rows, count},
+                             heads,
+                             scratch.products,
+                             view_of(index.weights.slice(row, rows)),
+                             view_of(chosen.slice(row, rows), key, chosen.cols)});
+    }
+  }
+  const Grid grid{chosen.rows, chosen.cols};
+  // The low half of a rank is the key's number, whose high bits are zero.
+  const auto key_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(keys.rows)));
+  for (int bit = RaiseThreshold::kHighestBit; bit >= 0; --bit) {
+    if (bit < 32 && bit >= key_bits) continue;
+    device.launch(
+        RaiseThreshold{grid, view_of(chosen), first_query, index.kept, bit, scratch.thresholds});
+  }
+  device.launch(MarkChosen{grid, view_of(chosen), first_query, scratch.thresholds});
 }
 
 // Each distinct problem costs a plan. Whole blocks make 64 lengths share one, and keep a lone
@@ -108,6 +167,8 @@ void attend_fused(Device& device, const AttentionShape& shape, const AttentionOp
   device.fused_attention({.dtype = queries.dtype,
                           .queries = layout_of(queries, shape.head_dim),
                           .keys = layout_of(keys, shape.head_dim),
+                          .values = layout_of(values, shape.value_dim()),
+                          .out = layout_of(operands.out.slice(0, queries.rows), shape.value_dim()),
                           .scale = shape.scale,
                           .bottom_right = keys.rows > queries.rows,
                           .left_bound = shape.window < keys.rows ? shape.window : 0},
@@ -123,7 +184,8 @@ void attend_tiled(Device& device, const AttentionShape& shape, const AttentionOp
   for (int64_t row = 0; row < queries.rows; row += scratch.tile_queries) {
     const int64_t count = std::min(scratch.tile_queries, queries.rows - row);
     attend_query_tile(device, shape,
-                      {queries.slice(row, count), keys, values, operands.out.slice(row, count)},
+                      {queries.slice(row, count), keys, values, operands.out.slice(row, count),
+                       operands.mask.slice(row, count)},
                       keys.rows - queries.rows + row, scratch);
   }
 }

@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/device.h"
-#include "kernels/cuda/scratch.h"
+#include "kernels/arena.h"
 
 namespace ropesearch::cuda {
 
@@ -13,11 +13,12 @@ struct AttentionOperands {
   Matrix keys;
   Matrix values;
   Matrix out;
+  KeyMask mask;
 };
 
 // One tile's memory. A row is one (query, head).
 struct AttentionScratch {
-  AttentionScratch(Scratch& scratch, const PassShape& shape, const Settings& settings);
+  AttentionScratch(Arena& scratch, const PassShape& shape, const Settings& settings);
 
   int64_t tile_queries;
   int64_t tile_keys;
@@ -29,6 +30,18 @@ struct AttentionScratch {
   float* carries = nullptr;
 };
 
+// For one block of queries at a time.
+struct IndexScratch {
+  IndexScratch(Arena& scratch, const PassShape& shape, const Settings& settings);
+
+  View products;
+  uint64_t* thresholds;
+};
+
+// As Backend::choose_keys.
+void choose_keys(Device& device, const KeyIndex& index, Matrix chosen, const IndexScratch& scratch);
+
+// It takes no mask.
 void attend_fused(Device& device, const AttentionShape& shape, const AttentionOperands& operands);
 
 void attend_tiled(Device& device, const AttentionShape& shape, const AttentionOperands& operands,

@@ -5,7 +5,7 @@
 #include "kernels/convert.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/device.h"
-#include "kernels/cuda/scratch.h"
+#include "kernels/arena.h"
 #include "kernels/cuda/weight_store.h"
 
 namespace ropesearch::cuda {
@@ -16,11 +16,10 @@ namespace {
 constexpr int64_t kRowsPerMultiprocessor = 128;
 
 struct LogitScratch {
-  LogitScratch(Scratch& scratch, int64_t rows, int64_t vocabulary, const Tiles& tiles)
-      : logits(scratch.matrix(rows, std::min(tiles.vocabulary, round_up(vocabulary, kBlockRows)),
-                              Dtype::f32)),
-        maxima(scratch.floats(rows)),
-        sums(scratch.floats(rows)) {}
+  LogitScratch(Arena& scratch, int64_t rows, int64_t vocabulary, const Tiles& tiles)
+      : logits(view_of(scratch.matrix(Dtype::f32, rows, std::min(tiles.vocabulary, round_up(vocabulary, kBlockRows))))),
+        maxima(scratch.array<float>(rows)),
+        sums(scratch.array<float>(rows)) {}
 
   View logits;
   float* maxima;
@@ -49,13 +48,15 @@ class CudaBackend final : public Backend {
 
   // Operations run one after another, so they share the memory.
   int64_t scratch_bytes(const PassShape& shape) const override {
-    Scratch gate;
-    gate.matrix(shape.chunk_rows, shape.intermediate, dtype());
-    Scratch logits;
+    Arena gate;
+    gate.matrix(dtype(), shape.chunk_rows, shape.intermediate);
+    Arena logits;
     LogitScratch(logits, shape.chunk_rows, shape.vocabulary, settings_.tiles);
-    Scratch attention;
-    if (!settings_.fused) AttentionScratch(attention, shape, settings_);
-    return std::max({gate.used(), logits.used(), attention.used()});
+    Arena attention;
+    AttentionScratch(attention, shape, settings_);  // Also if fused: any pass may have a mask.
+    Arena index;
+    IndexScratch(index, shape, settings_);
+    return std::max({gate.bytes(), logits.bytes(), attention.bytes(), index.bytes()});
   }
 
   Buffer allocate(int64_t bytes) override { return device_->allocate(bytes); }
@@ -66,10 +67,10 @@ class CudaBackend final : public Backend {
 
   void reserve(const PassShape& shape) override {
     scratch_memory_.reset();
-    scratch_ = {nullptr, 0};
+    scratch_ = Arena{nullptr, 0};
     const int64_t bytes = scratch_bytes(shape);
     scratch_memory_ = allocate(bytes);
-    scratch_ = {scratch_memory_.get(), bytes};
+    scratch_ = Arena{scratch_memory_.get(), bytes};
     reserved_ = shape;
   }
 
@@ -121,31 +122,36 @@ class CudaBackend final : public Backend {
   }
 
   void gated_linear(Matrix in, const GatedLinear& layer, Matrix out) override {
-    const View gates = Scratch(scratch_).matrix(out.rows, out.cols, dtype());
+    const View gates = view_of(Arena(scratch_).matrix(dtype(), out.rows, out.cols));
     const bool gated = !layer.up.weight.empty();
     project(in, layer.gate, false, gates);
     if (gated) project(in, layer.up, false, view_of(out));
     device_->launch(Gate{grid_of(out), gates, layer.activation, gated, view_of(out)});
   }
 
-  void rotate(Matrix table, int64_t head_dim, Matrix x) override {
-    const int64_t heads = x.cols / head_dim;
-    device_->launch(Rotate{
-        {x.rows * heads, table.cols / 2}, heads, view_of(table), {x.data, x.dtype, head_dim}});
+  void rotate(Matrix table, const HeadPairs& pairs, Matrix x) override {
+    const int64_t heads = x.cols / pairs.head_dim;
+    const View each = view_of(x, pairs.first, pairs.head_dim);
+    if (pairs.adjacent) {
+      device_->launch(RotateAdjacent{{x.rows * heads, table.cols}, heads, view_of(table), each});
+    } else {
+      device_->launch(Rotate{{x.rows * heads, table.cols / 2}, heads, view_of(table), each});
+    }
   }
 
-  void attend(const AttentionShape& shape, Matrix queries, Matrix keys, Matrix values,
-              Matrix out) override {
-    if (settings_.fused) return attend_fused(*device_, shape, {queries, keys, values, out});
-    Scratch scratch = scratch_;
-    attend_tiled(*device_, shape, {queries, keys, values, out},
+  void attend(const AttentionShape& shape, const KeyMask& mask, Matrix queries, Matrix keys,
+              Matrix values, Matrix out) override {
+    const AttentionOperands operands{queries, keys, values, out, mask};
+    if (settings_.fused && mask.empty()) return attend_fused(*device_, shape, operands);
+    Arena scratch = scratch_;
+    attend_tiled(*device_, shape, operands,
                  {scratch, {reserved_.length, reserved_.chunk_rows, 0, 0, shape}, settings_});
   }
 
   void cross_entropy(Matrix in, const Head& capped, const Token* targets, float* nll,
                      float* choices) override {
     const auto& [head, cap] = capped;
-    Scratch scratch = scratch_;
+    Arena scratch = scratch_;
     const auto [logits, maxima, sums] = LogitScratch(scratch, in.rows, head.rows, settings_.tiles);
     for (int64_t token = 0; token < head.rows; token += logits.stride) {
       const int64_t count = std::min(logits.stride, head.rows - token);
@@ -163,6 +169,51 @@ class CudaBackend final : public Backend {
                                        .running = {maxima, sums, token == 0},
                                        .nll = nll});
     }
+  }
+
+  void scale(float factor, Matrix x) override {
+    if (factor == 0) return device_->zero(x.data, x.bytes());
+    device_->launch(Scale{grid_of(x), factor, view_of(x)});
+  }
+
+  void multiply(Matrix by, Activation activation, Matrix x) override {
+    if (by.cols == 1) {
+      return device_->launch(GateRows{grid_of(x), view_of(by), activation, view_of(x)});
+    }
+    device_->launch(Gate{grid_of(x), view_of(by), activation, true, view_of(x)});
+  }
+
+  void copy_columns(int64_t heads, int64_t width, const HeadColumns& from,
+                    const HeadColumns& to) override {
+    device_->launch(CopyColumns{.grid = {to.matrix.rows * heads, width},
+                                .heads = heads,
+                                .in = view_of(from.matrix, from.first, from.matrix.cols),
+                                .in_stride = from.stride,
+                                .out = view_of(to.matrix, to.first, to.matrix.cols),
+                                .out_stride = to.stride});
+  }
+
+  void convolve(Matrix before, Matrix in, const Weight& taps, Activation activation,
+                Matrix out) override {
+    device_->launch(Convolve{grid_of(out), before.rows > 0 ? view_of(before) : View{}, view_of(in),
+                             view_of(taps), taps.cols, activation, view_of(out)});
+  }
+
+  void gather_rows(Matrix in, const RowList& list, Matrix out) override {
+    device_->launch(MoveRows{grid_of(out), view_of(in), list, false, view_of(out)});
+  }
+
+  void add_rows(Matrix in, const RowList& list, Matrix residual) override {
+    device_->launch(MoveRows{grid_of(in), view_of(in), list, true, view_of(residual)});
+  }
+
+  void choose_keys(const KeyIndex& index, Matrix chosen) override {
+    Arena scratch = scratch_;
+    cuda::choose_keys(*device_, index, chosen, {scratch, reserved_, settings_});
+  }
+
+  void recur(const Recurrence& recurrence, Matrix out) override {
+    device_->launch(Recur{{out.cols, 1}, recurrence, out});
   }
 
  private:
@@ -184,10 +235,11 @@ class CudaBackend final : public Backend {
   // Read as column-major, each row-major matrix is its transpose: out^T = weight * in^T.
   // The bias goes first, so that the sum is rounded once.
   void project(Matrix in, const Linear& linear, bool add, const View& out) {
-    const auto& [weight, bias] = linear;
-    if (!bias.empty()) device_->launch(Copy{{in.rows, weight.rows}, view_of(bias), add, out});
-    device_->gemm({.transpose_a = true,
-                   .m = weight.rows,
+    const auto& [weight, bias, transposed] = linear;
+    const int64_t outputs = transposed ? weight.cols : weight.rows;
+    if (!bias.empty()) device_->launch(Copy{{in.rows, outputs}, view_of(bias), add, out});
+    device_->gemm({.transpose_a = !transposed,
+                   .m = outputs,
                    .n = in.rows,
                    .k = in.cols,
                    .dtype = in.dtype,
@@ -202,7 +254,7 @@ class CudaBackend final : public Backend {
   Settings settings_;
   PassShape reserved_;
   Buffer scratch_memory_;
-  Scratch scratch_{nullptr, 0};  // Each operation lays its arrays out in a copy of this.
+  Arena scratch_{nullptr, 0};  // Each operation lays its arrays out in a copy of this.
 };
 
 }  // namespace

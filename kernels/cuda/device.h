@@ -45,8 +45,10 @@ struct FusedLayout {
 // All that a cuDNN plan for causal attention depends on.
 struct FusedProblem {
   Dtype dtype = Dtype::bf16;
-  FusedLayout queries;  // And the output.
-  FusedLayout keys;     // And the values.
+  FusedLayout queries;
+  FusedLayout keys;
+  FusedLayout values;
+  FusedLayout out;
   float scale = 1;
   bool bottom_right = false;  // The diagonal ends at the last key, or else starts at the first.
   int64_t left_bound = 0;     // Keys seen, the diagonal's included. Zero means all.

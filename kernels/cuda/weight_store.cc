@@ -7,7 +7,7 @@
 
 #include "kernels/convert.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "kernels/cuda/scratch.h"
+#include "kernels/arena.h"
 #include "kernels/error.h"
 
 namespace ropesearch::cuda {

@@ -8,42 +8,55 @@ from ropesearch.results import Candidate
 
 ShortInputs = Literal["short_factors", "long_factors", "original"]
 CosSin = tuple[torch.Tensor, torch.Tensor]
+# These take one complex number for each pair, in place of cosines and sines.
+COMPLEX = ("deepseek_v2", "llama4_text")
 
 
 class SearchedRotary(torch.nn.Module):
     """Holds no tensor of its own, so casting the model cannot round a frequency."""
 
-    def __init__(self, original: torch.nn.Module, candidate: Candidate, short: ShortInputs) -> None:
+    def __init__(
+        self,
+        original: torch.nn.Module,
+        candidate: Candidate,
+        short: ShortInputs,
+        as_complex: bool = False,
+    ) -> None:
         super().__init__()
         self.original = original
         self.candidate = candidate
         self.short = short
+        self.as_complex = as_complex
 
     def table(self, positions: torch.Tensor, factors: tuple[float, ...], start: int) -> CosSin:
         divisors = torch.tensor(factors, dtype=torch.float64, device=positions.device)
         pairs = torch.arange(len(factors), dtype=torch.float64, device=positions.device)
         plain = positions[..., None] * self.candidate.base ** (-pairs / len(factors))
         angles = torch.where(positions[..., None] < start, plain, plain / divisors)
-        angles = torch.cat((angles, angles), dim=-1)
+        if not self.as_complex:
+            angles = torch.cat((angles, angles), dim=-1)
         gain = self.candidate.attention_factor
         return gain * angles.cos(), gain * angles.sin()
 
     @torch.no_grad()
-    def forward(self, x: torch.Tensor, position_ids: torch.Tensor, *layer_type: str) -> CosSin:
+    def forward(
+        self, x: torch.Tensor, position_ids: torch.Tensor, *layer_type: str
+    ) -> CosSin | torch.Tensor:
         if layer_type == ("sliding_attention",):  # Gemma 3's local layers take no scaling.
             local: CosSin = self.original(x, position_ids, *layer_type)
             return local
         candidate = self.candidate
         short = long = self.table(position_ids, candidate.factors, candidate.start_tokens)
         if self.short == "original":
-            short = self.original(x, position_ids, *layer_type)
+            own = self.original(x, position_ids, *layer_type)
+            short = (own.real, own.imag) if self.as_complex else own
         elif self.short == "short_factors" and candidate.short_factors is not None:
             short = self.table(position_ids, candidate.short_factors, 0)
         is_long = (position_ids.amax(dim=-1) >= candidate.original_length)[:, None, None]
-        cos, sin = (
-            torch.where(is_long, *pair).to(x.dtype) for pair in zip(long, short, strict=True)
-        )
-        return cos, sin
+        cos, sin = (torch.where(is_long, *pair) for pair in zip(long, short, strict=True))
+        if self.as_complex:
+            return torch.complex(cos.float(), sin.float())
+        return cos.to(x.dtype), sin.to(x.dtype)
 
 
 def apply(model: Any, candidate: Candidate, short: ShortInputs = "short_factors") -> None:
@@ -73,4 +86,4 @@ def apply(model: Any, candidate: Candidate, short: ShortInputs = "short_factors"
             f"the candidate has {len(candidate.factors)} rotary pairs and base {candidate.base}, "
             f"but the model has {pairs} and {base}"
         )
-    owners[0].rotary_emb = SearchedRotary(original, candidate, short)
+    owners[0].rotary_emb = SearchedRotary(original, candidate, short, config.model_type in COMPLEX)

@@ -79,7 +79,8 @@ void serve_jobs(Link& link, int channel, Evaluator& evaluator) {
     Scaling scaling;
     Sample sample;
     Message::read(job, scaling.factors, scaling.start_tokens, scaling.attention_factor,
-                  sample.tokens, sample.spans, sample.detail);
+                  scaling.softmax_factor, scaling.dual_chunks, sample.tokens, sample.spans,
+                  sample.detail);
     Outcome outcome;
     std::string failure;
     try {
@@ -129,7 +130,8 @@ Executor Team::executor() const {
       const auto& [scaling, sample] = job;
       link->send(remote.rank, remote.channel,
                  Message::of(scaling->factors, scaling->start_tokens, scaling->attention_factor,
-                             sample->tokens, sample->spans, sample->detail));
+                             scaling->softmax_factor, scaling->dual_chunks, sample->tokens,
+                             sample->spans, sample->detail));
       Outcome outcome;
       std::string failure;
       Message::read(link->receive(remote.rank, remote.channel), failure, outcome.losses,

@@ -11,16 +11,10 @@
 namespace ropesearch {
 namespace {
 
-// An ordered object takes quadratic time to build from a vocabulary.
 using BigJson = nlohmann::json;
 
 BigJson read_if_there(const fs::path& path) {
-  if (!fs::exists(path)) return BigJson::object();
-  const std::string text = read_text(path);
-  check_json(text, path.string());
-  BigJson json = BigJson::parse(text);
-  if (!json.is_object()) throw InputError("{}: expected a JSON object", path.string());
-  return json;
+  return fs::exists(path) ? read_large_json(path) : BigJson::object();
 }
 
 // The markers of the form <|name|> that a template writes out whole.
@@ -96,10 +90,11 @@ Json check_model(const fs::path& folder, const Engine& engine) {
   const Outline model = read_outline(folder);
   Reading reading = read_as(engine, model);
   Findings& findings = reading.findings;
-  if (model.full_layers == 0 && model.window < reading.max_length) {
+  if (model.size.full_layers + model.size.linear_layers == 0 &&
+      model.size.window < reading.max_length) {
     findings.warnings.push_back(
         fmt::format("every layer slides over {} tokens, so nothing further back is seen directly",
-                    model.window));
+                    model.size.window));
   }
   try {
     check_tokenizer(folder, model, reading.max_length, findings);

@@ -69,6 +69,8 @@ constexpr Engine kEngines[] = {
      .vector_only = {"llama mistral mixtral ministral3 phi3 granite minicpm"},
      // It gives the attention factor to Gemma 3's local layers too.
      .plain_yarn = {"gemma3_text"},
+     // It keeps DeepSeek's softmax factor under keys and rules of its own.
+     .no_export = {"deepseek_v2 deepseek_v3 deepseek_v32 llama4_text minimax"},
      .takes_gguf = true,
      .long_factors_apply = "to every request, once the context size exceeds the original length",
      .serve = "llama-server --model {path} --ctx-size {length}"},
@@ -78,8 +80,8 @@ constexpr Engine kEngines[] = {
      .type_keys = kTypeFirst,
      .original_places = {"inner"},
      .yarn_keys = kPlainYarnKeys,
-     .vector_only = {"llama mistral qwen2 qwen3 olmo2 gemma3_text phi3 smollm3"},
-     .no_scaling = {"gemma2 gpt_neox"},
+     .vector_only = {"llama mistral qwen2 qwen3 olmo2 gemma3_text phi3 smollm3 qwen3_next"},
+     .no_scaling = {"gemma2 gpt_neox mixtral qwen3_moe llama4_text minimax"},
      .long_factors_apply = "always",
      .serve = "mlx_lm.server --model {path}"},
     {.name = "tensorrt-llm",
@@ -89,6 +91,7 @@ constexpr Engine kEngines[] = {
      .original_places = {"top inner"},
      .original_otherwise = 1024,
      .yarn_keys = kPlainYarnKeys,
+     .vector_never = kAdjacentPairs,
      .long_factors_apply = "to every request, unless --max_seq_len is within the original length",
      .serve = "trtllm-serve {path} --max_seq_len {length}"},
 };
@@ -106,6 +109,8 @@ bool Engine::takes_attention_factor(std::string_view family) const {
 Restriction Engine::restriction(std::string_view family) const {
   if (no_scaling.has(family))
     throw InputError("{} reads no scaling for {}; serve it with another engine", name, family);
+  if (no_export.has(family))
+    throw InputError("there is no export of {} for {}; choose another engine", family, name);
   if (plain_yarn.has(family)) return Restriction::plain_yarn;
   if (!takes_vector(family)) return Restriction::yarn;
   return takes_attention_factor(family) ? Restriction::none : Restriction::implied_attention_factor;

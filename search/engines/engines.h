@@ -30,6 +30,7 @@ struct Engine {
   Words no_scaling;     // Families for which it reads no scaling at all.
   Words bare_longrope;  // Those whose dict must hold only the type and the two lists.
   Words plain_yarn;     // Those that it runs rightly only under YaRN's own attention factor.
+  Words no_export;      // Those for which we cannot write its settings.
   bool has_short_factors = false;  // In use once it is set up for the long window.
   bool takes_gguf = false;
 

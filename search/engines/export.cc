@@ -63,6 +63,12 @@ Source open_source(const ExportRequest& request, const Notify& notify) {
   source.rotary.original_length = std::min(source.rotary.original_length, source.length);
   source.at_long = rule(source.length);
   source.at_short = rule(source.rotary.original_length);
+  if (source.at_long.dual_chunks.size > 0) {
+    throw InputError(
+        "{} has Dual Chunk Attention, which cannot be written as factors; for vLLM or SGLang, set "
+        "{} in the model's config",
+        request.scaling, kDualChunkKey);
+  }
   if (source.at_long.start_tokens > 0) {
     throw InputError("{} has start tokens, which no engine runs; export the run folder instead",
                      request.scaling);
@@ -98,16 +104,6 @@ YarnFit as_yarn(const ExportRequest& request, const Source& source) {
            fmt::format("for {} it takes only YaRN's own attention factor", source.model.family));
   }
   return fit;
-}
-
-Json yarn_dict(const YarnFit& fit) {
-  const double attention = fit.scaling.attention_factor;
-  return {{"type", "yarn"},
-          {"rope_type", "yarn"},
-          {"original_max_position_embeddings", fit.original_length},
-          {"factor", fit.factor},
-          {"attention_factor", attention},
-          {"attn_factor", attention / yarn_attention_factor(fit.factor)}};
 }
 
 // Reads the new config back as the engine will.

@@ -70,7 +70,9 @@ void settle_keys(const Engine& engine, const Outline& model, const std::string& 
   if (dict[kOriginal].is_null() && engine.original_otherwise > 0) {
     dict[kOriginal] = engine.original_otherwise;
   }
-  if (engine.name == "transformers4" && !places["top"].is_null()) dict.erase("factor");
+  if (engine.name == "transformers4" && !places["top"].is_null() &&
+      !dict.contains("mscale_all_dim"))
+    dict.erase("factor");
   dict[kAttention] = first_of(dict, {"attention_factor long_mscale"});
 }
 
@@ -92,9 +94,10 @@ void resolve(const Engine& engine, const Outline& model, Reading& reading) {
   reading.type = type_of(engine, given);
   if (drops(engine, reading.type, model.family)) reading.type = "default";
 
+  const bool latent = Fields(model.config, model.source).has("kv_lora_rank");
   Json dict = Json::object();
   for (const auto& [key, value] : given.items()) {
-    if (reads(engine, reading.type, key)) {
+    if (reads(engine, reading.type, key) || (latent && Words{"factor mscale_all_dim"}.has(key))) {
       dict[key] = value;
     } else {
       reading.ignored_keys.push_back(key);
@@ -109,6 +112,7 @@ void resolve(const Engine& engine, const Outline& model, Reading& reading) {
   }
   const Json seen = {{kLength, model.config.value(kLength, Json())},
                      {"rope_theta", model.config.value("rope_theta", Json())},
+                     {"kv_lora_rank", model.config.value("kv_lora_rank", Json())},
                      {"rope_scaling", dict}};
   const RopeConfig rope = read_rope_config(Fields(seen, model.source), model.rotary_width);
   reading.base = rope.rotary.base;
@@ -200,9 +204,14 @@ void find_engine_faults(const Engine& engine, const Outline& model, Reading& rea
                 "factors switch; `export --static` avoids that");
     }
   }
-  if (engine.name == "transformers" && model.family == "mixtral" && reading.type != "default" &&
-      first_of(model.config, {"head_dim"}).is_null()) {
-    faults.emplace_back("Mixtral needs head_dim written out to take a scaling");
+  if (engine.name == "transformers" && Words{"mixtral minimax"}.has(model.family) &&
+      reading.type != "default" && first_of(model.config, {"head_dim"}).is_null()) {
+    faults.emplace_back("this family needs head_dim written out to take a scaling");
+  }
+  if (!first_of(model.config, {kDualChunkKey}).is_null() &&
+      !Words{"vllm sglang"}.has(engine.name)) {
+    warnings.push_back(fmt::format("{} ignores {}, and runs ordinary attention at every length",
+                                   engine.name, kDualChunkKey));
   }
   if (reading.type == "yarn" && reading.max_length == reading.original_length &&
       reading.at_long.factors.back() > 1) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "eval/io/files.h"
-#include "eval/rope/scaling.h"
+#include "search/space/restriction.h"
 
 namespace ropesearch {
 
@@ -10,6 +10,9 @@ namespace ropesearch {
 // one's.
 Json longrope_dict(const Scaling& at_short, const Scaling& at_long, int64_t original_length,
                    int64_t length);
+
+// DeepSeek reads its softmax factor from either dict's `mscale_all_dim`.
+Json yarn_dict(const YarnFit& fit);
 
 // `config` with that dict as its only one, and the base and both lengths at its top level.
 Json with_scaling(Json whole, const Json& dict, double base, int64_t length);

@@ -14,10 +14,10 @@ constexpr int kCacheBits[] = {16, 8, 4};
 
 // Beside 16-bit weights. Null if the cache stops growing before it fills the memory.
 Json longest_input(const Outline& model, int bits, int64_t memory) {
-  const double room = static_cast<double>(memory) - 2 * model.parameters;
+  const double room = static_cast<double>(memory) - 2 * model.size.parameters;
   int64_t fits = 0;
   for (int64_t step = int64_t{1} << 30; step > 0; step /= 2) {
-    if (model.cache_bytes(fits + step, bits) <= room) fits += step;
+    if (model.size.cache_bytes(fits + step, bits) <= room) fits += step;
   }
   return fits == INT32_MAX ? Json() : Json(fits);
 }
@@ -43,7 +43,7 @@ void add_extension(Json& report, const Outline& model, const Extension& extensio
   const Fields config(model.config, model.source);
   const double logits = 2 * static_cast<double>(extension.target_length) *
                         config.number("hidden_size") * config.number("vocab_size");
-  const double hours = (model.prefill_flops(extension.target_length) + logits) /
+  const double hours = (model.size.prefill_flops(extension.target_length) + logits) /
                        (static_cast<double>(tflops) * 1e12 * 3600);
   report["assumed_tflops"] = tflops;
   const auto add = [&](std::string_view name, double passes) {
@@ -88,21 +88,24 @@ Json inspect_model(const InspectRequest& request) {
                             rope.folded};
   const int64_t length = extension.target_length;
   Json report = {{"family", model.family},
-                 {"parameters", std::llround(model.parameters)},
-                 {"full_layers", model.full_layers},
-                 {"sliding_layers", model.sliding_layers},
-                 {"sliding_window", model.window},
+                 {"parameters", std::llround(model.size.parameters)},
+                 {"full_layers", model.size.full_layers},
+                 {"sliding_layers", model.size.sliding_layers},
+                 {"sliding_window", model.size.window},
+                 {"linear_layers", model.size.linear_layers},
+                 {"state_bytes", model.size.state_bytes},
+                 {"active_parameters", std::llround(model.size.active_parameters)},
                  {"rotary_pairs", rope.rotary.pairs},
                  {"base", rope.rotary.base},
                  {"original_length", rope.rotary.original_length},
                  {"original_length_source", rope.original_length_source},
                  {"target_length", length},
-                 {"prefill_flops", model.prefill_flops(length)},
+                 {"prefill_flops", model.size.prefill_flops(length)},
                  {"memory", request.memory}};
   for (const int bits : kCacheBits) {
     report["kv_cache"][std::to_string(bits)] = {
-        {"bytes_per_token", std::llround(model.cache_bytes(1, bits))},
-        {"bytes_per_request", std::llround(model.cache_bytes(length, bits))},
+        {"bytes_per_token", std::llround(model.size.token_bytes(bits))},
+        {"bytes_per_request", std::llround(model.size.cache_bytes(length, bits))},
         {"longest_input", longest_input(model, bits, request.memory)}};
   }
   add_pairs(report, extension);
@@ -113,10 +116,10 @@ Json inspect_model(const InspectRequest& request) {
 std::string format_inspection(const Json& report) {
   const auto whole = [&](const char* key) { return report[key].get<int64_t>(); };
   std::string text = fmt::format(
-      "{}: {:.3g} billion parameters; {} layers of full attention, {} sliding\n"
+      "{}: {:.3g} billion parameters; {} layers of full attention, {} in a window, {} linear\n"
       "{} rotary pairs, base {}, original length {} (from {}), critical dimension {}\n\n",
       report["family"].get<std::string>(), report["parameters"].get<double>() / 1e9,
-      whole("full_layers"), whole("sliding_layers"), whole("rotary_pairs"),
+      whole("full_layers"), whole("sliding_layers"), whole("linear_layers"), whole("rotary_pairs"),
       report["base"].get<double>(), whole("original_length"),
       report["original_length_source"].get<std::string>(), whole("critical_dimension"));
   text += format_pairs(report);
@@ -128,6 +131,10 @@ std::string format_inspection(const Json& report) {
     text += fmt::format("{:>2} bits {:>14} B{:>22}   {}\n", bits, row["bytes_per_token"].dump(),
                         format_bytes(row["bytes_per_request"]),
                         longest.is_null() ? "any" : longest.dump());
+  }
+  if (whole("state_bytes") > 0) {
+    text += fmt::format("A request's cache includes {} of linear attention's state.\n",
+                        format_bytes(whole("state_bytes")));
   }
   text += fmt::format("\nPrefill of {} tokens: {:.3g} FLOP\n", whole("target_length"),
                       report["prefill_flops"].get<double>());

@@ -25,7 +25,12 @@ double number_or_nan(const Json& value) {
 }  // namespace
 
 uint64_t hash_scaling(const Scaling& scaling) {
-  const uint64_t rest = hash_of(std::span(&scaling.attention_factor, 1), scaling.start_tokens);
+  uint64_t rest = hash_of(std::span(&scaling.attention_factor, 1), scaling.start_tokens);
+  // Journals hold these hashes, so a further field counts only where it is in use.
+  if (scaling.softmax_factor != 1) rest = hash_of(std::span(&scaling.softmax_factor, 1), rest);
+  if (const auto [size, local] = scaling.dual_chunks; size > 0) {
+    rest = hash_of(std::vector{size, local}, rest);
+  }
   return hash_of(scaling.factors, rest);
 }
 
@@ -50,10 +55,12 @@ Journal::Journal(const fs::path& path, const Notify& notify)
 
 const Scaling& Journal::settle(int64_t candidate, const Scaling& proposed) {
   if (!proposals_.contains(candidate)) {
-    append({{"candidate", candidate},
-            {"start_tokens", proposed.start_tokens},
-            {"attention_factor", proposed.attention_factor},
-            {"factors", proposed.factors}});
+    Json record = {{"candidate", candidate},
+                   {"start_tokens", proposed.start_tokens},
+                   {"attention_factor", proposed.attention_factor},
+                   {"factors", proposed.factors}};
+    if (proposed.softmax_factor != 1) record["softmax_factor"] = proposed.softmax_factor;
+    append(record);
   }
   return proposals_.at(candidate);
 }
@@ -102,9 +109,10 @@ bool Journal::try_absorb(std::string_view text) try {
 // Every field is read before any is kept, so that a bad record leaves no trace.
 void Journal::absorb(const Json& record) {
   if (record.contains("candidate")) {
-    proposals_.emplace(record.at("candidate"),
-                       Scaling{record.at("factors").get<std::vector<float>>(),
-                               record.at("start_tokens"), record.at("attention_factor")});
+    proposals_.emplace(
+        record.at("candidate"),
+        Scaling{record.at("factors").get<std::vector<float>>(), record.at("start_tokens"),
+                record.at("attention_factor"), record.value("softmax_factor", 1.0F)});
     return;
   }
   const auto device = record.at("device").get<std::string>();

@@ -43,6 +43,17 @@ Extension make_extension(const SearchRequest& request, const ModelConfig& config
                          const Notify& notify) {
   const RopeConfig& rope = config.rope;
   Extension extension{rope.rotary, request.target_length, rope.folded};
+  const auto sees_far = [&](const LayerKind& kind) {
+    return kind.rotary == LayerRotary::scaled &&
+           (!kind.slides || config.attention.window > rope.rotary.original_length);
+  };
+  if (config.chunked && std::ranges::none_of(config.kinds, sees_far)) {
+    throw InputError(
+        "this model rotates only within chunks of {} tokens, and its other layers have no rotary "
+        "embedding. No rotated distance grows with the input, so there is no factor to extend; use "
+        "`ropesearch validate` to measure how far the model reaches",
+        config.attention.window);
+  }
   if (request.target_length <= rope.rotary.original_length) {
     throw InputError(
         "--target-length {} is no longer than the model's window of {} (from {}); give a longer "

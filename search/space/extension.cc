@@ -17,6 +17,7 @@ Scaling raise(Scaling scaling, double power, const Scaling& folded) {
   scaling.attention_factor = static_cast<float>(
       std::pow(double{scaling.attention_factor} / folded.attention_factor, power));
   scaling.start_tokens = 0;
+  scaling.softmax_factor = 1;
   return scaling;
 }
 

@@ -14,7 +14,7 @@ std::string_view name_of(Restriction restriction) {
 
 YarnFit nearest_yarn(const Rotary& rotary, const Scaling& scaling) {
   constexpr int kStepsInOctave = 16;
-  constexpr int kOctaves = 4;
+  constexpr int kOctaves = 7;  // A shipped YaRN places its band far inside the window.
   const float factor = scaling.factors.back();
   YarnFit best;
   double least = INFINITY;
@@ -26,6 +26,7 @@ YarnFit nearest_yarn(const Rotary& rotary, const Scaling& scaling) {
     const Rotary moved{rotary.pairs, rotary.base, std::max<int64_t>(std::llround(length), 2)};
     Scaling yarn = yarn_scaling(moved, factor, {.attention_factor = scaling.attention_factor});
     yarn.start_tokens = scaling.start_tokens;
+    yarn.softmax_factor = scaling.softmax_factor;
     // A band that runs past the last pair would not end at the factor.
     double distance = yarn.factors.back() == factor ? 0 : 1e9;
     for (size_t i = 0; i < yarn.factors.size(); ++i) {
@@ -52,7 +53,8 @@ Scaling restricted(Scaling scaling, Restriction restriction, const Rotary& rotar
 
 bool equivalent(const Scaling& one, const Scaling& other) {
   const auto close = [](float a, float b) { return std::abs(a - b) <= 1e-5F * a; };
-  return one.start_tokens == other.start_tokens &&
+  return one.start_tokens == other.start_tokens && one.dual_chunks == other.dual_chunks &&
+         close(one.softmax_factor, other.softmax_factor) &&
          close(one.attention_factor, other.attention_factor) &&
          std::ranges::equal(one.factors, other.factors, close);
 }

@@ -145,12 +145,13 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
   const Outline outline = read_outline(request.model_folder);
   for (const auto& [length, seconds] : validation.pass_seconds) {
     const double median = percentile(seconds, 0.5);
-    summary["costs"].push_back({{"length", length},
-                                {"passes", seconds.size()},
-                                {"median_seconds", median},
-                                {"p99_seconds", percentile(seconds, 0.99)},
-                                {"kv_cache_bytes", std::llround(outline.cache_bytes(length, 16))},
-                                {"price", request.hourly_price.value_or(NAN) * median / 3600}});
+    summary["costs"].push_back(
+        {{"length", length},
+         {"passes", seconds.size()},
+         {"median_seconds", median},
+         {"p99_seconds", percentile(seconds, 0.99)},
+         {"kv_cache_bytes", std::llround(outline.size.cache_bytes(length, 16))},
+         {"price", request.hourly_price.value_or(NAN) * median / 3600}});
   }
   return summary;
 }

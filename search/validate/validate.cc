@@ -30,7 +30,7 @@ std::optional<int64_t> claimed_length(const std::string& spec, const RopeConfig&
   if (spec == "model") return rope.max_positions;
   if (spec == "none") return original;
   if (!fs::exists(spec)) {
-    if (spec.starts_with("base:")) return std::nullopt;
+    if (spec.starts_with("base:") || spec.find("dca") != std::string::npos) return std::nullopt;
     return times(std::stod(spec.substr(spec.find(':') + 1)), original);
   }
   const Json json =

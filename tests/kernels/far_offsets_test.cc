@@ -69,7 +69,7 @@ TEST_P(FarOffsets, Rotate) {
   const Table x = random(kTail, kCols);
   const Matrix turned = ending_with(x);
   compute_last(kTail * kCols / kNarrow);
-  backend_->rotate(ending_with(table, Dtype::f32), kNarrow, turned);
+  backend_->rotate(ending_with(table, Dtype::f32), {kNarrow}, turned);
   EXPECT_TRUE(holds(tail(turned), reference::rotate(table, kNarrow, x)));
 }
 
@@ -123,7 +123,7 @@ TEST_P(FarOffsets, AttentionInAWindow) {
   const Matrix out = stage_->operand(kTail, kCols);
   compute_last(INT64_MAX);
   backend_->reserve({kRows, kBlockRows, 1, 1, shape});
-  backend_->attend(shape, operand(queries), ending_with(keys), ending_with(values), out);
+  backend_->attend(shape, {}, operand(queries), ending_with(keys), ending_with(values), out);
   EXPECT_TRUE(holds(out, reference::attend(shape, queries, keys, values)));
 }
 
@@ -135,8 +135,12 @@ TEST_P(FarOffsets, SoftmaxTileAndScaleRows) {
   const auto column = [&] { return array_ending_with(std::vector<float>()); };
   float* sums = column();
   const cuda::Grid grid{kRows, kCols};
-  device_->launch(cuda::SoftmaxTile{grid, cuda::view_of(matrix), 1, kCols, 0,
-                                    cuda::RunningSums{column(), sums, true}, column(),
+  device_->launch(cuda::SoftmaxTile{grid,
+                                    cuda::view_of(matrix),
+                                    1,
+                                    {.first_query = kCols},
+                                    cuda::RunningSums{column(), sums, true},
+                                    column(),
                                     cuda::view_of(weights)});
   device_->launch(cuda::ScaleRows{grid, cuda::view_of(weights), sums, true, cuda::view_of(matrix)});
 
@@ -184,7 +188,7 @@ TEST_P(FarKeys, AttentionFindsKeysAtBothEndsOfTwoMillion) {
   const Matrix out = stage_->operand(kQueries, queries.cols);
   const auto backend = make_backend({});
   backend->reserve({kKeys, kQueries, 1, 1, shape});
-  backend->attend(shape, operand(queries), planted(keys), planted(values), out);
+  backend->attend(shape, {}, operand(queries), planted(keys), planted(values), out);
   EXPECT_TRUE(holds(out, expected));
 }
 

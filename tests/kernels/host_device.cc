@@ -53,7 +53,7 @@ void check_gemm(const Gemm& g) {
 void check_fused(const FusedProblem& problem, const FusedOperands& operands) {
   const auto& [batch, heads, queries, head_dim] = problem.queries.sizes;
   const auto& [kv_batch, kv_heads, keys, kv_dim] = problem.keys.sizes;
-  if (problem.dtype == Dtype::f32 || head_dim % 8 != 0) {
+  if (problem.dtype == Dtype::f32 || head_dim % 8 != 0 || problem.values.sizes[3] % 8 != 0) {
     throw std::runtime_error("cuDNN does not support this dtype or head width");
   }
   require(batch == 1 && kv_batch == 1 && head_dim == kv_dim && heads % kv_heads == 0,
@@ -61,7 +61,7 @@ void check_fused(const FusedProblem& problem, const FusedOperands& operands) {
   require(queries > 1 && queries <= keys && problem.left_bound >= 0, "a mask that cuDNN lacks");
   require(!problem.bottom_right || (queries % 64 == 0 && keys % 64 == 0 && queries < keys),
           "a bottom-right mask that cuDNN lacks");
-  for (const FusedLayout& layout : {problem.queries, problem.keys}) {
+  for (const FusedLayout& layout : {problem.queries, problem.keys, problem.values, problem.out}) {
     require(layout.strides[3] == 1 && layout.strides[2] % 8 == 0 && layout.strides[1] % 8 == 0,
             "strides that cuDNN lacks");
   }
@@ -166,20 +166,21 @@ void HostDevice::fused_attention(const FusedProblem& problem, const FusedOperand
   const int64_t query_count = problem.queries.sizes[2];
   const int64_t key_count = problem.keys.sizes[2];
   const int64_t dim = problem.keys.sizes[3];
+  const int64_t width = problem.values.sizes[3];
   const auto row = [dtype](std::byte* data, const FusedLayout& layout, int64_t head, int64_t at) {
     return data + (head * layout.strides[1] + at * layout.strides[2]) * size_of(dtype);
   };
 
   std::vector<float> keys(key_count * dim);
-  std::vector<float> values(key_count * dim);
+  std::vector<float> values(key_count * width);
   std::vector<float> query(dim);
   std::vector<float> scores(key_count);
   for (int64_t head = 0; head < heads; ++head) {
     const int64_t kv_head = head / (heads / problem.keys.sizes[1]);
     for (int64_t k = 0; k < key_count; ++k) {
       memory_.read_floats(row(operands.keys, problem.keys, kv_head, k), dtype, &keys[k * dim], dim);
-      memory_.read_floats(row(operands.values, problem.keys, kv_head, k), dtype, &values[k * dim],
-                          dim);
+      memory_.read_floats(row(operands.values, problem.values, kv_head, k), dtype,
+                          &values[k * width], width);
     }
     for (int64_t q = 0; q < query_count; ++q) {
       memory_.read_floats(row(operands.queries, problem.queries, head, q), dtype, query.data(),
@@ -195,15 +196,15 @@ void HostDevice::fused_attention(const FusedProblem& problem, const FusedOperand
       // As in a fused kernel, a masked value is still multiplied by its weight of zero.
       const float max = std::ranges::max(scores);
       float sum = 0;
-      std::vector<float> out(dim);
+      std::vector<float> out(width);
       for (int64_t k = 0; k < key_count; ++k) {
         const float weight = std::exp(scores[k] - max);
         const float narrow = rounded(weight, dtype);
         sum += weight;
-        for (int64_t i = 0; i < dim; ++i) out[i] += narrow * values[k * dim + i];
+        for (int64_t i = 0; i < width; ++i) out[i] += narrow * values[k * width + i];
       }
       for (float& value : out) value /= sum;
-      memory_.write_floats(row(operands.out, problem.queries, head, q), dtype, out.data(), dim);
+      memory_.write_floats(row(operands.out, problem.out, head, q), dtype, out.data(), width);
     }
   }
 }

@@ -1,5 +1,6 @@
-// usage: host_device_losses MODEL ID...
-// Prints each token's loss from the CUDA backend on the host device, in fp32, for tests/oracle.
+// usage: host_device_losses MODEL DTYPE ID...
+// Prints each token's loss from the CUDA backend on the host device, for tests/oracle. Attention
+// is fused unless the dtype is fp32.
 #include <fmt/format.h>
 
 #include "eval/model/forward.h"
@@ -8,13 +9,14 @@
 
 int main(int count, char** arguments) try {
   using namespace ropesearch;
-  if (count < 4) throw std::invalid_argument("expected a model folder and at least two ids");
+  if (count < 5) throw std::invalid_argument("expected a model folder, a dtype and at least two ids");
   const Model model = load_model(arguments[1]);
-  std::vector<Token> tokens(count - 2);
-  for (int i = 2; i < count; ++i) tokens[i - 2] = std::stoi(arguments[i]);
+  std::vector<Token> tokens(count - 3);
+  for (int i = 3; i < count; ++i) tokens[i - 3] = std::stoi(arguments[i]);
+  const Dtype dtype = parse_dtype(arguments[2]).value();
   const cuda::Tiles tiles{.queries = 64, .keys = 128, .vocabulary = 192};
   auto backend =
-      cuda::make_backend(std::make_shared<cuda::HostDevice>(), {Dtype::f32, false, tiles});
+      cuda::make_backend(std::make_shared<cuda::HostDevice>(), {dtype, dtype != Dtype::f32, tiles});
   MemoryPlan plan = plan_memory(model, *backend, std::ssize(tokens), INT32_MAX);
   plan.shape.chunk_rows = std::min(plan.shape.chunk_rows, 2 * kBlockRows);
   plan.resident_layers = 1;

@@ -36,7 +36,11 @@ class HostMemory {
     read(address, &value, sizeof value);
     return value;
   }
-  void put(float* address, float value) { write(address, &value, sizeof value); }
+  template <class T>
+  void put(T* address, T value) {
+    check_alignment(address, sizeof value);
+    write(address, &value, sizeof value);
+  }
   Pack load(const View& view, const Cell& cell);
   void store(const View& view, const Cell& cell, const Pack& pack);
 

@@ -23,7 +23,7 @@ class Operations : public TargetTest {
     const Table queries = aimed_queries(shape, keys, query_count);
     const Matrix out = stage_->operand(query_count, queries.cols);
     backend_->reserve({key_count, round_up(query_count, kBlockRows), 1, 1, shape});
-    backend_->attend(shape, operand(queries), operand(keys), operand(values), out);
+    backend_->attend(shape, {}, operand(queries), operand(keys), operand(values), out);
     EXPECT_TRUE(holds(out, reference::attend(shape, queries, keys, values)));
   }
 
@@ -87,7 +87,7 @@ TEST_P(Operations, RotateTurnsThePairsOfEveryHeadAndLeavesTheRest) {
     const Table table = random(67, int64_t{2} * pairs);
     const Table x = random(67, int64_t{3} * head_dim);
     const Matrix turned = operand(x);
-    backend_->rotate(floats(table), head_dim, turned);
+    backend_->rotate(floats(table), {head_dim}, turned);
     EXPECT_TRUE(holds(turned, reference::rotate(table, head_dim, x)));
   }
 }

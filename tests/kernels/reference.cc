@@ -6,15 +6,6 @@
 namespace ropesearch::reference {
 namespace {
 
-template <class Element>
-Table tabulate(int64_t rows, int64_t cols, const Element& element) {
-  Table table(rows, cols);
-  for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t c = 0; c < cols; ++c) table(r, c) = static_cast<float>(element(r, c));
-  }
-  return table;
-}
-
 double log_sum_exp(const std::vector<double>& values) {
   const double max = std::ranges::max(values);
   double sum = 0;
@@ -23,6 +14,14 @@ double log_sum_exp(const std::vector<double>& values) {
 }
 
 }  // namespace
+
+Table tabulate(int64_t rows, int64_t cols, const std::function<double(int64_t, int64_t)>& element) {
+  Table table(rows, cols);
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t c = 0; c < cols; ++c) table(r, c) = static_cast<float>(element(r, c));
+  }
+  return table;
+}
 
 Table Table::slice(int64_t first, int64_t count) const {
   return tabulate(count, cols, [&](int64_t r, int64_t c) { return (*this)(first + r, c); });
@@ -102,29 +101,31 @@ Table gate(const Table& gates, const Table& ups) {
 }
 
 Table attend(const AttentionShape& shape, const Table& queries, const Table& keys,
-             const Table& values) {
+             const Table& values, const QueriesFor& queries_for) {
   const int64_t dim = shape.head_dim;
-  Table out(queries.rows, queries.cols);
+  const int64_t value_dim = values.cols / shape.kv_heads;
+  Table out(queries.rows, shape.heads * value_dim);
   for (int64_t q = 0; q < queries.rows; ++q) {
     const int64_t seen = keys.rows - queries.rows + q + 1;
     const int64_t first = shape.window > 0 && seen > shape.window ? seen - shape.window : 0;
     for (int64_t head = 0; head < shape.heads; ++head) {
-      const int64_t kv = head * shape.kv_heads / shape.heads * dim;
-      std::vector<double> weights(seen - first);
+      const int64_t kv = head * shape.kv_heads / shape.heads;
+      std::vector<double> weights(seen - first, -HUGE_VAL);
       for (int64_t k = first; k < seen; ++k) {
+        const Table* meeting = queries_for ? queries_for(seen - 1, k) : &queries;
+        if (meeting == nullptr) continue;
+        double score = 0;
         for (int64_t i = 0; i < dim; ++i) {
-          weights[k - first] += shape.scale * queries(q, head * dim + i) * keys(k, kv + i);
+          score += shape.scale * (*meeting)(q, head * dim + i) * keys(k, kv * dim + i);
         }
-      }
-      for (double& score : weights) {
-        if (shape.cap > 0) score = shape.cap * std::tanh(score / shape.cap);
+        weights[k - first] = shape.cap > 0 ? shape.cap * std::tanh(score / shape.cap) : score;
       }
       const double total = log_sum_exp(weights);
       for (double& weight : weights) weight = std::exp(weight - total);
-      for (int64_t i = 0; i < dim; ++i) {
+      for (int64_t i = 0; i < value_dim; ++i) {
         double sum = 0;
-        for (int64_t k = first; k < seen; ++k) sum += weights[k - first] * values(k, kv + i);
-        out(q, head * dim + i) = static_cast<float>(sum);
+        for (int64_t k = first; k < seen; ++k) sum += weights[k - first] * values(k, kv * value_dim + i);
+        out(q, head * value_dim + i) = static_cast<float>(sum);
       }
     }
   }

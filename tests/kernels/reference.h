@@ -20,6 +20,8 @@ struct Table {
   std::vector<float> values;
 };
 
+Table tabulate(int64_t rows, int64_t cols, const std::function<double(int64_t, int64_t)>& element);
+
 // Multiples of scale / 64 up to `scale` either way. Every dtype holds them if it is a power of two.
 Table random_table(std::mt19937& random, int64_t rows, int64_t cols, float scale = 1);
 
@@ -37,8 +39,11 @@ Table linear(const Table& in, const Table& weight, const Table& bias);
 // One row in `b` is added to every row.
 Table add(const Table& a, const Table& b);
 Table gate(const Table& gates, const Table& ups);
+// The table whose row `query` meets `key`, or null where the key is hidden. Both are positions.
+using QueriesFor = std::function<const Table*(int64_t query, int64_t key)>;
+// Without `queries_for`, `queries` meet all earlier keys in the window.
 Table attend(const AttentionShape& shape, const Table& queries, const Table& keys,
-             const Table& values);
+             const Table& values, const QueriesFor& queries_for = {});
 // One column.
 Table cross_entropy(const Table& logits, const std::vector<Token>& targets);
 

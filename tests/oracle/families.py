@@ -1,19 +1,80 @@
 """A small random model of each family, with every difference from Llama switched on."""
 
+import copy
+import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import torch
-from models import SHAPE, randomise
+from models import SHAPE, random_ids, randomise
+from reference import PROGRAM, our_losses, write_tokens
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 DEMO = Path(__file__).parents[2] / "configs/demo"
+LENGTH = 4 * SHAPE["max_position_embeddings"]
+IDS = random_ids(LENGTH - 5)
 TEXT = SHAPE | {"vocab_size": 1024, "hidden_size": 64, "num_hidden_layers": 4, "pad_token_id": None}
 WINDOW = {"sliding_window": 37}
 QWEN = WINDOW | {"use_sliding_window": True, "max_window_layers": 2}
 GEMMA = WINDOW | {"query_pre_attn_scalar": 9, "final_logit_softcapping": 3.0}
 ALTERNATE = {"layer_types": ["sliding_attention", "full_attention"] * 2}
 NEOX = {"rotary_emb_base": 500, "rotary_pct": 0.5, "layer_norm_eps": 1e-2}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 21}
+LOCAL_EXPERTS = {"num_local_experts": 5, "num_experts_per_tok": 2}
+LATENT = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 20,
+    "kv_lora_rank": 28,
+    "qk_nope_head_dim": 8,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 16,
+    "n_routed_experts": 12,
+    "n_shared_experts": 2,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 21,
+    "first_k_dense_replace": 1,
+    "n_group": 4,
+    "topk_group": 2,
+    "routed_scaling_factor": 1.5,
+}
+DEEPSEEK_YARN = {
+    "rope_scaling": {
+        "type": "yarn",
+        "factor": 4.0,
+        "original_max_position_embeddings": 16,
+        "mscale": 1.0,
+        "mscale_all_dim": 0.707,
+    }
+}
+# With few heads, many keys would tie at a score of zero.
+INDEXER = {"index_topk": 9, "index_n_heads": 16, "index_head_dim": 24, "num_hidden_layers": 2}
+IROPE = {
+    "attention_chunk_size": 37,
+    "no_rope_layers": [1, 0, 1, 0],
+    "floor_scale": 20,
+    "attn_scale": 0.3,
+    "interleave_moe_layer_step": 2,
+    "intermediate_size_mlp": 50,
+}
+DELTA_NET = {
+    "layer_types": ["linear_attention", "full_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 12,
+    "linear_value_head_dim": 10,
+    "shared_expert_intermediate_size": 19,
+    "partial_rotary_factor": 0.5,
+}
+LIGHTNING = {
+    "block_size": 50,
+    "full_attn_alpha_factor": 1.5,
+    "full_attn_beta_factor": 1.2,
+    "linear_attn_alpha_factor": 1.3,
+    "linear_attn_beta_factor": 0.7,
+    "mlp_alpha_factor": 1.1,
+    "mlp_beta_factor": 0.9,
+}
 # By name: the model_type, and what differs from TEXT.
 FAMILIES = {
     "mistral": ("mistral", WINDOW),
@@ -26,6 +87,22 @@ FAMILIES = {
     "olmo2": ("olmo2", {}),
     "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 4.0}),
     "gemma3_text": ("gemma3_text", GEMMA | ALTERNATE | {"rope_local_base_freq": 50.0}),
+    "mixtral": ("mixtral", LOCAL_EXPERTS | {"sliding_window": 150}),
+    "qwen3_moe": ("qwen3_moe", EXPERTS | {"mlp_only_layers": [1], "norm_topk_prob": True}),
+    "deepseek_v2": (
+        "deepseek_v2",
+        LATENT | DEEPSEEK_YARN | {"topk_method": "group_limited_greedy"},
+    ),
+    "deepseek_v2-lite": ("deepseek_v2", LATENT | {"q_lora_rank": None, "v_head_dim": 32}),
+    "deepseek_v3": ("deepseek_v3", LATENT | DEEPSEEK_YARN),
+    "deepseek_v3-halves": (
+        "deepseek_v3",
+        LATENT | {"rope_interleave": False, "attention_bias": True},
+    ),
+    "deepseek_v32": ("deepseek_v32", LATENT | DEEPSEEK_YARN | INDEXER),
+    "llama4_text": ("llama4_text", LOCAL_EXPERTS | IROPE),
+    "qwen3_next": ("qwen3_next", EXPERTS | DELTA_NET),
+    "minimax": ("minimax", LOCAL_EXPERTS | LIGHTNING),
 }
 VISION = {
     "hidden_size": 8,
@@ -49,9 +126,11 @@ def text_settings(name, **changes):
     if model_type == "gpt_neox":
         for key in ("num_key_value_heads", "head_dim", "rope_theta", "rms_norm_eps"):
             del settings[key]
+    if model_type.startswith("deepseek"):
+        del settings["head_dim"]
     if model_type == "phi3":
         settings["original_max_position_embeddings"] = settings["max_position_embeddings"]
-    return settings
+    return copy.deepcopy(settings)
 
 
 def model_class(config):
@@ -79,6 +158,30 @@ def make_family(folder, name, **changes):
 def load_family(folder):
     kind = model_class(AutoConfig.from_pretrained(folder))
     return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+
+
+def ours(model, *options, ids=IDS):
+    return our_losses(model, write_tokens(model / "tokens.jsonl", [ids]), *options)[0]
+
+
+def on_host_device(model, dtype="fp32"):
+    command = [PROGRAM.with_name("host_device_losses"), model, dtype, *map(str, IDS)]
+    return torch.tensor(json.loads(subprocess.check_output(command)))
+
+
+def theirs(model, ids=IDS):
+    return their_losses(load_family(model), ids)
+
+
+def search_command(model, out, *options):
+    text = ("--data", DEMO / "text/chronicle_00.txt", "--target-length", LENGTH)
+    small = ("--objective", "ppl", "--max-evals", 10, "--holdout-samples", 1, "--device", "cpu")
+    return ("search", "--model", model, "--out", out, *text, *small, *options)
+
+
+def run(*arguments):
+    words = [str(word) for word in (PROGRAM, *arguments)]
+    return subprocess.run(words, capture_output=True, text=True, check=False)
 
 
 def their_losses(model, ids):

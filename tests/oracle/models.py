@@ -28,10 +28,14 @@ def randomise(model):
     """transformers starts biases at 0, gains at 1 and attention flat, which would hide mistakes."""
     with torch.no_grad():
         for name, weight in model.named_parameters():
-            if weight.ndim == 2:
-                weight.normal_(std=1.3 / weight.shape[1] ** 0.5)
+            if weight.ndim > 1:
+                weight.normal_(std=1.3 / weight.shape[-1] ** 0.5)
             else:
-                weight.normal_(mean=float("norm" in name), std=0.2)
+                # A slow decay carries linear attention's state across chunks.
+                weight.normal_(mean=-3.0 if "A_log" in name else float("norm" in name), std=0.2)
+        for name, buffer in model.named_buffers():
+            if name.endswith("e_score_correction_bias"):
+                buffer.normal_(std=0.2)
     return model
 
 

@@ -1,47 +1,31 @@
 """Each family against transformers: its losses on both backends, and a search's round trip."""
 
 import json
+import re
 import shutil
-import subprocess
 
 import engines
 import pytest
-import torch
-from families import DEMO, FAMILIES, WRAPPERS, load_family, make_family, text_settings, their_losses
-from models import WINDOW, edit_json, random_ids
-from reference import (
-    PROGRAM,
-    TOLERANCE,
-    largest_gap,
-    our_losses,
-    read_json,
-    ropesearch,
-    write_tokens,
+from families import (
+    DEMO,
+    FAMILIES,
+    IDS,
+    LENGTH,
+    WRAPPERS,
+    load_family,
+    make_family,
+    on_host_device,
+    ours,
+    run,
+    search_command,
+    text_settings,
+    their_losses,
+    theirs,
 )
+from models import WINDOW, edit_json
+from reference import TOLERANCE, largest_gap, read_json, ropesearch
 from ropesearch import apply, read_search
 from safetensors.torch import load_file, save_file
-
-LENGTH = 4 * WINDOW
-IDS = random_ids(LENGTH - 5)
-
-
-def ours(model, *options, ids=IDS):
-    return our_losses(model, write_tokens(model / "tokens.jsonl", [ids]), *options)[0]
-
-
-def theirs(model, ids=IDS):
-    return their_losses(load_family(model), ids)
-
-
-def search_command(model, out, *options):
-    text = ("--data", DEMO / "text/chronicle_00.txt", "--target-length", LENGTH)
-    small = ("--objective", "ppl", "--max-evals", 10, "--holdout-samples", 1, "--device", "cpu")
-    return ("search", "--model", model, "--out", out, *text, *small, *options)
-
-
-def run(*arguments):
-    words = [str(word) for word in (PROGRAM, *arguments)]
-    return subprocess.run(words, capture_output=True, text=True, check=False)
 
 
 @pytest.fixture(scope="module", params=[*FAMILIES, *WRAPPERS])
@@ -51,18 +35,69 @@ def family(request, tmp_path_factory):
 
 def test_every_token_on_the_cpu_and_on_the_host_device(family):
     expected = theirs(family)
-    assert largest_gap(ours(family), expected) < TOLERANCE
-    command = [PROGRAM.with_name("host_device_losses"), family, *map(str, IDS)]
-    assert (
-        largest_gap(torch.tensor(json.loads(subprocess.check_output(command))), expected)
-        < TOLERANCE
-    )
+    gaps = [largest_gap(found, expected) for found in (ours(family), on_host_device(family))]
+    print("largest differences:", gaps)
+    assert all(gap < TOLERANCE for gap in gaps)
     # An angle that is off by 1% would fail.
     assert largest_gap(ours(family, "--scaling", "linear:1.01"), expected) > 10 * TOLERANCE
 
 
+def test_sixteen_bits_and_fused_attention_on_the_host_device(family):
+    # Rounding may send a token to another expert or key, so only most tokens stay near.
+    gaps = (on_host_device(family, "fp16") - ours(family)).abs()
+    assert gaps.isfinite().all()
+    assert 0 < gaps.median() < 0.02
+
+
+def test_threads_and_unscored_rows_change_no_bit(family):
+    every = ours(family, "--threads", 1)
+    assert ours(family, "--threads", 3).equal(every)
+    last = {"input_ids": IDS, "scored_spans": {"needle": [len(IDS) - 1, len(IDS)]}}
+    (family / "last.jsonl").write_text(json.dumps(last))
+    alone = ropesearch(
+        "score", "--device", "cpu", "--model", family, "--tokens", family / "last.jsonl"
+    )
+    assert alone["loss"] == every[-1].item()
+
+
+def test_memory_is_linear_in_the_length(family):
+    def least(length):
+        tight = ("--length", length, "--max-memory", 1, "--device", "cpu")
+        needed = re.search(
+            r"need at least ([\d.]+) (.)iB", run("bench", "--model", family, *tight).stderr
+        )
+        return float(needed[1]) * {"M": 1, "G": 1024}[needed[2]]
+
+    assert 9.9 < least("1000k") / least("100k") < 10.02
+
+
+def test_validate_gives_an_answer_the_loss_that_transformers_does(family, tmp_path):
+    source = ("--model", family, "--data", DEMO / "text/chronicle_00.txt", "--device", "cpu")
+    line = {"input": "The river rose, and the town", "outputs": ["fell"]}
+    (tmp_path / "own.jsonl").write_text(json.dumps(line))
+    own = (
+        "--tasks",
+        "none",
+        "--ruler",
+        tmp_path / "own.jsonl",
+        "--keep-items",
+        "--text-samples",
+        1,
+    )
+    out = tmp_path / "out"
+    summary = ropesearch("validate", *source, *own, "--lengths", LENGTH, "--out", out)
+    item = read_json(out / "items.jsonl")
+    [cell] = summary["scalings"][0]["tasks"]["ruler:own"]["lengths"].values()
+    expected = theirs(family, item["input_ids"])[item["answer_begin"] - 1 :].sum().item()
+    assert cell["answer_loss"] == pytest.approx(expected, abs=TOLERANCE)
+
+
 def test_a_search_and_its_export_round_trip(family, tmp_path):
     out = tmp_path / "run"
+    if read_json(family / "config.json")["model_type"] == "llama4_text":
+        assert "no factor to extend" in run(*search_command(family, out)).stderr
+        assert not out.exists()
+        return
     summary = ropesearch(*search_command(family, out))
     sample = read_json(out / "samples/holdout-0000.jsonl")["input_ids"]
     ropesearch("export", out, "--engine", "transformers", "--out", tmp_path / "export")
@@ -100,6 +135,11 @@ def test_the_older_layout_and_absent_keys_mean_what_they_do_to_transformers(tmp_
         "query_pre_attn_scalar",
         "attn_logit_softcapping",
         "final_logit_softcapping",
+        "norm_topk_prob",
+        "routed_scaling_factor",
+        "topk_method",
+        "floor_scale",
+        "attn_scale",
     ]
     sparse = {key: value for key, value in settings.items() if key not in optional}
     for config in (
@@ -152,6 +192,60 @@ def test_a_multimodal_folder_in_either_naming_with_a_head_of_its_own(tmp_path, p
         model / "model.safetensors",
     )
     assert largest_gap(ours(model), theirs(alone)) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["mixtral", "qwen3_moe", "deepseek_v3"])
+def test_experts_that_are_stored_as_one_tensor(tmp_path, name):
+    model = make_family(tmp_path, name)
+    expected = ours(model)
+    stacked = {key: tensor.clone() for key, tensor in load_family(model).state_dict().items()}
+    assert any(key.endswith("experts.gate_up_proj") for key in stacked)
+    save_file(stacked, model / "model.safetensors")
+    assert ours(model).equal(expected)
+
+
+def test_llama4s_text_model_inside_the_multimodal_one(tmp_path):
+    model = make_family(tmp_path, "llama4_text")
+    expected = theirs(model)
+    tensors = load_file(model / "model.safetensors")
+    renamed = {f"language_model.{key}": tensor.clone() for key, tensor in tensors.items()}
+    save_file(renamed, model / "model.safetensors")
+    wrapped = {"model_type": "llama4", "text_config": read_json(model / "config.json")}
+    (model / "config.json").write_text(json.dumps(wrapped))
+    assert largest_gap(ours(model), expected) < TOLERANCE
+
+
+@pytest.mark.parametrize("options", [("--static",), ("--engine", "vllm")], ids=str)
+def test_deepseeks_softmax_factor_survives_each_form_of_export(tmp_path, options):
+    model, out = make_family(tmp_path / "model", "deepseek_v3"), tmp_path / "run"
+    static = options == ("--static",)
+    ropesearch(*search_command(model, out, *() if static else options))
+    engine = ("--engine", "transformers") if static else ()
+    done = ropesearch("export", out, "--out", tmp_path / "export", *engine, *options)
+    assert done["form"] == ("static" if static else "yarn")
+    assert largest_gap(ours(model, "--scaling", out), theirs(tmp_path / "export")) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "cause"),
+    [
+        ("mixtral", {"num_experts_per_tok": 6}, "cannot choose 6 of 5"),
+        ("mixtral", {"num_local_experts": 10**9}, "past the limit of 262144"),
+        ("mixtral", {"num_local_experts": 6}, "config.json implies [6, 64]"),
+        ("deepseek_v3", {"n_group": 5}, "of 5 groups"),
+        ("deepseek_v2", {"topk_method": "magic"}, 'topk_method is "magic"'),
+        ("deepseek_v32", {"q_lora_rank": None}, "needs a q_lora_rank"),
+        ("qwen3_next", {"linear_key_head_dim": 256}, "past the limits of 128"),
+        ("qwen3_next", {"linear_num_key_heads": 4}, "a multiple of linear_num_key_heads"),
+        ("minimax", {"layer_types": ["mamba"] * 4}, '"mamba"'),
+    ],
+    ids=str,
+)
+def test_a_bad_config_of_a_sparse_or_linear_family(tmp_path, name, changes, cause):
+    edit_json(make_family(tmp_path, name) / "config.json", **changes)
+    done = run("bench", "--model", tmp_path, "--device", "cpu")
+    assert done.returncode == 2
+    assert cause in done.stderr
 
 
 def test_a_search_warns_of_a_window_on_every_layer_and_needs_a_scaled_layer(tmp_path):

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from families import load_family, make_family
 from reference import ropesearch
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -45,11 +46,50 @@ def test_the_cache_and_the_weights_are_those_of_transformers(tmp_path, family):
     # A sliding layer keeps one row less between steps than it attends to.
     rows = sum(layer.keys.shape[2] + layer.is_sliding for layer in layers)
     row_bytes = 2 * 2 * layers[0].keys[0, :, 0].numel()
-    matrices = [p for name, p in model.named_parameters() if p.ndim > 1 and ".gate." not in name]
+    matrices = [p for name, p in model.named_parameters() if p.ndim > 1]
     report = inspect(config, tmp_path, "--target-length", 30)
     assert report["kv_cache"]["16"]["bytes_per_request"] == rows * row_bytes
     assert report["kv_cache"]["4"]["bytes_per_token"] == 6 * row_bytes / 4
     assert report["parameters"] == sum(p.numel() for p in matrices)
+
+
+def floats_in(value):
+    """In all the tensors that a cache holds."""
+    if isinstance(value, torch.Tensor):
+        return value.numel() if value.is_floating_point() else 0
+    if isinstance(value, dict):
+        return floats_in(list(value.values()))
+    if isinstance(value, list):
+        return sum(map(floats_in, value))
+    return (
+        floats_in(vars(value))
+        if "Cache" in type(value).__name__ or "Layer" in type(value).__name__
+        else 0
+    )
+
+
+SPARSE = [
+    "qwen3_moe",
+    "deepseek_v2",
+    "deepseek_v3",
+    "deepseek_v32",
+    "llama4_text",
+    "qwen3_next",
+    "minimax",
+]
+
+
+@pytest.mark.parametrize("name", SPARSE)
+def test_latent_chunked_and_linear_caches_are_those_of_transformers(tmp_path, name):
+    model = load_family(make_family(tmp_path, name))
+    cache = model(torch.ones(1, 100, dtype=torch.long), use_cache=True).past_key_values
+    report = ropesearch("inspect", "--model", tmp_path, "--target-length", 100)
+    # Two bytes a value, and two more for each of a recurrent state.
+    states = {"qwen3_next": 2 * 6 * 12 * 10, "minimax": 2 * 4 * 16 * 16}.get(name, 0)
+    # As above, a chunked layer keeps one row less.
+    short = 2 * (2 * 2 * 16) if name == "llama4_text" else 0
+    assert report["kv_cache"]["16"]["bytes_per_request"] == 2 * (floats_in(cache) + states + short)
+    assert report["parameters"] == sum(p.numel() for p in model.parameters() if p.ndim > 1)
 
 
 def test_deepseek_v3_has_its_published_size_and_latent_cache(tmp_path):

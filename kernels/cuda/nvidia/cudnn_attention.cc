@@ -107,8 +107,8 @@ class Plans final : public CudnnAttention {
     }
     const auto out =
         graph->sdpa(input("queries", kQueries, problem.queries), input("keys", kKeys, problem.keys),
-                    input("values", kValues, problem.keys), attention)[0];
-    describe(*out, kOut, problem.queries).set_output(true);
+                    input("values", kValues, problem.values), attention)[0];
+    describe(*out, kOut, problem.out).set_output(true);
 
     // Chosen by heuristic and not by timing, so that every run takes the same kernel.
     check(graph->validate(), "accept this attention");

@@ -26,7 +26,10 @@ struct GlobalMemory {
   __device__ T get(const T* from) const {
     return *from;
   }
-  __device__ void put(float* to, float value) const { *to = value; }
+  template <class T>
+  __device__ void put(T* to, T value) const {
+    *to = value;
+  }
 
   __device__ __forceinline__ Pack load(const View& view, const Cell& cell) const {
     if (view.dtype == Dtype::f32) return load_as<float>(view.at(cell), cell.count);

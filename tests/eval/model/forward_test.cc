@@ -24,7 +24,8 @@ Model random_model() {
                          .layers = 2,
                          .kinds = {{}, {}},
                          .attention = {.heads = 4, .kv_heads = 2, .head_dim = 8, .scale = 0.35F},
-                         .norm_epsilon = 1e-5F,
+                         .rotary_width = 8,
+.norm_epsilon = 1e-5F,
                          .rope = {.rotary = {4, 100, 64}}},
               .storage = storage};
   std::mt19937 random(1);

@@ -1,0 +1,128 @@
+// Qwen3-Next's Gated DeltaNet (arXiv 2412.06464).
+#include <array>
+#include <cmath>
+
+#include "eval/layers/recurrent.h"
+#include "kernels/convert.h"
+
+namespace ropesearch {
+namespace {
+
+enum Slot {
+  kMixed = kMixerWeights,
+  kStrength = kMixed + 2,
+  kStepSize = kStrength + 2,
+  kTaps = kStepSize + 2,
+  kLogRates,
+  kOutputNorm,
+};
+
+void read(const Fields& config, ModelConfig& model) {
+  const RecurrentShape shape = model.recurrent = {
+      config.count("linear_num_value_heads", 32), config.count("linear_num_key_heads", 16),
+      config.count("linear_key_head_dim", 128), config.count("linear_value_head_dim", 128),
+      config.count("linear_conv_kernel_dim", 4)};
+  RecurrentHeads::check(shape, config.source());
+  if (shape.heads % shape.key_heads != 0 || shape.taps > kBlockRows) {
+    throw InputError(
+        "{}: expected linear_num_value_heads to be a multiple of linear_num_key_heads, and a "
+        "linear_conv_kernel_dim of at most {}",
+        config.source(), kBlockRows);
+  }
+}
+
+void gather(LayerTensors& layer) {
+  const RecurrentShape& shape = layer.config.recurrent;
+  const int64_t hidden = layer.config.hidden;
+  layer.projection(kMixed, "linear_attn.in_proj_qkvz", shape.channels() + shape.value_width(),
+                   hidden);
+  layer.projection(kStrength, "linear_attn.in_proj_ba", 2 * shape.heads, hidden);
+  layer.regroup(kStrength, shape.key_heads, 2);
+  layer.split(kStrength, {shape.heads, shape.heads});
+  layer[kStepSize + 1] = layer.tensor("linear_attn.dt_bias", {shape.heads});
+  layer[kTaps] = layer.tensor("linear_attn.conv1d.weight", {shape.channels(), 1, shape.taps});
+  layer[kLogRates] = layer.tensor("linear_attn.A_log", {shape.heads});
+  layer[kOutputNorm] = layer.tensor("linear_attn.norm.weight", {shape.value_dim});
+  layer[kKeyNorm] = layer.zeros(shape.key_dim);
+  layer.projection(kOutput, "linear_attn.out_proj", hidden, shape.value_width());
+}
+
+class DeltaNet final : public Sublayer {
+ public:
+  DeltaNet(const ModelConfig& model, Room& room)
+      : shape_(model.recurrent),
+        heads_(shape_, room),
+        mixed_(room.floats(shape_.channels() + shape_.value_width())),
+        piece_(room.floats(std::max(shape_.key_width(), shape_.value_width()))),
+        steps_(room.floats(shape_.heads)),
+        strengths_(room.floats(shape_.heads)),
+        normed_(room.operands(shape_.value_width())),
+        blocks_before_{room.layer.matrix(Dtype::f32, kBlockRows, shape_.key_width()),
+                       room.layer.matrix(Dtype::f32, kBlockRows, shape_.key_width()),
+                       room.layer.matrix(Dtype::f32, kBlockRows, shape_.value_width())} {}
+
+  void run(const LayerStep& step) const override {
+    Backend& device = step.device;
+    if (step.first == 0) {
+      std::vector<float> rates = floats_of(step.host_weights[kLogRates]);
+      for (float& rate : rates) rate = std::exp(rate);
+      upload(device, rates, heads_.rates);
+    }
+    device.linear(step.in, step.linear(kMixed), step.like_in(mixed_));
+    device.linear(step.in, step.linear(kStepSize), step.like_in(steps_));
+    device.linear(step.in, step.linear(kStrength), step.like_in(strengths_));
+    const Matrix queries = step.like_in(heads_.queries);
+    const Matrix keys = step.like_in(heads_.keys);
+    convolve(step, 0, queries);
+    convolve(step, 1, keys);
+    convolve(step, 2, step.like_in(heads_.values));
+    // Keys get a length of one, and queries one over the root of their width.
+    const auto dim = static_cast<float>(shape_.key_dim);
+    device.normalise(keys, {step.weights[kKeyNorm], {}, 1e-6F / dim, 1 / std::sqrt(dim)}, keys);
+    device.normalise(queries, {step.weights[kKeyNorm], {}, 1e-6F / dim, 1 / dim}, queries);
+    const Matrix result = heads_.run(step, step.like_in(steps_), step.like_in(strengths_));
+    if (step.out.rows == 0) return;
+
+    const Matrix normed = step.like_out(normed_);
+    device.normalise(result, {step.weights[kOutputNorm], {}, step.config.norm_epsilon}, normed);
+    device.multiply(step.needed(take(step, shape_.channels(), shape_.value_width())),
+                    Activation::silu, normed);
+    device.add_linear(normed, step.linear(kOutput), step.out);
+  }
+
+ private:
+  // Each key head's outputs are its query, its key, and its value heads' values and gates. `first`
+  // and `width` count over all heads.
+  Matrix take(const LayerStep& step, int64_t first, int64_t width) const {
+    const int64_t heads = shape_.key_heads;
+    const Matrix piece{piece_.data, Dtype::f32, step.in.rows, width};
+    step.device.copy_columns(heads, width / heads,
+                             {step.like_in(mixed_), first / heads, mixed_.cols / heads},
+                             {piece, 0, width / heads});
+    return piece;
+  }
+
+  void convolve(const LayerStep& step, int64_t which, Matrix out) const {
+    const int64_t first = which * shape_.key_width();
+    const Matrix piece = take(step, first, out.cols);
+    const Matrix before = blocks_before_[which];
+    step.device.convolve(step.first == 0 ? Matrix{} : before, piece,
+                         rows_of(step.weights[kTaps], first, out.cols), step.config.activation,
+                         out);
+    // Only a sequence's last chunk ends inside a block.
+    if (piece.rows % kBlockRows != 0) return;
+    step.device.copy_columns(1, out.cols, {piece.slice(piece.rows - kBlockRows, kBlockRows)},
+                             {before});
+  }
+
+  RecurrentShape shape_;
+  RecurrentHeads heads_;
+  Matrix mixed_, piece_, steps_, strengths_, normed_;
+  std::array<Matrix, 3> blocks_before_;
+};
+
+}  // namespace
+
+const SublayerKind kDeltaNet{read, gather, make_sublayer<DeltaNet>};
+
+}  // namespace ropesearch

@@ -1,0 +1,85 @@
+// MiniMax's Lightning Attention (arXiv 2401.04658). Its block size only orders the sums.
+#include <cmath>
+
+#include "eval/layers/recurrent.h"
+
+namespace ropesearch {
+namespace {
+
+enum Slot { kMixed = kMixerWeights, kOutputGate = kMixed + 2, kOutputNorm = kOutputGate + 2 };
+
+ResidualGains read_gains(const Fields& config, const std::string& part) {
+  return {static_cast<float>(config.positive(part + "_alpha_factor", 1)),
+          static_cast<float>(config.positive(part + "_beta_factor", 1))};
+}
+
+void read(const Fields& config, ModelConfig& model) {
+  const AttentionShape& shape = model.attention;
+  model.recurrent = {shape.heads, shape.heads, shape.head_dim, shape.head_dim};
+  RecurrentHeads::check(model.recurrent, config.source());
+  for (LayerKind& kind : model.kinds) {
+    kind.mixer_gains = read_gains(config, kind.mixer == &kLightning ? "linear_attn" : "full_attn");
+    kind.feed_forward_gains = read_gains(config, "mlp");
+  }
+}
+
+void gather(LayerTensors& layer) {
+  const int64_t width = layer.config.query_width();
+  const int64_t hidden = layer.config.hidden;
+  layer.projection(kMixed, "self_attn.qkv_proj", 3 * width, hidden);
+  layer.projection(kOutputGate, "self_attn.output_gate", width, hidden);
+  layer[kOutputNorm] = layer.tensor("self_attn.norm.weight", {width});
+  layer.projection(kOutput, "self_attn.out_proj", hidden, width);
+}
+
+// Later heads and later layers forget more slowly.
+std::vector<float> decay_rates(const ModelConfig& model, int64_t layer) {
+  const double depth = static_cast<double>(layer) / (static_cast<double>(model.layers - 1) + 1e-5);
+  std::vector<float> rates(model.recurrent.heads);
+  for (size_t head = 0; head < rates.size(); ++head) {
+    const double share = static_cast<double>(head + 1) / static_cast<double>(rates.size());
+    rates[head] = static_cast<float>(std::exp2(-8 * share) * (1 - depth + 1e-5));
+  }
+  return rates;
+}
+
+class Lightning final : public Sublayer {
+ public:
+  Lightning(const ModelConfig& model, Room& room)
+      : heads_(model.recurrent, room),
+        mixed_(room.gated(3 * model.query_width())),
+        gates_(room.operands(model.query_width())),
+        normed_(room.operands(model.query_width())) {}
+
+  void run(const LayerStep& step) const override {
+    Backend& device = step.device;
+    if (step.first == 0) upload(device, decay_rates(step.config, step.layer), heads_.rates);
+    const Matrix mixed = step.like_in(mixed_);
+    device.gated_linear(step.in, {step.linear(kMixed), {}, step.config.activation}, mixed);
+    const int64_t dim = step.config.recurrent.key_dim;
+    int64_t first = 0;
+    for (const Matrix& piece : {heads_.queries, heads_.keys, heads_.values}) {
+      device.copy_columns(piece.cols / dim, dim, {mixed, first, 3 * dim},
+                          {step.like_in(piece), 0, dim});
+      first += dim;
+    }
+    const Matrix result = heads_.run(step);
+    if (step.out.rows == 0) return;
+
+    const Matrix normed = step.like_out(normed_);
+    device.normalise(result, {step.weights[kOutputNorm], {}, 1e-6F}, normed);
+    device.linear(step.needed(step.in), step.linear(kOutputGate), step.like_out(gates_));
+    device.multiply(step.like_out(gates_), Activation::sigmoid, normed);
+    device.add_linear(normed, step.linear(kOutput), step.out);
+  }
+
+ private:
+  RecurrentHeads heads_;
+  Matrix mixed_, gates_, normed_;
+};
+
+}  // namespace
+
+const SublayerKind kLightning{read, gather, make_sublayer<Lightning>};
+
+}  // namespace ropesearch

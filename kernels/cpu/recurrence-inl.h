@@ -1,0 +1,93 @@
+// Linear attention's two steps along the tokens: the short convolution, and the recurrence.
+#if defined(ROPESEARCH_CPU_RECURRENCE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ROPESEARCH_CPU_RECURRENCE_INL_H
+#undef ROPESEARCH_CPU_RECURRENCE_INL_H
+#else
+#define ROPESEARCH_CPU_RECURRENCE_INL_H
+#endif
+
+#include "kernels/cpu/activation-inl.h"
+#include "kernels/scalar.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ropesearch::cpu::HWY_NAMESPACE {
+
+// For one block.
+inline void convolve(Matrix before, Matrix in, const Weight& taps, Activation activation,
+                     Matrix out) {
+  float line[2 * kBlockRows] = {};
+  float weights[kBlockRows + kLanes];
+  for (int64_t col = 0; col < in.cols; ++col) {
+    if (before.rows > 0) std::copy_n(&element(before, 0, col), kBlockRows, line);
+    std::copy_n(&element(in, 0, col), kBlockRows, line + kBlockRows);
+    widen(taps, col, {0, taps.cols}, weights);
+    for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
+      const float* oldest = line + kBlockRows + lane + 1 - taps.cols;
+      Vector sum = splat(0);
+      for (int64_t i = 0; i < taps.cols; ++i) {
+        sum = hn::MulAdd(splat(weights[i]), load(oldest + i), sum);
+      }
+      store(activate(activation, sum), &element(out, lane, col));
+    }
+  }
+}
+
+// The state's columns do not meet. So a strip of them, [key_dim][kLanes], stays in the L1 cache for
+// a whole block of tokens.
+inline void recur_strip(const Recurrence& job, int64_t head, int64_t first, Range cols,
+                        const float* decays, const float* strengths, float* strip, Matrix out) {
+  const int64_t dim = job.key_dim();
+  const int64_t key_col = head / (job.heads / job.key_heads) * dim;
+  float lanes[kLanes] = {};
+  for (int64_t row = first; row < std::min(first + kBlockRows, out.rows); ++row) {
+    const float* key = &element(job.keys, row, key_col);
+    const float* query = &element(job.queries, row, key_col);
+    const Vector decay = splat(decays[row - first]);
+    for (int64_t i = 0; i < cols.size(); ++i) lanes[i] = element(job.values, row, cols.begin + i);
+    Vector news = load(lanes);
+    if (job.strengths.data != nullptr) {
+      Vector known = splat(0);
+      for (int64_t i = 0; i < dim; ++i) {
+        known = hn::MulAdd(splat(key[i * kBlockRows]), load(strip + i * kLanes), known);
+      }
+      news = hn::Mul(hn::NegMulAdd(known, decay, news), splat(strengths[row - first]));
+    }
+    Vector sum = splat(0);
+    for (int64_t i = 0; i < dim; ++i) {
+      const Vector kept = hn::Mul(load(strip + i * kLanes), decay);
+      const Vector updated = hn::MulAdd(splat(key[i * kBlockRows]), news, kept);
+      store(updated, strip + i * kLanes);
+      sum = hn::MulAdd(splat(query[i * kBlockRows]), updated, sum);
+    }
+    float sums[kLanes];
+    store(sum, sums);
+    for (int64_t i = 0; i < cols.size(); ++i) element(out, row, cols.begin + i) = sums[i];
+  }
+}
+
+inline void recur(const Recurrence& job, int64_t head, Matrix out) {
+  const int64_t width = job.value_dim();
+  const int64_t floats = Recurrence::state_floats(1, job.key_dim(), width);
+  float* state = job.state + head * floats;
+  if (job.fresh) std::fill_n(state, floats, 0.0F);
+  for (int64_t first = 0; first < out.rows; first += kBlockRows) {
+    float decays[kBlockRows];
+    float strengths[kBlockRows];
+    const bool gated = job.steps.data != nullptr;
+    for (int64_t i = 0; i < kBlockRows; ++i) {
+      const float step = gated ? softplus(element(job.steps, first + i, head)) : 1;
+      decays[i] = std::exp(-job.rates[head] * step);
+      strengths[i] = gated ? sigmoid(element(job.strengths, first + i, head)) : 1;
+    }
+    std::fill_n(&element(out, first, head * width), width * kBlockRows, 0.0F);
+    for (int64_t col = 0; col < width; col += kLanes) {
+      const Range cols{head * width + col, head * width + std::min(col + kLanes, width)};
+      recur_strip(job, head, first, cols, decays, strengths, state + col * job.key_dim(), out);
+    }
+  }
+}
+
+}  // namespace ropesearch::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
