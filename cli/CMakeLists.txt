@@ -1,4 +1,5 @@
 add_executable(ropesearch
+  arguments.cc
   bench.cc
   check.cc
   demo.cc

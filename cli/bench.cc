@@ -14,9 +14,9 @@ namespace {
 
 void declare(po::options_description& options) {
   add_model_options(options);
+  add_choice(options, "shape", shape_names(), "smollm2-135m",
+             "without --model, random weights in the shape of {}");
   auto add = options.add_options();
-  add("shape", value("NAME", "smollm2-135m"),
-      ("without --model, random weights in one of: " + shape_names()).c_str());
   add("length", value("N", "4k"), "tokens in a pass");
   add("repeats", value("N", "3"), "timed passes, after one that warms up");
   add("check", po::bool_switch(), "also compare every token's loss with the CPU's in fp32");

@@ -9,8 +9,8 @@ namespace ropesearch::cli {
 namespace {
 
 void declare(po::options_description& options) {
-  options.add_options()("model", value("MODEL"), "a Hugging Face folder or hub name")(
-      "engine", value("NAME"), kEngineHelp);
+  options.add_options()("model", value("MODEL"), "a Hugging Face folder or hub name");
+  add_choice(options, "engine", engine_names());
 }
 
 ExitCode run(const Arguments& arguments) {

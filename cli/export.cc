@@ -1,7 +1,7 @@
 // `ropesearch export`
 #include "search/engines/export.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
@@ -15,7 +15,7 @@ void declare(po::options_description& options) {
   auto add = options.add_options();
   add("run", value("RUN"),
       "a run folder, or with --model any --scaling; the flag's name may be left out");
-  add("engine", value("NAME"), kEngineHelp);
+  add_choice(options, "engine", engine_names());
   add("out", value("PATH"), "the new model folder, or for llama.cpp the new GGUF file");
   add("static", po::bool_switch(), "use the long factors at every length, so that none switch");
   add("gguf", value("FILE"), "for llama.cpp: the original model, converted");

@@ -1,6 +1,6 @@
 #include "cli/job.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <boost/algorithm/string/replace.hpp>
@@ -85,14 +85,14 @@ ExitCode run_job(const Arguments& arguments, const std::function<ExitCode(const 
     serve_team(*joined, worker_request(arguments));
   } else {
     std::optional<ProgressBar> bar;
-    // Until the first job there is nothing to save, and SIGINT and SIGTERM end the process.
-    const auto should_stop = [&](double job_seconds) {
+    // Until the first pass there is nothing to save, and SIGINT and SIGTERM end the process.
+    const auto should_stop = [&](double pass_seconds) {
       if (!bar) {
         catch_signals();
         bar.emplace();
       }
       return signalled ||
-             std::chrono::duration<double>(Clock::now() - kStarted).count() + job_seconds >=
+             std::chrono::duration<double>(Clock::now() - kStarted).count() + pass_seconds >=
                  last_moment;
     };
     const auto show = [&](const Progress& progress) {

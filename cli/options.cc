@@ -1,8 +1,6 @@
 #include "cli/options.h"
 
-#include <charconv>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "cli/progress.h"
 #include "eval/tasks/needle.h"
@@ -10,83 +8,8 @@
 
 namespace ropesearch::cli {
 
-bool Arguments::given(const std::string& name) const {
-  return !values_[name].empty() && !values_[name].defaulted();
-}
-
-bool Arguments::flag(const std::string& name) const { return values_[name].as<bool>(); }
-
-std::string Arguments::text(const std::string& name) const {
-  return required(name).as<std::string>();
-}
-
-std::vector<std::string> Arguments::texts(const std::string& name) const {
-  return required(name).as<std::vector<std::string>>();
-}
-
-std::vector<fs::path> Arguments::paths(const std::string& name) const {
-  const std::vector<std::string> written = texts(name);
-  return {written.begin(), written.end()};
-}
-
-int64_t Arguments::count(const std::string& name, int64_t least, int64_t most) const {
-  return parse_count(name, text(name), least, most);
-}
-
-std::optional<int64_t> Arguments::optional_count(const std::string& name, int64_t least,
-                                                 int64_t most) const {
-  return given(name) ? std::optional(count(name, least, most)) : std::nullopt;
-}
-
-std::optional<double> Arguments::optional_number(const std::string& name) const {
-  if (!given(name)) return std::nullopt;
-  const std::string written = text(name);
-  const char* end = written.data() + written.size();
-  double number = -1;
-  if (std::from_chars(written.data(), end, number).ptr != end || !std::isfinite(number) ||
-      number < 0) {
-    throw InputError("--{} {}: expected a number from 0 on, such as 2.5", name, written);
-  }
-  return number;
-}
-
-double Arguments::seconds(const std::string& name) const {
-  constexpr std::string_view kUnits = "smhd";
-  constexpr double kSeconds[] = {1, 60, 3600, 86400};
-  const std::string written = text(name);
-  const char* end = written.data() + written.size();
-  double total = 0;
-  const char* next = written.data();
-  do {
-    double number = 0;
-    const auto [rest, error] = std::from_chars(next, end, number, std::chars_format::fixed);
-    const bool bare = rest == end && next == written.data();
-    const size_t unit = bare ? 0 : kUnits.find(static_cast<char>(std::tolower(*rest)));
-    if (error != std::errc() || unit == std::string_view::npos || !(number >= 0)) {
-      throw InputError("--{} {}: expected a time such as 90s, 45m or 3h30m", name, written);
-    }
-    total += number * kSeconds[unit];
-    next = bare ? end : rest + 1;
-  } while (next != end);
-  return total;
-}
-
-const po::variable_value& Arguments::required(const std::string& name) const {
-  if (values_[name].empty()) throw InputError("--{} is required; see --help", name);
-  return values_[name];
-}
-
-po::typed_value<std::string>* value(const char* name, const char* otherwise) {
-  auto* semantic = po::value<std::string>()->value_name(name);
-  return otherwise == nullptr ? semantic : semantic->default_value(otherwise);
-}
-
 void print_result(const Arguments& arguments, const Json& json, const std::string& text) {
-  // Paths need not be UTF-8.
-  const auto line = [&] {
-    return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-  };
-  std::cout << (arguments.flag("json") ? line() : text) << std::flush;
+  std::cout << (arguments.flag("json") ? json_line(json) : text) << std::flush;
 }
 
 void add_model_options(po::options_description& options) {
@@ -118,11 +41,13 @@ Model open_model(const Arguments& arguments, const fs::path& folder) {
 }
 
 void add_device_options(po::options_description& options) {
-  auto add = options.add_options();
-  add("device", value("DEVICE", "auto"), "auto, cpu, cuda or cuda:0,1");
-  add("dtype", value("DTYPE"), "fp32, bf16 or fp16 (default: fp32 on a CPU, bf16 on a GPU)");
-  add("attention", value("PATH", "auto"), "on a GPU: auto, fused (cuDNN) or tiled (cuBLAS)");
-  add("max-memory", value("BYTES"), "the most to take on each device, such as 40G");
+  add_choice(options, "device", {"auto", "cpu", "cuda"}, "auto", "{}, or GPUs as in cuda:0,1");
+  add_choice(options, "dtype", {"fp32", "bf16", "fp16"}, nullptr,
+             "{} (default: fp32 on a CPU, bf16 on a GPU)");
+  add_choice(options, "attention", {"auto", "fused", "tiled"}, "auto",
+             "on a GPU: {}; fused is cuDNN's, and tiled uses cuBLAS");
+  options.add_options()("max-memory", value("BYTES"),
+                        "the most to take on each device, such as 40G");
 }
 
 WorkerRequest worker_request(const Arguments& arguments) {

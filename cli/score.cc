@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/progress.h"
+#include "eval/rope/spec.h"
 #include "kernels/error.h"
 
 namespace ropesearch::cli {
@@ -24,7 +25,8 @@ void declare(po::options_description& options) {
   add("scaling", value("SPEC", "model"),
       "model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, base:B, a run folder or a JSON "
       "file; dca[:SIZE[:LOCAL]] is Dual Chunk Attention, alone or as in yarn:4+dca");
-  add("objective", value("NAME"), "ppl or needle (default: ppl, unless a needle option is given)");
+  add_choice(options, "objective", {"ppl", "needle"}, nullptr,
+             "{} (default: ppl, unless a needle option is given)");
   add_needle_options(options);
   add("per-token", po::bool_switch(), "also print every token's loss");
   add_device_options(options);

@@ -1,11 +1,12 @@
 // `ropesearch search`
 #include "cli/search.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
 #include "cli/progress.h"
+#include "search/engines/engines.h"
 #include "search/output/summary.h"
 #include "search/run/budget.h"
 #include "search/run/folder.h"
@@ -69,15 +70,16 @@ ExitCode run(const Arguments& arguments) {
 
 void add_search_options(po::options_description& options) {
   auto add = options.add_options();
-  add("algorithm", value("NAME", "auto"), "auto, longrope or longrope2");
-  add("objective", value("NAME", "mixed"), "ppl, needle or mixed");
+  add_choice(options, "algorithm", algorithm_names(), "auto");
+  add_choice(options, "objective", {"ppl", "needle", "mixed"}, "mixed");
   add("samples", value("N"), "for each candidate (default: auto 1, longrope 5, longrope2 10)");
   add("max-evals", value("N"), "candidates to score; raising it continues a run");
   add("max-passes", value("N"),
       "passes to spend before the verdict (default: 360 for auto, else the paper's budget)");
   add("holdout-samples", value("N", "16"), "for the verdict, at most");
   add("init", value("RUN"), "start from an earlier run's result");
-  add("engine", value("NAME"), "search only what this engine can run; see `export --help`");
+  add_choice(options, "engine", engine_names(), nullptr,
+             "search only what this engine can run: {}");
   add_job_options(options);
 }
 

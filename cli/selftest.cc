@@ -1,5 +1,5 @@
 // `ropesearch selftest`
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <iostream>
 #include <nlohmann/json.hpp>

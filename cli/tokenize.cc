@@ -1,5 +1,5 @@
 // `ropesearch tokenize`
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <iostream>
 

@@ -1,7 +1,7 @@
 // `ropesearch validate`
 #include "search/validate/validate.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 #include <set>
@@ -84,7 +84,7 @@ ValidateRequest request_of(const Arguments& arguments) {
   request.keep_items = arguments.flag("keep-items");
   request.hourly_price = arguments.optional_number("hourly-price");
   request.required_length = arguments.optional_count("require-length");
-  request.most_short_loss = arguments.optional_number("max-short-loss");
+  request.max_short_loss = arguments.optional_number("max-short-loss");
   if (arguments.given("needles"))
     throw InputError("--needles is for `search`; here each task sets its own");
   if (request.required_length > request.lengths.back()) {

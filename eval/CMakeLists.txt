@@ -7,10 +7,10 @@ target_link_libraries(ropesearch_io
 add_library(ropesearch_model STATIC
   layers/attention.cc layers/delta_net.cc layers/experts.cc layers/latent_attention.cc
   layers/lightning.cc layers/mlp.cc layers/routing.cc
-  model/config.cc model/family.cc model/forward.cc model/layer_kinds.cc model/model.cc
-  model/outline.cc model/plan.cc model/safetensors.cc model/size.cc model/tensors.cc
+  model/config.cc model/family.cc model/fingerprint.cc model/forward.cc model/layer_kinds.cc
+  model/model.cc model/outline.cc model/plan.cc model/safetensors.cc model/size.cc model/tensors.cc
   model/text_config.cc model/workers.cc
-  rope/rope_config.cc rope/scaling.cc)
+  rope/rope_config.cc rope/scaling.cc rope/spec.cc)
 target_link_libraries(ropesearch_model PUBLIC ropesearch_io ropesearch_kernels Boost::headers)
 
 add_subdirectory(bench)

@@ -18,12 +18,4 @@ inline std::vector<float> floats_of(const Weight& weight) {
   return values;
 }
 
-// The value nearest to `value` that `dtype` holds.
-inline float rounded(float value, Dtype dtype) {
-  float narrow = 0;
-  convert(&value, Dtype::f32, &narrow, dtype, 1);
-  convert(&narrow, dtype, &value, Dtype::f32, 1);
-  return value;
-}
-
 }  // namespace ropesearch

@@ -1,7 +1,7 @@
 // The error for input that the user can correct.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "eval/acceptance/tasks.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <boost/algorithm/string/replace.hpp>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "eval/bench/bench.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <algorithm>

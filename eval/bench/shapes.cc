@@ -1,5 +1,7 @@
 #include "eval/bench/shapes.h"
 
+#include <fmt/ranges.h>
+
 #include <tbb/parallel_for.h>
 
 #include <algorithm>
@@ -56,9 +58,9 @@ Weight sized(const std::vector<int64_t>& shape) { return shaped(nullptr, kStored
 
 }  // namespace
 
-std::string shape_names() {
-  std::string names;
-  for (const Shape& shape : kShapes) names.append(names.empty() ? "" : ", ").append(shape.name);
+std::vector<std::string_view> shape_names() {
+  std::vector<std::string_view> names;
+  for (const Shape& shape : kShapes) names.emplace_back(shape.name);
   return names;
 }
 
@@ -77,7 +79,7 @@ Json shape_config(const std::string& name) {
             {"rope_theta", shape.base},
             {"tie_word_embeddings", shape.tied}};
   }
-  throw InputError("--shape {}: expected one of {}", name, shape_names());
+  throw InputError("--shape {}: expected one of {}", name, fmt::join(shape_names(), ", "));
 }
 
 Model random_model(const ModelConfig& config, uint64_t seed) {

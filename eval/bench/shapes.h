@@ -5,8 +5,7 @@
 
 namespace ropesearch {
 
-// Such as "llama-3-8b, qwen2.5-7b".
-std::string shape_names();
+std::vector<std::string_view> shape_names();
 
 // A config.json for a name, in either case. Throws InputError for an unknown one.
 Json shape_config(const std::string& name);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -36,6 +37,11 @@ struct JsonChecker : nlohmann::json_sax<Json> {
     return false;
   }
 };
+
+std::string dump(const Json& value, int indent) {
+  // Paths need not be UTF-8.
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
+}
 
 }  // namespace
 
@@ -151,10 +157,11 @@ void write_together(const std::vector<std::pair<fs::path, std::string>>& files) 
   for (const auto& [path, bytes] : files) fs::rename(path.string() + ".tmp", path);
 }
 
-std::string json_text(const Json& value) {
-  // Paths need not be UTF-8.
-  return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-}
+std::string json_text(const Json& value) { return dump(value, 2); }
+
+std::string json_line(const Json& value) { return dump(value, -1); }
+
+double number_or_nan(const Json& value) { return value.is_null() ? NAN : value.get<double>(); }
 
 void write_json(const fs::path& path, const Json& value) {
   write_atomically(path, json_text(value));

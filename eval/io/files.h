@@ -47,7 +47,11 @@ void read_json_lines_while(const fs::path& path,
 void write_atomically(const fs::path& path, std::string_view bytes);
 // The same for several files: if one cannot be written, none is replaced.
 void write_together(const std::vector<std::pair<fs::path, std::string>>& files);
+// Indented, and on one line. Both end in a newline.
 std::string json_text(const Json& value);
+std::string json_line(const Json& value);
+// JSON has null for NaN.
+double number_or_nan(const Json& value);
 void write_json(const fs::path& path, const Json& value);
 
 }  // namespace ropesearch

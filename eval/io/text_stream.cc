@@ -25,6 +25,21 @@ std::string lower_extension(const fs::path& path) {
   return extension;
 }
 
+// The offset of the first byte that is a NUL or no part of a whole UTF-8 character, or the size.
+size_t end_of_text(std::string_view bytes) {
+  const auto* data = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());
+  utf8proc_ssize_t offset = 0;
+  while (offset < std::ssize(bytes) && data[offset] != 0) {
+    utf8proc_int32_t code = 0;
+    const auto length = data[offset] < 0x80
+                            ? 1
+                            : utf8proc_iterate(data + offset, std::ssize(bytes) - offset, &code);
+    if (length < 0) break;
+    offset += length;
+  }
+  return offset;
+}
+
 // zlib passes on as it is what is not gzip.
 Pieces open_file(const fs::path& path) {
   if (fs::is_directory(path))
@@ -87,18 +102,11 @@ std::string format_extension(const fs::path& path) {
   return last == ".gz" || kZstdExtensions.has(last) ? lower_extension(path.stem()) : last;
 }
 
-size_t end_of_text(std::string_view bytes) {
-  const auto* data = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());
-  utf8proc_ssize_t offset = 0;
-  while (offset < std::ssize(bytes) && data[offset] != 0) {
-    utf8proc_int32_t code = 0;
-    const auto length = data[offset] < 0x80
-                            ? 1
-                            : utf8proc_iterate(data + offset, std::ssize(bytes) - offset, &code);
-    if (length < 0) break;
-    offset += length;
+void require_utf8(std::string_view text, std::string_view source) {
+  for (size_t end = 0; (end += end_of_text(text.substr(end))) < text.size(); ++end) {
+    if (text[end] != 0)
+      throw InputError("{}: not UTF-8 text at byte {}; write it as UTF-8", source, end);
   }
-  return offset;
 }
 
 TextStream::TextStream(fs::path path)

@@ -12,8 +12,8 @@ namespace ropesearch {
 // In lower case, and without that of gzip or zstd: ".jsonl" for "a.JSONL.gz".
 std::string format_extension(const std::filesystem::path& path);
 
-// The offset of the first byte that is a NUL or no part of a whole UTF-8 character, or the size.
-size_t end_of_text(std::string_view bytes);
+// Throws InputError, naming `source`. A NUL passes, since a JSON string may hold one.
+void require_utf8(std::string_view text, std::string_view source);
 
 // Unpacks gzip and zstd, drops a byte-order mark and reads CRLF as LF. Every failure, text that is
 // not UTF-8 included, is an InputError that names the file.

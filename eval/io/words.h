@@ -1,7 +1,7 @@
 // A short list of words, written as one string so that tables stay constant and readable.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 #include <string_view>

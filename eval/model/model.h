@@ -16,7 +16,4 @@ struct Model {
 // Maps a Hugging Face folder without reading the tensors. Throws InputError.
 Model load_model(const fs::path& folder);
 
-// A hash of all that decides the model's losses under a given scaling. It reads every weight.
-std::string fingerprint(const Model& model);
-
 }  // namespace ropesearch

@@ -1,6 +1,6 @@
 #include "eval/model/tensors.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

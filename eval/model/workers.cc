@@ -1,6 +1,6 @@
 #include "eval/model/workers.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 
@@ -64,12 +64,12 @@ void Workers::run_each(const std::function<void(Evaluator&, int64_t)>& work) con
   });
 }
 
-void Workers::run(int64_t count, const std::function<bool(Evaluator&, int64_t)>& job) const {
+void Workers::run(int64_t count, const std::function<bool(Evaluator&, int64_t)>& task) const {
   std::atomic<int64_t> next = 0;
   const auto work = [&](int64_t worker) {
     try {
       for (int64_t index = next++; index < count; index = next++) {
-        if (!job(*evaluators_[worker], index)) next = count;
+        if (!task(*evaluators_[worker], index)) next = count;
       }
     } catch (...) {
       next = count;

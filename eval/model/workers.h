@@ -23,9 +23,9 @@ class Workers {
   int64_t size() const { return std::ssize(evaluators_); }
   Evaluator& front() const { return *evaluators_.front(); }
 
-  // Calls `job` for 0..count-1, in parallel, starting them in order. After a job has returned false
-  // or thrown, no other starts.
-  void run(int64_t count, const std::function<bool(Evaluator&, int64_t index)>& job) const;
+  // Calls `task` for 0..count-1, in parallel, starting them in order. After a task has returned
+  // false or thrown, no other starts.
+  void run(int64_t count, const std::function<bool(Evaluator&, int64_t index)>& task) const;
 
   // Calls `work` once for each worker, all at the same time, so it may wait for something.
   void run_each(const std::function<void(Evaluator&, int64_t worker)>& work) const;

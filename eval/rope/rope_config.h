@@ -1,4 +1,4 @@
-// Reads scalings from configs and from `--scaling`, with transformers' meaning of every key.
+// Reads scalings from configs, with transformers' meaning of every key.
 #pragma once
 
 #include <string>
@@ -24,8 +24,7 @@ struct RopeConfig {
 // Takes both layouts: `rope_theta` with `rope_scaling`, and `rope_parameters`.
 RopeConfig read_rope_config(const Fields& config, int64_t rotary_width);
 
-// `spec` is model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, base:B, a run folder or a
-// JSON file. It may end in +dca[:SIZE[:LOCAL]], and that alone goes on top of `model`.
-ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model);
+// A JSON file that holds a `rope_scaling` or a whole config.
+ScalingRule read_scaling_file(const fs::path& path, const RopeConfig& model);
 
 }  // namespace ropesearch

@@ -105,7 +105,7 @@ void write_sample(const fs::path& path, const Sample& sample) {
     if (!sample.spans[part].empty()) line[kSpansKey][kPartNames[part]] = sample.spans[part];
   }
   line["input_ids"] = sample.tokens;
-  write_atomically(path, line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+  write_atomically(path, json_line(line));
 }
 
 }  // namespace ropesearch

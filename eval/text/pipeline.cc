@@ -1,6 +1,6 @@
 #include "eval/text/pipeline.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <initializer_list>

@@ -93,12 +93,8 @@ void read_table(const fs::path& path, const std::string& field, const Visit& vis
   }
   read(path, field, [&](int64_t row, std::string_view text) {
     Record record{fmt::format("{}, row {}", path.string(), row)};
-    if (text.size() > kMaxTextBytes)
-      throw InputError("{}: longer than the limit of {} MiB", record.name, kMaxTextBytes >> 20);
-    // A cell may hold a NUL, as a JSON string may.
-    for (size_t end = 0; (end += end_of_text(text.substr(end))) < text.size(); ++end) {
-      if (text[end] != 0) throw InputError("{}: not UTF-8 text at byte {}", record.name, end);
-    }
+    check_size(text.size(), record.name);
+    require_utf8(text, record.name);
     record.text = text;
     return visit(record);
   });

@@ -1,10 +1,9 @@
 #include "eval/text/tokenizer.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <numeric>
 
+#include "eval/io/text_stream.h"
 #include "eval/text/pipeline.h"
 #include "kernels/error.h"
 
@@ -18,21 +17,11 @@ using text::Subword;
 constexpr size_t kMaxKnownWords = 100'000;
 constexpr size_t kMaxKnownWordBytes = 64;
 
-// Every step relies on this, and PCRE2 reads out of bounds without it.
-void require_utf8(std::string_view input) {
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(input.data());
-  for (utf8proc_ssize_t offset = 0; offset < std::ssize(input);) {
-    utf8proc_int32_t code = 0;
-    const auto size = utf8proc_iterate(bytes + offset, std::ssize(input) - offset, &code);
-    if (size < 0) throw InputError("text is not UTF-8 at byte {}; write it as UTF-8", offset);
-    offset += size;
-  }
-}
-
 // Calls emit(id, piece, end) for each token, which stops at byte `end` of that piece.
 template <class Emit>
 void tokenize(const text::Pipeline& pipeline, const Piece& input, const Emit& emit) {
-  require_utf8(input.bytes);
+  // Every step relies on this, and PCRE2 reads out of bounds without it.
+  require_utf8(input.bytes, "the tokenizer's input");
   text::StringMap<std::vector<Subword>> known;
   const text::Sink on_word = [&](const Piece& word) {
     const auto emit_all = [&](const std::vector<Subword>& parts) {

@@ -34,18 +34,19 @@ inline void convolve(Matrix before, Matrix in, const Weight& taps, Activation ac
 
 // The state's columns do not meet. So a strip of them, [key_dim][kLanes], stays in the L1 cache for
 // a whole block of tokens.
-inline void recur_strip(const Recurrence& job, int64_t head, int64_t first, Range cols,
+inline void recur_strip(const Recurrence& recurrence, int64_t head, int64_t first, Range cols,
                         const float* decays, const float* strengths, float* strip, Matrix out) {
-  const int64_t dim = job.key_dim();
-  const int64_t key_col = head / (job.heads / job.key_heads) * dim;
+  const int64_t dim = recurrence.key_dim();
+  const int64_t key_col = head / (recurrence.heads / recurrence.key_heads) * dim;
   float lanes[kLanes] = {};
   for (int64_t row = first; row < std::min(first + kBlockRows, out.rows); ++row) {
-    const float* key = &element(job.keys, row, key_col);
-    const float* query = &element(job.queries, row, key_col);
+    const float* key = &element(recurrence.keys, row, key_col);
+    const float* query = &element(recurrence.queries, row, key_col);
     const Vector decay = splat(decays[row - first]);
-    for (int64_t i = 0; i < cols.size(); ++i) lanes[i] = element(job.values, row, cols.begin + i);
+    for (int64_t i = 0; i < cols.size(); ++i)
+      lanes[i] = element(recurrence.values, row, cols.begin + i);
     Vector news = load(lanes);
-    if (job.strengths.data != nullptr) {
+    if (recurrence.strengths.data != nullptr) {
       Vector known = splat(0);
       for (int64_t i = 0; i < dim; ++i) {
         known = hn::MulAdd(splat(key[i * kBlockRows]), load(strip + i * kLanes), known);
@@ -65,24 +66,25 @@ inline void recur_strip(const Recurrence& job, int64_t head, int64_t first, Rang
   }
 }
 
-inline void recur(const Recurrence& job, int64_t head, Matrix out) {
-  const int64_t width = job.value_dim();
-  const int64_t floats = Recurrence::state_floats(1, job.key_dim(), width);
-  float* state = job.state + head * floats;
-  if (job.fresh) std::fill_n(state, floats, 0.0F);
+inline void recur(const Recurrence& recurrence, int64_t head, Matrix out) {
+  const int64_t width = recurrence.value_dim();
+  const int64_t floats = Recurrence::state_floats(1, recurrence.key_dim(), width);
+  float* state = recurrence.state + head * floats;
+  if (recurrence.fresh) std::fill_n(state, floats, 0.0F);
   for (int64_t first = 0; first < out.rows; first += kBlockRows) {
     float decays[kBlockRows];
     float strengths[kBlockRows];
-    const bool gated = job.steps.data != nullptr;
+    const bool gated = recurrence.steps.data != nullptr;
     for (int64_t i = 0; i < kBlockRows; ++i) {
-      const float step = gated ? softplus(element(job.steps, first + i, head)) : 1;
-      decays[i] = std::exp(-job.rates[head] * step);
-      strengths[i] = gated ? sigmoid(element(job.strengths, first + i, head)) : 1;
+      const float step = gated ? softplus(element(recurrence.steps, first + i, head)) : 1;
+      decays[i] = std::exp(-recurrence.rates[head] * step);
+      strengths[i] = gated ? sigmoid(element(recurrence.strengths, first + i, head)) : 1;
     }
     std::fill_n(&element(out, first, head * width), width * kBlockRows, 0.0F);
     for (int64_t col = 0; col < width; col += kLanes) {
       const Range cols{head * width + col, head * width + std::min(col + kLanes, width)};
-      recur_strip(job, head, first, cols, decays, strengths, state + col * job.key_dim(), out);
+      recur_strip(recurrence, head, first, cols, decays, strengths,
+                  state + col * recurrence.key_dim(), out);
     }
   }
 }

@@ -28,17 +28,15 @@ std::shared_ptr<Device> open_gpu(int index) {
 
 }  // namespace
 
-Gpus find_gpus() { return ask_driver("libcuda.so.1"); }
-
-Gpus ask_driver(const char* driver) {
-  void* library = dlopen(driver, RTLD_NOW | RTLD_LOCAL);
+Gpus find_gpus() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return {.why_none = "no NVIDIA driver is installed"};
   auto* init = reinterpret_cast<int (*)(unsigned)>(dlsym(library, "cuInit"));
   auto* get_count = reinterpret_cast<int (*)(int*)>(dlsym(library, "cuDeviceGetCount"));
 
   int count = 0;
   int status = init == nullptr || get_count == nullptr ? kStubLibrary : init(0);
-  if (status == kStubLibrary) return {.why_none = fmt::format("{} is only a stub", driver)};
+  if (status == kStubLibrary) return {.why_none = "libcuda.so.1 is only a stub"};
   if (status == kSuccess) status = get_count(&count);
   if (status != kSuccess && status != kNoDevice) {
     throw InputError(

@@ -19,9 +19,6 @@ struct Gpus {
 // Throws InputError where a driver is installed but does not start.
 Gpus find_gpus();
 
-// The same, from another copy of the driver's library.
-Gpus ask_driver(const char* driver);
-
 }  // namespace ropesearch::cuda
 
 // The entry point of libropesearch_cuda.so. The caller owns the result.

@@ -37,7 +37,7 @@ struct Convolve {
 struct Recur {
   static constexpr int kMostPacks = kMaxRecurrentKeyDim / kPack;
   Grid grid;
-  Recurrence job;
+  Recurrence recurrence;
   Matrix out;
 
   ROPESEARCH_KERNEL static View floats(const Matrix& matrix) {
@@ -53,42 +53,44 @@ struct Recur {
   template <class Memory>
   ROPESEARCH_KERNEL void apply(Memory& memory, Cell cell) const {
     const int64_t col = cell.row;
-    const int64_t head = col / (out.cols / job.heads);
-    const Grid key{1, job.keys.cols / job.key_heads};
-    const int64_t key_col = head / (job.heads / job.key_heads) * key.cols;
-    const View stored{reinterpret_cast<std::byte*>(job.state), Dtype::f32, key.packs() * kPack};
+    const int64_t head = col / (out.cols / recurrence.heads);
+    const Grid key{1, recurrence.keys.cols / recurrence.key_heads};
+    const int64_t key_col = head / (recurrence.heads / recurrence.key_heads) * key.cols;
+    const View stored{reinterpret_cast<std::byte*>(recurrence.state), Dtype::f32,
+                      key.packs() * kPack};
     const auto part = [&](const Matrix& of, int64_t row, int pack) {
       const Cell at = key.cell(row, pack);
       return memory.load(floats(of), {row, key_col + at.col, at.count});
     };
-    const bool gated = job.steps.data != nullptr;
-    const float rate = memory.get(job.rates + head);
+    const bool gated = recurrence.steps.data != nullptr;
+    const float rate = memory.get(recurrence.rates + head);
 
     Pack state[kMostPacks];
     ROPESEARCH_UNROLL
     for (int p = 0; p < kMostPacks; ++p) {
-      state[p] = job.fresh || p >= key.packs() ? Pack{} : memory.load(stored, key.cell(col, p));
+      state[p] =
+          recurrence.fresh || p >= key.packs() ? Pack{} : memory.load(stored, key.cell(col, p));
     }
     for (int64_t row = 0; row < out.rows; ++row) {
-      const float step = gated ? softplus(element(memory, job.steps, row, head)) : 1;
+      const float step = gated ? softplus(element(memory, recurrence.steps, row, head)) : 1;
       const float decay = expf(-rate * step);
-      float news = element(memory, job.values, row, col);
+      float news = element(memory, recurrence.values, row, col);
       if (gated) {
         float known = 0;
         ROPESEARCH_UNROLL
         for (int p = 0; p < kMostPacks; ++p) {
           if (p >= key.packs()) continue;
-          const Pack keys = part(job.keys, row, p);
+          const Pack keys = part(recurrence.keys, row, p);
           for (int i = 0; i < kPack; ++i) known += keys.lane[i] * state[p].lane[i];
         }
-        news = (news - decay * known) * sigmoid(element(memory, job.strengths, row, head));
+        news = (news - decay * known) * sigmoid(element(memory, recurrence.strengths, row, head));
       }
       Pack sum{};
       ROPESEARCH_UNROLL
       for (int p = 0; p < kMostPacks; ++p) {
         if (p >= key.packs()) continue;
-        const Pack keys = part(job.keys, row, p);
-        const Pack queries = part(job.queries, row, p);
+        const Pack keys = part(recurrence.keys, row, p);
+        const Pack queries = part(recurrence.queries, row, p);
         for (int i = 0; i < kPack; ++i) {
           state[p].lane[i] = state[p].lane[i] * decay + keys.lane[i] * news;
           sum.lane[0] += queries.lane[i] * state[p].lane[i];

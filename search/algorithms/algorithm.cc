@@ -1,5 +1,7 @@
 #include "search/algorithms/algorithm.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -7,11 +9,17 @@
 
 namespace ropesearch {
 
+std::vector<std::string_view> algorithm_names() {
+  std::vector<std::string_view> names;
+  for (const AlgorithmKind* kind : kAlgorithms) names.push_back(kind->name);
+  return names;
+}
+
 const AlgorithmKind& find_algorithm(const std::string& name) {
-  for (const AlgorithmKind* kind : {&kAuto, &kLongRope, &kLongRope2}) {
+  for (const AlgorithmKind* kind : kAlgorithms) {
     if (kind->name == name) return *kind;
   }
-  throw InputError("--algorithm {}: expected auto, longrope or longrope2", name);
+  throw InputError("--algorithm {}: expected one of {}", name, fmt::join(algorithm_names(), ", "));
 }
 
 std::vector<int64_t> ranking(std::span<const double> losses) {

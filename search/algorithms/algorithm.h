@@ -48,7 +48,9 @@ struct AlgorithmKind {
 extern const AlgorithmKind kAuto;
 extern const AlgorithmKind kLongRope;
 extern const AlgorithmKind kLongRope2;
+inline constexpr const AlgorithmKind* kAlgorithms[] = {&kAuto, &kLongRope, &kLongRope2};
 
+std::vector<std::string_view> algorithm_names();
 // Throws InputError for an unknown name.
 const AlgorithmKind& find_algorithm(const std::string& name);
 

@@ -1,5 +1,5 @@
 // The default: CMA-ES over a curve's parameters, on new samples in every generation.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -11,7 +11,7 @@
 namespace ropesearch {
 namespace {
 
-// One job for each GPU of a usual node.
+// One pass for each GPU of a usual node.
 constexpr int64_t kPopulation = 8;
 // MrRoPE and YaRN reach the final race whatever one sample says of them.
 constexpr int64_t kSeededForms = 2;

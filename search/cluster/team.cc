@@ -1,11 +1,12 @@
 // Channel 0 carries the assignment and its answer. Each worker of a rank then has a channel of its
-// own, on which it gets a job, answers with the outcome, and stops at an empty message.
+// own, on which it gets a pass, answers with the outcome, and stops at an empty message.
 #include "search/cluster/team.h"
 
 #include <unistd.h>
 
 #include <cstring>
 
+#include "eval/model/fingerprint.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
@@ -74,17 +75,17 @@ std::string host_name() {
   return name.data();
 }
 
-void serve_jobs(Link& link, int channel, Evaluator& evaluator) {
-  for (std::string job; !(job = link.receive(0, channel)).empty();) {
+void serve_passes(Link& link, int channel, Evaluator& evaluator) {
+  for (std::string pass; !(pass = link.receive(0, channel)).empty();) {
     Scaling scaling;
     Sample sample;
-    Message::read(job, scaling.factors, scaling.start_tokens, scaling.attention_factor,
+    Message::read(pass, scaling.factors, scaling.start_tokens, scaling.attention_factor,
                   scaling.softmax_factor, scaling.dual_chunks, sample.tokens, sample.spans,
                   sample.detail);
     Outcome outcome;
     std::string failure;
     try {
-      outcome = run_job(evaluator, {&scaling, &sample});
+      outcome = run_pass(evaluator, {&scaling, &sample});
     } catch (const std::exception& error) {
       failure = error.what();
     }
@@ -126,8 +127,8 @@ Executor Team::executor() const {
   std::vector<Scorer> others;
   for (const Remote& remote : remote_) {
     const std::string name = fmt::format("a worker of rank {} on {}", remote.rank, remote.host);
-    const auto score = [link = link_, remote, name](const Job& job) {
-      const auto& [scaling, sample] = job;
+    const auto score = [link = link_, remote, name](const Pass& pass) {
+      const auto& [scaling, sample] = pass;
       link->send(remote.rank, remote.channel,
                  Message::of(scaling->factors, scaling->start_tokens, scaling->attention_factor,
                              scaling->softmax_factor, scaling->dual_chunks, sample->tokens,
@@ -154,7 +155,7 @@ void serve_team(Link& link, WorkerRequest request) {
   const Workers workers(model, own_share(request, link), length, most, [](const std::string&) {});
   link.send(0, 0, Message::of(host_name(), fingerprint(model), kind_of(workers), workers.size()));
   workers.run_each([&](Evaluator& evaluator, int64_t worker) {
-    serve_jobs(link, static_cast<int>(worker) + 1, evaluator);
+    serve_passes(link, static_cast<int>(worker) + 1, evaluator);
   });
 }
 

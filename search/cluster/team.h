@@ -40,7 +40,7 @@ class Team {
   std::vector<Remote> remote_;
 };
 
-// On every other rank: scores jobs until the team is destroyed. `request` is this rank's own.
+// On every other rank: scores passes until the team is destroyed. `request` is this rank's own.
 void serve_team(Link& link, WorkerRequest request);
 
 }  // namespace ropesearch

@@ -1,6 +1,6 @@
 #include "search/engines/check.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 

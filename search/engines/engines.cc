@@ -1,6 +1,6 @@
 #include "search/engines/engines.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <boost/algorithm/string/replace.hpp>
 
@@ -121,13 +121,17 @@ std::string Engine::serve_command(const std::string& path, int64_t length) const
   return fmt::format(fmt::runtime(serve), fmt::arg("path", quoted), fmt::arg("length", length));
 }
 
-const Engine& find_engine(const std::string& name) {
+std::vector<std::string_view> engine_names() {
   std::vector<std::string_view> names;
+  for (const Engine& engine : kEngines) names.push_back(engine.name);
+  return names;
+}
+
+const Engine& find_engine(const std::string& name) {
   for (const Engine& engine : kEngines) {
     if (engine.name == name) return engine;
-    names.push_back(engine.name);
   }
-  throw InputError("--engine {}: expected one of {}", name, fmt::join(names, ", "));
+  throw InputError("--engine {}: expected one of {}", name, fmt::join(engine_names(), ", "));
 }
 
 }  // namespace ropesearch

@@ -45,6 +45,7 @@ struct Engine {
   std::string serve_command(const std::string& path, int64_t length) const;
 };
 
+std::vector<std::string_view> engine_names();
 // Throws InputError for an unknown name.
 const Engine& find_engine(const std::string& name);
 

@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include "eval/model/fingerprint.h"
 #include "eval/model/model.h"
+#include "eval/rope/spec.h"
 #include "kernels/error.h"
 #include "search/engines/gguf.h"
 #include "search/engines/reading.h"

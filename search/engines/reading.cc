@@ -1,7 +1,7 @@
 // A config is rewritten into the one that means, to our reader, what it means to the engine.
 #include "search/engines/reading.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <sstream>
 

@@ -50,7 +50,7 @@ void add_extension(Json& report, const Outline& model, const Extension& extensio
     report["search_cost"][std::string(name)] = {{"passes", std::ceil(passes)},
                                                 {"hours", passes * hours}};
   };
-  for (const AlgorithmKind* kind : {&kAuto, &kLongRope, &kLongRope2}) {
+  for (const AlgorithmKind* kind : kAlgorithms) {
     const Settings settings{.algorithm = kind, .samples = kind->samples};
     add(kind->name, plan_budget(settings, {}, extension).passes(extension));
   }

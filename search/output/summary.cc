@@ -1,6 +1,6 @@
 #include "search/output/summary.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 
@@ -60,9 +60,6 @@ void add_curves(Json& summary, const Result& result, const Extension& extension)
   }
 }
 
-// JSON has null for NaN.
-double number(const Json& value) { return value.is_null() ? NAN : value.get<double>(); }
-
 std::string format_table(const Json& summary) {
   const bool several_parts = summary["weights"].size() > 1;
   std::string text = fmt::format("{:<15}{:>9}", "scaling", "loss");
@@ -71,15 +68,17 @@ std::string format_table(const Json& summary) {
   }
   text += "   searched minus it [95% interval]\n";
   for (const auto& [name, loss] : summary["holdout"].items()) {
-    text += fmt::format("{:<15}{:>9.4f}", name == kOverall ? "+ start tokens" : name, number(loss));
+    text += fmt::format("{:<15}{:>9.4f}", name == kOverall ? "+ start tokens" : name,
+                        number_or_nan(loss));
     for (const Json& part : summary["holdout_parts"][name]) {
-      if (several_parts) text += fmt::format("{:>11.4f}", number(part));
+      if (several_parts) text += fmt::format("{:>11.4f}", number_or_nan(part));
     }
     if (name != kSearched) {
       const Json& row = summary["verdict"][name];
-      text += fmt::format("   {:+.4f} ", number(row["difference"]));
+      text += fmt::format("   {:+.4f} ", number_or_nan(row["difference"]));
       if (summary["holdout_samples"] > 1) {
-        text += fmt::format("[{:+.4f}, {:+.4f}] ", number(row["low"]), number(row["high"]));
+        text += fmt::format("[{:+.4f}, {:+.4f}] ", number_or_nan(row["low"]),
+                            number_or_nan(row["high"]));
       }
       text += row["searched_is"].get<std::string>();
     }
@@ -92,7 +91,7 @@ std::string format_outcome(const Json& summary) {
   std::vector<std::string> lost;
   std::vector<std::string> behind;
   for (const auto& [name, row] : summary["verdict"].items()) {
-    if (name == kOverall || !(number(row["difference"]) > 0)) continue;
+    if (name == kOverall || !(number_or_nan(row["difference"]) > 0)) continue;
     (row["searched_is"] == "worse" ? lost : behind).push_back(name);
   }
   std::string text;
@@ -112,16 +111,16 @@ std::string format_outcome(const Json& summary) {
               : fmt::format(
                     "No engine runs the best overall's {} start tokens; leaving them out "
                     "costs {:+.4f}.\n",
-                    start_tokens, number(summary["start_token_cost"]));
+                    start_tokens, number_or_nan(summary["start_token_cost"]));
   return text;
 }
 
 std::string format_short_loss(const Json& summary) {
   const Json& losses = summary["short_loss"];
-  const double original = number(losses["original"]);
+  const double original = number_or_nan(losses["original"]);
   const auto versus = [&](const char* key) {
-    return fmt::format("{:.4f} ({:+.2f}%)", number(losses[key]),
-                       100 * (number(losses[key]) / original - 1));
+    return fmt::format("{:.4f} ({:+.2f}%)", number_or_nan(losses[key]),
+                       100 * (number_or_nan(losses[key]) / original - 1));
   };
   return fmt::format("Text loss at {} tokens: original {:.4f}, short factors {}, long factors {}\n",
                      summary["original_length"].get<int64_t>(), original, versus("short_factors"),
@@ -160,9 +159,9 @@ Json summarise(const Result& result, const Extension& extension, const Json& set
 }
 
 std::string format_summary(const Json& summary) {
-  std::string text = fmt::format("{} candidates scored; {} tokens run in {:.0f} s.\n",
-                                 summary["evaluations"].get<int64_t>(),
-                                 summary["tokens"].get<int64_t>(), number(summary["seconds"]));
+  std::string text = fmt::format(
+      "{} candidates scored; {} tokens run in {:.0f} s.\n", summary["evaluations"].get<int64_t>(),
+      summary["tokens"].get<int64_t>(), number_or_nan(summary["seconds"]));
   if (!summary["finished"].get<bool>()) return text;
   return text +
          fmt::format("\nHeld-out {} loss at {} tokens, on {} samples:\n\n",

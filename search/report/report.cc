@@ -26,9 +26,8 @@ std::string page(const fs::path& folder, const Json& settings, const Json& summa
       {"search", search ? summary : Json()},
       {"validation", search ? read_if_there(folder / "validation" / kSummaryFile) : summary}};
   // With no "<" left, nothing in the data can end its element.
-  const std::string text = data.dump(-1, ' ', false, Json::error_handler_t::replace);
   return boost::replace_first_copy(std::string(kPageTemplate), "{data}",
-                                   boost::replace_all_copy(text, "<", "\\u003c"));
+                                   boost::replace_all_copy(json_line(data), "<", "\\u003c"));
 }
 
 std::string csv_line(const std::vector<Json>& fields) {

@@ -28,10 +28,10 @@ Budget budget_for(const Settings& settings, int64_t evaluations) {
     budget.start_race = {{kStartEntrants - 1, ceil_div(samples, 8)}, {2, half}};
   }
   // The winner comes to the start tokens' race with its scores from the final one.
-  budget.long_passes = search_passes + jobs_in(budget.final_race) + jobs_in(budget.start_race) -
+  budget.long_passes = search_passes + passes_in(budget.final_race) + passes_in(budget.start_race) -
                        budget.start_race.back().samples;
-  budget.short_passes =
-      jobs_in(budget.short_race) + (settings.objective == Objective::ppl ? 0 : kCalibrationSamples);
+  budget.short_passes = passes_in(budget.short_race) +
+                        (settings.objective == Objective::ppl ? 0 : kCalibrationSamples);
   return budget;
 }
 

@@ -1,20 +1,20 @@
 #include "search/run/executor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <future>
 
 namespace ropesearch {
 
-Outcome run_job(Evaluator& evaluator, const Job& job) {
+Outcome run_pass(Evaluator& evaluator, const Pass& pass) {
   using Clock = std::chrono::steady_clock;
-  const Sample& sample = *job.sample;
+  const Sample& sample = *pass.sample;
   const int64_t first = sample.first_scored();
   Outcome outcome;
   const Clock::time_point began = Clock::now();
   const std::vector<float> nll =
-      evaluator.losses(sample.tokens, *job.scaling, first,
+      evaluator.losses(sample.tokens, *pass.scaling, first,
                        sample.detail == Detail::choices ? &outcome.details : nullptr);
   outcome.seconds = std::chrono::duration<double>(Clock::now() - began).count();
   outcome.losses = sample.losses(nll, first);
@@ -51,7 +51,7 @@ Executor make_executor(std::string kind, const Workers* local, std::vector<Score
     if (local != nullptr) {
       local->run(count, [&](Evaluator& evaluator, int64_t) {
         return take_one(
-            {"a worker of rank 0", [&](const Job& job) { return run_job(evaluator, job); }});
+            {"a worker of rank 0", [&](const Pass& pass) { return run_pass(evaluator, pass); }});
       });
     }
     for (auto& result : running) result.get();

@@ -1,4 +1,4 @@
-// Jobs, and the workers that take them.
+// Passes, and the workers that take them.
 #pragma once
 
 #include "eval/model/workers.h"
@@ -6,7 +6,7 @@
 
 namespace ropesearch {
 
-struct Job {
+struct Pass {
   const Scaling* scaling = nullptr;
   const Sample* sample = nullptr;
 };
@@ -17,12 +17,12 @@ struct Outcome {
   double seconds = 0;          // Of the pass alone.
 };
 
-Outcome run_job(Evaluator& evaluator, const Job& job);
+Outcome run_pass(Evaluator& evaluator, const Pass& pass);
 
 // One worker.
 struct Scorer {
   std::string name;
-  std::function<Outcome(const Job&)> score;
+  std::function<Outcome(const Pass&)> score;
 };
 
 struct Executor {
@@ -34,8 +34,8 @@ struct Executor {
 
 std::string kind_of(const Workers& workers);
 
-// Each worker takes the next job as soon as it is free. The `others` only wait, each on a thread of
-// its own. `local` may be null, and must outlive the executor.
+// Each worker takes the next pass as soon as it is free. The `others` only wait, each on a thread
+// of its own. `local` may be null, and must outlive the executor.
 Executor make_executor(std::string kind, const Workers* local, std::vector<Scorer> others);
 
 }  // namespace ropesearch

@@ -1,7 +1,7 @@
 #include "search/run/journal.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -17,10 +17,6 @@ constexpr size_t kChecksumWidth = 17;
 std::string checksum(std::string_view text) { return to_hex(hash_of(text)) + " "; }
 
 uint64_t from_hex(const Json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
-
-double number_or_nan(const Json& value) {
-  return value.is_null() || !std::isfinite(value.get<double>()) ? NAN : value.get<double>();
-}
 
 }  // namespace
 
@@ -70,7 +66,7 @@ const Scaling* Journal::proposal(int64_t candidate) const {
   return found == proposals_.end() ? nullptr : &found->second;
 }
 
-void Journal::add(std::string_view stage, const std::string& device, JobKey key,
+void Journal::add(std::string_view stage, const std::string& device, PassKey key,
                   const Outcome& outcome, int64_t tokens) {
   const std::chrono::duration<double> elapsed = Clock::now() - opened_;
   Json record = {{"stage", stage},
@@ -85,7 +81,7 @@ void Journal::add(std::string_view stage, const std::string& device, JobKey key,
   append(record);
 }
 
-const Outcome* Journal::find(const std::string& device, JobKey key) const {
+const Outcome* Journal::find(const std::string& device, PassKey key) const {
   const auto scores = scores_.find(device);
   if (scores == scores_.end()) return nullptr;
   const auto found = scores->second.find(key);
@@ -122,7 +118,7 @@ void Journal::absorb(const Json& record) {
   for (const Json& detail : record.value("details", Json())) {
     outcome.details.push_back(static_cast<float>(number_or_nan(detail)));
   }
-  const JobKey key{from_hex(record.at("scaling")), from_hex(record.at("sample"))};
+  const PassKey key{from_hex(record.at("scaling")), from_hex(record.at("sample"))};
   const auto stage = record.at("stage").get<std::string>();
   const auto tokens = record.at("tokens").get<uint32_t>();
   seconds_ = record.at("seconds");

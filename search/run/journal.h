@@ -1,4 +1,4 @@
-// The record of every proposal and every finished job. docs/formats.md gives its format.
+// The record of every proposal and every finished pass. docs/formats.md gives its format.
 #pragma once
 
 #include <chrono>
@@ -10,11 +10,11 @@
 
 namespace ropesearch {
 
-struct JobKey {
+struct PassKey {
   uint64_t scaling = 0;
   uint64_t sample = 0;
 
-  auto operator<=>(const JobKey&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto operator<=>(const PassKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 uint64_t hash_scaling(const Scaling& scaling);
@@ -29,13 +29,13 @@ class Journal {
   const Scaling& settle(int64_t candidate, const Scaling& proposed);
   const Scaling* proposal(int64_t candidate) const;
 
-  void add(std::string_view stage, const std::string& device, JobKey key, const Outcome& outcome,
+  void add(std::string_view stage, const std::string& device, PassKey key, const Outcome& outcome,
            int64_t tokens);
-  const Outcome* find(const std::string& device, JobKey key) const;
+  const Outcome* find(const std::string& device, PassKey key) const;
   // The kinds of device that have scored anything, in order of appearance.
   const std::vector<std::string>& devices() const { return devices_; }
 
-  // Over all invocations. The time is that of the last finished job.
+  // Over all invocations. The time is that of the last finished pass.
   const std::map<std::string, int64_t>& tokens() const { return tokens_; }
   double seconds() const { return seconds_; }
 
@@ -51,7 +51,7 @@ class Journal {
 
   Descriptor file_;
   std::map<int64_t, Scaling> proposals_;
-  std::map<std::string, std::map<JobKey, Outcome>> scores_;
+  std::map<std::string, std::map<PassKey, Outcome>> scores_;
   std::vector<std::string> devices_;
   std::map<std::string, int64_t> tokens_;
   double seconds_ = 0;

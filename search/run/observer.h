@@ -27,8 +27,8 @@ struct Progress {
 struct Observer {
   Notify notify = [](const std::string&) {};
   std::function<void(const Progress&)> progress = [](const Progress&) {};
-  // Asked before each job, with the seconds that one may take.
-  std::function<bool(double job_seconds)> should_stop = [](double) { return false; };
+  // Asked before each pass, with the seconds that one may take.
+  std::function<bool(double pass_seconds)> should_stop = [](double) { return false; };
   // A worker has hung, and the journal is on disk. It must end the process: nothing can be joined.
   Notify abort = [](const std::string&) { std::abort(); };
   Link* link = nullptr;  // To the other ranks, if there are any.

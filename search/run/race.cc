@@ -4,14 +4,14 @@
 
 namespace ropesearch {
 
-int64_t jobs_in(const Rounds& rounds) {
-  int64_t jobs = 0;
+int64_t passes_in(const Rounds& rounds) {
+  int64_t passes = 0;
   int64_t samples = 0;
   for (const Round& round : rounds) {
-    jobs += round.entrants * (round.samples - samples);
+    passes += round.entrants * (round.samples - samples);
     samples = round.samples;
   }
-  return jobs;
+  return passes;
 }
 
 std::vector<Entrant> race(const std::vector<Entrant>& entrants, const Rounds& rounds,

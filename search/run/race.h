@@ -14,8 +14,8 @@ struct Round {
 
 using Rounds = std::vector<Round>;
 
-// The most jobs that the rounds can take.
-int64_t jobs_in(const Rounds& rounds);
+// The most passes that the rounds can take.
+int64_t passes_in(const Rounds& rounds);
 
 // Each scaling's mean loss on the race's first `samples` samples.
 using MeanLosses = std::function<std::vector<double>(std::span<const Scaling>, int64_t samples)>;

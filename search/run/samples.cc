@@ -1,6 +1,6 @@
 #include "search/run/samples.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "search/run/scheduler.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <mutex>
@@ -8,13 +8,13 @@
 namespace ropesearch {
 namespace {
 
-std::vector<std::vector<JobKey>> keys_of(std::span<const Scaling> scalings,
-                                         const SampleList& samples) {
-  std::vector<JobKey> row;
+std::vector<std::vector<PassKey>> keys_of(std::span<const Scaling> scalings,
+                                          const SampleList& samples) {
+  std::vector<PassKey> row;
   for (const Sample* sample : samples) row.push_back({0, sample->hash()});
-  std::vector<std::vector<JobKey>> keys;
+  std::vector<std::vector<PassKey>> keys;
   for (const Scaling& scaling : scalings) {
-    for (JobKey& key : row) key.scaling = hash_scaling(scaling);
+    for (PassKey& key : row) key.scaling = hash_scaling(scaling);
     keys.push_back(row);
   }
   return keys;
@@ -52,21 +52,21 @@ LossTable Scheduler::score(std::string_view stage, std::span<const Scaling> scal
   const KeyTable keys = keys_of(scalings, samples);
   const bool recorded = longest_table(keys).size() == keys.size();
   progress_.stage = stage;
-  std::vector<std::pair<JobKey, Job>> jobs;
-  std::set<JobKey> queued;
+  std::vector<std::pair<PassKey, Pass>> passes;
+  std::set<PassKey> queued;
   for (size_t row = 0; row < keys.size(); ++row) {
     for (size_t column = 0; column < samples.size(); ++column) {
-      const JobKey key = keys[row][column];
+      const PassKey key = keys[row][column];
       const bool first_time = counted_.insert(key).second;
       if (!recorded && journal_.find(executor_.kind, key) == nullptr) {
-        if (queued.insert(key).second) jobs.push_back({key, {&scalings[row], samples[column]}});
+        if (queued.insert(key).second) passes.push_back({key, {&scalings[row], samples[column]}});
       } else if (first_time) {
         progress_.tokens += std::ssize(samples[column]->tokens);
         progress_.reused_tokens += std::ssize(samples[column]->tokens);
       }
     }
   }
-  run(jobs);
+  run(passes);
   LossTable table = longest_table(keys);
   if (table.size() < keys.size()) throw Stopped(std::move(table));
   return table;
@@ -77,12 +77,12 @@ bool Scheduler::holds(const Scaling& scaling, const SampleList& samples) const {
 }
 
 const Outcome& Scheduler::outcome(const Scaling& scaling, const Sample& sample) const {
-  const JobKey key{hash_scaling(scaling), sample.hash()};
+  const PassKey key{hash_scaling(scaling), sample.hash()};
   if (const Outcome* found = journal_.find(executor_.kind, key)) return *found;
   for (const std::string& device : journal_.devices()) {
     if (const Outcome* found = journal_.find(device, key)) return *found;
   }
-  throw std::logic_error("a job that was never scored");
+  throw std::logic_error("a pass that was never scored");
 }
 
 void Scheduler::note_generation(int64_t evaluations, double best_loss) {
@@ -94,7 +94,7 @@ LossTable Scheduler::leading_rows(const std::string& device, const KeyTable& key
   LossTable table;
   for (const auto& row : keys) {
     std::vector<PartLosses> losses;
-    for (const JobKey key : row) {
+    for (const PassKey key : row) {
       const Outcome* found = journal_.find(device, key);
       if (found == nullptr) return table;
       losses.push_back(found->losses);
@@ -113,23 +113,23 @@ LossTable Scheduler::longest_table(const KeyTable& keys) const {
   return longest;
 }
 
-void Scheduler::run(const std::vector<std::pair<JobKey, Job>>& jobs) {
+void Scheduler::run(const std::vector<std::pair<PassKey, Pass>>& passes) {
   using Clock = std::chrono::steady_clock;
   using Seconds = std::chrono::duration<double>;
-  executor_.run(std::ssize(jobs), [&](const Scorer& scorer, int64_t index) {
-    const auto& [key, job] = jobs[index];
+  executor_.run(std::ssize(passes), [&](const Scorer& scorer, int64_t index) {
+    const auto& [key, pass] = passes[index];
     std::unique_lock lock(mutex_);
-    const double expected = std::max(longest_job_, pace_.pass_seconds);
+    const double expected = std::max(longest_pass_, pace_.pass_seconds);
     if (observer_.should_stop(expected)) return false;
     lock.unlock();
-    const Watchdog::Pass watched(watchdog_, scorer.name,
-                                 pace_.pass_timeout.value_or(std::max(10 * expected, 120.0)));
-    const Outcome found = scorer.score(job);
+    const Watchdog::Watch watch(watchdog_, scorer.name,
+                                pace_.pass_timeout.value_or(std::max(10 * expected, 120.0)));
+    const Outcome found = scorer.score(pass);
 
     lock.lock();
-    const int64_t tokens = std::ssize(job.sample->tokens);
+    const int64_t tokens = std::ssize(pass.sample->tokens);
     journal_.add(progress_.stage, executor_.kind, key, found, tokens);
-    longest_job_ = std::max(longest_job_, found.seconds);
+    longest_pass_ = std::max(longest_pass_, found.seconds);
     progress_.tokens += tokens;
     progress_.seconds = Seconds(Clock::now() - began_).count();
     observer_.progress(progress_);

@@ -1,4 +1,4 @@
-// Turns scalings and samples into jobs, and runs those that the journal does not hold.
+// Turns scalings and samples into passes, and runs those that the journal does not hold.
 #pragma once
 
 #include <set>
@@ -40,18 +40,18 @@ class Scheduler {
   // Whether `score` would have nothing to run.
   bool holds(const Scaling& scaling, const SampleList& samples) const;
 
-  // Of a job that has been scored.
+  // Of a pass that has been scored.
   const Outcome& outcome(const Scaling& scaling, const Sample& sample) const;
 
   const Progress& progress() const { return progress_; }
   void note_generation(int64_t evaluations, double best_loss);
 
  private:
-  using KeyTable = std::vector<std::vector<JobKey>>;
+  using KeyTable = std::vector<std::vector<PassKey>>;
 
   LossTable leading_rows(const std::string& device, const KeyTable& keys) const;
   LossTable longest_table(const KeyTable& keys) const;
-  void run(const std::vector<std::pair<JobKey, Job>>& jobs);
+  void run(const std::vector<std::pair<PassKey, Pass>>& passes);
 
   Journal& journal_;
   Executor executor_;
@@ -59,8 +59,8 @@ class Scheduler {
   Pace pace_;
   Progress progress_;
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
-  std::set<JobKey> counted_;
-  double longest_job_ = 0;
+  std::set<PassKey> counted_;
+  double longest_pass_ = 0;
   std::mutex mutex_;
   Watchdog watchdog_;
 };

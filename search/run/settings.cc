@@ -3,6 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "eval/model/fingerprint.h"
+#include "eval/rope/spec.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
 #include "search/run/journal.h"

@@ -1,6 +1,6 @@
 #include "search/run/stages.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -3,20 +3,21 @@
 namespace ropesearch {
 
 Watchdog::Watchdog(Alarm alarm)
-    : alarm_(std::move(alarm)), thread_([this](const std::stop_token& stop) { watch(stop); }) {}
+    : alarm_(std::move(alarm)),
+      thread_([this](const std::stop_token& stop) { tick_until(stop); }) {}
 
-Watchdog::Pass::Pass(Watchdog& watchdog, const std::string& worker, double most_seconds)
+Watchdog::Watch::Watch(Watchdog& watchdog, const std::string& worker, double most_seconds)
     : watchdog_(watchdog) {
   const std::lock_guard lock(watchdog_.mutex_);
   watchdog_.passes_[this] = {worker, most_seconds};
 }
 
-Watchdog::Pass::~Pass() {
+Watchdog::Watch::~Watch() {
   const std::lock_guard lock(watchdog_.mutex_);
   watchdog_.passes_.erase(this);
 }
 
-void Watchdog::watch(const std::stop_token& stop) {
+void Watchdog::tick_until(const std::stop_token& stop) {
   constexpr std::chrono::duration<double> kTick(0.2);
   std::condition_variable_any woken;
   std::unique_lock lock(mutex_);

@@ -18,12 +18,12 @@ class Watchdog {
   explicit Watchdog(Alarm alarm);
 
   // Watches a pass for as long as it lives.
-  class Pass {
+  class Watch {
    public:
-    Pass(Watchdog& watchdog, const std::string& worker, double most_seconds);
-    Pass(const Pass&) = delete;
-    Pass& operator=(const Pass&) = delete;
-    ~Pass();
+    Watch(Watchdog& watchdog, const std::string& worker, double most_seconds);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
 
    private:
     Watchdog& watchdog_;
@@ -36,11 +36,11 @@ class Watchdog {
     double seconds = 0;
   };
 
-  void watch(const std::stop_token& stop);
+  void tick_until(const std::stop_token& stop);
 
   Alarm alarm_;
   std::mutex mutex_;
-  std::map<const Pass*, Watched> passes_;
+  std::map<const Watch*, Watched> passes_;
   std::jthread thread_;
 };
 

@@ -1,6 +1,6 @@
 #include "search/space/extension.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <numbers>

@@ -65,29 +65,26 @@ Json describe(const Subject& subject, const Validation& validation) {
           {"tasks", tasks}};
 }
 
-// JSON has null for NaN.
-double number(const Json& value) { return value.is_null() ? NAN : value.get<double>(); }
-
 void add_failures(const Json& subject, const ValidateRequest& request, Json& failures) {
   const auto name = subject["name"].get<std::string>();
   const Json& reached = subject["effective_length"];
   if (request.required_length &&
-      !(number(reached) >= static_cast<double>(*request.required_length))) {
+      !(number_or_nan(reached) >= static_cast<double>(*request.required_length))) {
     failures.push_back(fmt::format("{}: the effective length is {}, and {} is required", name,
                                    reached.is_null() ? "not measurable" : reached.dump(),
                                    *request.required_length));
   }
-  const double change = number(subject["short_factors"]["change_percent"]);
-  if (request.most_short_loss && !(change <= *request.most_short_loss)) {
+  const double change = number_or_nan(subject["short_factors"]["change_percent"]);
+  if (request.max_short_loss && !(change <= *request.max_short_loss)) {
     failures.push_back(fmt::format("{}: the short-context loss rose by {:.2f}%, and {}% is allowed",
-                                   name, change, *request.most_short_loss));
+                                   name, change, *request.max_short_loss));
   }
 }
 
 std::string format_cell(const Json& cell) {
   if (cell.is_null()) return "";
-  return fmt::format("{:.0f}% [{:.0f}, {:.0f}]", 100 * number(cell["accuracy"]),
-                     100 * number(cell["low"]), 100 * number(cell["high"]));
+  return fmt::format("{:.0f}% [{:.0f}, {:.0f}]", 100 * number_or_nan(cell["accuracy"]),
+                     100 * number_or_nan(cell["low"]), 100 * number_or_nan(cell["high"]));
 }
 
 std::string format_subject(Json subject, const Json& summary) {
@@ -107,7 +104,8 @@ std::string format_subject(Json subject, const Json& summary) {
   for (const std::string side : {"short", "long"}) {
     const Json& row = subject[side + "_factors"];
     text += fmt::format("\n  Short text, {} factors: loss {:+.2f}%, top-1 agreement {:.1f}%", side,
-                        number(row["change_percent"]), 100 * number(row["top1_agreement"]));
+                        number_or_nan(row["change_percent"]),
+                        100 * number_or_nan(row["top1_agreement"]));
   }
   return text + "\n";
 }
@@ -170,13 +168,13 @@ std::string format_validation(const Json& summary) {
   text += fmt::format("\nPrefill by this evaluator, which is no server ({}):\n",
                       summary["device"].get<std::string>());
   for (const Json& row : summary["costs"]) {
-    text +=
-        fmt::format("  {:>8} tokens: median {:.3g} s, P99 {:.3g} s of {} passes; KV cache {}",
-                    row["length"].dump(), number(row["median_seconds"]), number(row["p99_seconds"]),
-                    row["passes"].dump(), format_bytes(row["kv_cache_bytes"]));
-    text += std::isnan(number(row["price"]))
+    text += fmt::format("  {:>8} tokens: median {:.3g} s, P99 {:.3g} s of {} passes; KV cache {}",
+                        row["length"].dump(), number_or_nan(row["median_seconds"]),
+                        number_or_nan(row["p99_seconds"]), row["passes"].dump(),
+                        format_bytes(row["kv_cache_bytes"]));
+    text += std::isnan(number_or_nan(row["price"]))
                 ? "\n"
-                : fmt::format("; price {:.3g}\n", number(row["price"]));
+                : fmt::format("; price {:.3g}\n", number_or_nan(row["price"]));
   }
   for (const Json& failure : summary["failures"])
     text += "Failed: " + failure.get<std::string>() + "\n";

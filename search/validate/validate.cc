@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "eval/acceptance/items.h"
+#include "eval/model/fingerprint.h"
+#include "eval/rope/spec.h"
 #include "kernels/error.h"
 #include "search/report/report.h"
 #include "search/run/session.h"
@@ -193,7 +195,7 @@ class Validator {
                        {"right", right},
                        {"answer_begin", item.sample.first_scored()},
                        {"input_ids", item.sample.tokens}};
-    kept_items += line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+    kept_items += json_line(line);
   }
 
   void run_controls() {
@@ -237,7 +239,7 @@ class Validator {
     for (int64_t i = 0; i < std::ssize(samples); ++i) {
       samples[i] = make_sample({.length = length}, windows.at(i, random), i, tokenizer_, random);
       samples[i].detail = detail;
-      // Keeps apart two jobs that differ only in their detail.
+      // Keeps apart two passes that differ only in their detail.
       if (detail == Detail::choices)
         std::swap(samples[i].spans[kText], samples[i].spans[kShortText]);
     }
@@ -295,7 +297,7 @@ class Validator {
 Json run_validation(const Model& model, const ValidateRequest& request, const Observer& observer) {
   RunFolder folder(request.out);
   Validator validator(model, request, observer.notify);
-  // A job is known by its scaling and its tokens, so all other settings may change.
+  // A pass is known by its scaling and its tokens, so all other settings may change.
   const Json settings = {{"command", "validate"},
                          {"model_fingerprint", fingerprint(model)},
                          {"base", model.config.rope.rotary.base}};

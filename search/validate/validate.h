@@ -22,7 +22,7 @@ struct ValidateRequest : RunRequest {
   bool keep_items = false;
   std::optional<double> hourly_price;
   std::optional<int64_t> required_length;
-  std::optional<double> most_short_loss;  // A rise, in percent.
+  std::optional<double> max_short_loss;  // A rise, in percent.
 };
 
 // Returns what summary.json holds. Throws InputError before anything is written.

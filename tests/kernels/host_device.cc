@@ -14,6 +14,14 @@ void require(bool condition, const char* rule) {
   if (!condition) throw std::logic_error(rule);
 }
 
+// The value nearest to `value` that `dtype` holds.
+float rounded(float value, Dtype dtype) {
+  float narrow = 0;
+  convert(&value, Dtype::f32, &narrow, dtype, 1);
+  convert(&narrow, dtype, &value, Dtype::f32, 1);
+  return value;
+}
+
 // Pinned memory belongs to the process: any device may read it.
 std::mutex pinned_mutex;
 std::map<const std::byte*, int64_t> pinned_sizes;

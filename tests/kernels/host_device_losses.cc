@@ -1,7 +1,7 @@
 // usage: host_device_losses MODEL DTYPE ID...
 // Prints each token's loss from the CUDA backend on the host device, for tests/oracle. Attention
 // is fused unless the dtype is fp32.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "eval/model/forward.h"
 #include "kernels/cuda/cuda_backend.h"
@@ -9,7 +9,8 @@
 
 int main(int count, char** arguments) try {
   using namespace ropesearch;
-  if (count < 5) throw std::invalid_argument("expected a model folder, a dtype and at least two ids");
+  if (count < 5)
+    throw std::invalid_argument("expected a model folder, a dtype and at least two ids");
   const Model model = load_model(arguments[1]);
   std::vector<Token> tokens(count - 3);
   for (int i = 3; i < count; ++i) tokens[i - 3] = std::stoi(arguments[i]);

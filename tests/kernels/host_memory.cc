@@ -1,6 +1,6 @@
 #include "tests/kernels/host_memory.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <algorithm>

@@ -19,26 +19,26 @@ class JournalTest : public testing::Test {
     return {path_, [this](const std::string& message) { messages_.push_back(message); }};
   }
 
-  // Five jobs, of which the n-th has the loss n / 3.
+  // Five passes, of which the n-th has the loss n / 3.
   std::string five_records() {
     Journal journal = open();
-    for (uint64_t job = 0; job < 5; ++job) add(journal, job);
+    for (uint64_t pass = 0; pass < 5; ++pass) add(journal, pass);
     return read_bytes(path_);
   }
 
-  static void add(Journal& journal, uint64_t job) {
-    journal.add("search", "cpu", {job, ~job}, {{static_cast<double>(job) / 3, 0, 0}}, 10);
+  static void add(Journal& journal, uint64_t pass) {
+    journal.add("search", "cpu", {pass, ~pass}, {{static_cast<double>(pass) / 3, 0, 0}}, 10);
   }
 
-  static std::vector<uint64_t> jobs_of(const Journal& journal) {
-    std::vector<uint64_t> jobs;
-    for (uint64_t job = 0; job < 6; ++job) {
-      const Outcome* found = journal.find("cpu", {job, ~job});
+  static std::vector<uint64_t> passes_of(const Journal& journal) {
+    std::vector<uint64_t> passes;
+    for (uint64_t pass = 0; pass < 6; ++pass) {
+      const Outcome* found = journal.find("cpu", {pass, ~pass});
       if (found == nullptr) continue;
-      EXPECT_EQ(found->losses.at(kText), static_cast<double>(job) / 3);
-      jobs.push_back(job);
+      EXPECT_EQ(found->losses.at(kText), static_cast<double>(pass) / 3);
+      passes.push_back(pass);
     }
-    return jobs;
+    return passes;
   }
 
   TempFolder folder_;
@@ -55,7 +55,7 @@ TEST_F(JournalTest, ACutAtAnyByteKeepsTheWholeRecordsAndTakesNewOnes) {
       Journal journal = open();
       add(journal, 5);
     }
-    ASSERT_EQ(std::ssize(jobs_of(open())), std::ranges::count(kept, '\n') + 1) << size;
+    ASSERT_EQ(std::ssize(passes_of(open())), std::ranges::count(kept, '\n') + 1) << size;
   }
   EXPECT_THAT(messages_, IsEmpty());
 }
@@ -68,7 +68,7 @@ TEST_F(JournalTest, AFlippedBitCostsOnlyItsRecordAndIsReported) {
     damaged[at] ^= 1;
     folder_.write("journal.log", damaged);
     messages_.clear();
-    ASSERT_THAT(jobs_of(open()), ElementsAre(0, 2, 3, 4));
+    ASSERT_THAT(passes_of(open()), ElementsAre(0, 2, 3, 4));
     ASSERT_THAT(messages_, ElementsAre(HasSubstr("1 damaged record")));
   }
 }
@@ -80,7 +80,7 @@ TEST_F(JournalTest, ARightChecksumOnWhatIsNoRecordIsDamage) {
   }
   folder_.write("journal.log", bytes);
   const Journal journal = open();
-  EXPECT_THAT(jobs_of(journal), ElementsAre(0, 1, 2, 3, 4));
+  EXPECT_THAT(passes_of(journal), ElementsAre(0, 1, 2, 3, 4));
   EXPECT_THAT(journal.devices(), ElementsAre("cpu"));
   EXPECT_THAT(messages_, ElementsAre(HasSubstr("4 damaged records")));
 }
@@ -91,7 +91,7 @@ TEST_F(JournalTest, TheFirstProposalUnderANumberStands) {
   EXPECT_EQ(open().settle(0, Scaling{{1, 1}}), first);
 }
 
-TEST_F(JournalTest, AFailedJobComesBackAsNan) {
+TEST_F(JournalTest, AFailedPassComesBackAsNan) {
   open().add("search", "cpu", {1, 2}, {{INFINITY, NAN, 1}}, 10);
   const Journal journal = open();
   EXPECT_THAT(journal.find("cpu", {1, 2})->losses,
@@ -100,17 +100,17 @@ TEST_F(JournalTest, AFailedJobComesBackAsNan) {
 
 class SchedulerTest : public JournalTest {
  protected:
-  // A job's loss is `offset` plus its factor times its token. It stops after `most` jobs.
+  // A pass's loss is `offset` plus its factor times its token. It stops after `most` passes.
   LossTable score(const std::string& kind, double offset, size_t rows, int most = 100) {
-    jobs_ = 0;
+    passes_ = 0;
     const Scorer scorer{
-        "the worker", [&](const Job& job) {
-          ++jobs_;
-          return Outcome{{offset + double{job.scaling->factors[0]} * job.sample->tokens[0]}};
+        "the worker", [&](const Pass& pass) {
+          ++passes_;
+          return Outcome{{offset + double{pass.scaling->factors[0]} * pass.sample->tokens[0]}};
         }};
     Journal journal = open();
     Scheduler scheduler(journal, make_executor(kind, nullptr, {scorer}),
-                        {.should_stop = [&](double) { return jobs_ >= most; }});
+                        {.should_stop = [&](double) { return passes_ >= most; }});
     return scheduler.score("search", std::span(scalings_).first(rows), {&one_, &ten_});
   }
 
@@ -121,26 +121,26 @@ class SchedulerTest : public JournalTest {
   const std::vector<Scaling> scalings_ = {{{2}}, {{3}}, {{2}}};
   const Sample one_{.tokens = {1}};
   const Sample ten_{.tokens = {10}};
-  int jobs_ = 0;
+  int passes_ = 0;
 };
 
 TEST_F(SchedulerTest, ARepeatedScalingIsScoredOnce) {
   const LossTable scored = score("cpu", 0, 3);
   EXPECT_EQ(scored[2], scored[0]);
-  EXPECT_EQ(jobs_, 4);
+  EXPECT_EQ(passes_, 4);
 }
 
 TEST_F(SchedulerTest, AStopKeepsTheFinishedRowsAndARerunDoesTheRest) {
   EXPECT_THAT([&] { score("cpu", 0, 2, 3); },
               testing::Throws<Stopped>(testing::Field(&Stopped::done, ElementsAre(table(0)[0]))));
   EXPECT_EQ(score("cpu", 0, 2), table(0));
-  EXPECT_EQ(jobs_, 1);
+  EXPECT_EQ(passes_, 1);
 }
 
 TEST_F(SchedulerTest, AnotherDeviceReusesAWholeTable) {
   score("cpu", 0, 2);
   EXPECT_EQ(score("gpu", 0.5, 2), table(0));
-  EXPECT_EQ(jobs_, 0);
+  EXPECT_EQ(passes_, 0);
 }
 
 TEST_F(SchedulerTest, AnotherDeviceRescoresAPartOfATable) {
@@ -148,15 +148,15 @@ TEST_F(SchedulerTest, AnotherDeviceRescoresAPartOfATable) {
   EXPECT_EQ(score("gpu", 0.5, 2), table(0.5));
 }
 
-TEST_F(SchedulerTest, AStuckWorkerHoldsOnlyItsOwnJobAndIsNamed) {
+TEST_F(SchedulerTest, AStuckWorkerHoldsOnlyItsOwnPassAndIsNamed) {
   std::latch taken(1);
   std::latch alarmed(1);
-  const Scorer stuck{"the stuck one", [&](const Job&) {
+  const Scorer stuck{"the stuck one", [&](const Pass&) {
                        taken.count_down();
                        alarmed.wait();
                        return Outcome{};
                      }};
-  const Scorer quick{"the quick one", [&](const Job&) {
+  const Scorer quick{"the quick one", [&](const Pass&) {
                        taken.wait();
                        return Outcome{};
                      }};

@@ -1,6 +1,6 @@
 // How busy the default search keeps many workers. All is real but the evaluator, which sleeps.
 // usage: occupancy_benchmark SCRATCH_FOLDER
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <thread>
@@ -37,10 +37,10 @@ double occupancy(int64_t workers, int64_t samples_each, const fs::path& folder) 
   Journal journal(folder / "journal.log", quiet);
 
   std::atomic<double> busy = 0;
-  const auto sleep = [&](const Job& job) {
-    Random noise(hash_scaling(*job.scaling), "loss", static_cast<int64_t>(job.sample->hash()));
-    const double seconds = kPassSeconds * static_cast<double>(job.sample->tokens.size()) / kLength *
-                           (0.98 + 0.04 * noise.uniform());
+  const auto sleep = [&](const Pass& pass) {
+    Random noise(hash_scaling(*pass.scaling), "loss", static_cast<int64_t>(pass.sample->hash()));
+    const double seconds = kPassSeconds * static_cast<double>(pass.sample->tokens.size()) /
+                           kLength * (0.98 + 0.04 * noise.uniform());
     std::this_thread::sleep_for(Seconds(seconds));
     busy += seconds;
     return Outcome{{3 + noise.uniform(), 3, 0.1}};

@@ -39,7 +39,9 @@ TEST(Race, AFailedEntrantComesLast) {
   EXPECT_THAT(finish({{NAN}, {3}, {1, NAN}, {2, 9}}), ElementsAre("3", "2", "1", "0"));
 }
 
-TEST(Race, JobsCountEachSampleOnce) { EXPECT_EQ(jobs_in({{5, 2}, {3, 4}, {2, 8}}), 10 + 6 + 8); }
+TEST(Race, PassesCountEachSampleOnce) {
+  EXPECT_EQ(passes_in({{5, 2}, {3, 4}, {2, 8}}), 10 + 6 + 8);
+}
 
 const Rotary kLlama3{64, 5e5, 8192};
 const Extension kLlama3To128k{kLlama3, 131072, no_scaling(kLlama3)};

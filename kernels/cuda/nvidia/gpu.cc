@@ -1,7 +1,7 @@
 // A real GPU behind the Device seam: every CUDA runtime and cuBLAS call of the project.
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdio>

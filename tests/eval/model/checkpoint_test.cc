@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "eval/model/fingerprint.h"
 #include "eval/model/model.h"
 #include "eval/model/safetensors.h"
 #include "tests/support/fixtures.h"

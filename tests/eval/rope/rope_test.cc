@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "eval/rope/rope_config.h"
+#include "eval/rope/spec.h"
 #include "tests/support/fixtures.h"
 
 namespace ropesearch {

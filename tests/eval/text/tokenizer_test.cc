@@ -175,7 +175,7 @@ TEST(TokenizerErrors, SayHowToGetAMissingFile) {
 }
 
 TEST(TokenizerErrors, RefuseTextThatIsNotUtf8) {
-  EXPECT_THAT([] { TokenizerFile{}.load().encode("ab\xE9"); }, Refuses("not UTF-8 at byte 2"));
+  EXPECT_THAT([] { TokenizerFile{}.load().encode("ab\xE9"); }, Refuses("not UTF-8 text at byte 2"));
 }
 
 TEST(TokenizerErrors, ADamagedFileLoadsOrIsAnInputError) {

@@ -1,0 +1,93 @@
+#include "cli/arguments.h"
+
+#include <fmt/ranges.h>
+
+#include <charconv>
+#include <cmath>
+
+#include "kernels/error.h"
+
+namespace ropesearch::cli {
+
+bool Arguments::given(const std::string& name) const {
+  return !values_[name].empty() && !values_[name].defaulted();
+}
+
+bool Arguments::flag(const std::string& name) const { return values_[name].as<bool>(); }
+
+std::string Arguments::text(const std::string& name) const {
+  return required(name).as<std::string>();
+}
+
+std::vector<std::string> Arguments::texts(const std::string& name) const {
+  return required(name).as<std::vector<std::string>>();
+}
+
+std::vector<fs::path> Arguments::paths(const std::string& name) const {
+  const std::vector<std::string> written = texts(name);
+  return {written.begin(), written.end()};
+}
+
+int64_t Arguments::count(const std::string& name, int64_t least, int64_t most) const {
+  return parse_count(name, text(name), least, most);
+}
+
+std::optional<int64_t> Arguments::optional_count(const std::string& name, int64_t least,
+                                                 int64_t most) const {
+  return given(name) ? std::optional(count(name, least, most)) : std::nullopt;
+}
+
+std::optional<double> Arguments::optional_number(const std::string& name) const {
+  if (!given(name)) return std::nullopt;
+  const std::string written = text(name);
+  const char* end = written.data() + written.size();
+  double number = -1;
+  if (std::from_chars(written.data(), end, number).ptr != end || !std::isfinite(number) ||
+      number < 0) {
+    throw InputError("--{} {}: expected a number from 0 on, such as 2.5", name, written);
+  }
+  return number;
+}
+
+double Arguments::seconds(const std::string& name) const {
+  constexpr std::string_view kUnits = "smhd";
+  constexpr double kSeconds[] = {1, 60, 3600, 86400};
+  const std::string written = text(name);
+  const char* end = written.data() + written.size();
+  double total = 0;
+  const char* next = written.data();
+  do {
+    double number = 0;
+    const auto [rest, error] = std::from_chars(next, end, number, std::chars_format::fixed);
+    const bool bare = rest == end && next == written.data();
+    const size_t unit = bare ? 0 : kUnits.find(static_cast<char>(std::tolower(*rest)));
+    if (error != std::errc() || unit == std::string_view::npos || !(number >= 0)) {
+      throw InputError("--{} {}: expected a time such as 90s, 45m or 3h30m", name, written);
+    }
+    total += number * kSeconds[unit];
+    next = bare ? end : rest + 1;
+  } while (next != end);
+  return total;
+}
+
+const po::variable_value& Arguments::required(const std::string& name) const {
+  if (values_[name].empty()) throw InputError("--{} is required; see --help", name);
+  return values_[name];
+}
+
+po::typed_value<std::string>* value(const char* name, const char* otherwise) {
+  auto* semantic = po::value<std::string>()->value_name(name);
+  return otherwise == nullptr ? semantic : semantic->default_value(otherwise);
+}
+
+void add_choice(po::options_description& options, const char* option,
+                const std::vector<std::string_view>& names, const char* otherwise,
+                const char* help) {
+  auto* semantic = (new Choice(names))->value_name("NAME");
+  if (otherwise != nullptr) semantic->default_value(otherwise);
+  const std::string list =
+      fmt::format("{} or {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
+  options.add_options()(option, semantic, fmt::format(fmt::runtime(help), list).c_str());
+}
+
+}  // namespace ropesearch::cli

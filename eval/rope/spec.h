@@ -1,0 +1,12 @@
+// What `--scaling` means.
+#pragma once
+
+#include "eval/rope/rope_config.h"
+
+namespace ropesearch {
+
+// `spec` is model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, base:B, a run folder or a
+// JSON file. It may end in +dca[:SIZE[:LOCAL]], and that alone goes on top of `model`.
+ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model);
+
+}  // namespace ropesearch
