@@ -1,9 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
-project(ropesearch VERSION 0.1.0 LANGUAGES C CXX)
+project(ropesearch VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "Lengthens a language model's context window")
 
 option(ROPESEARCH_CUDA "Build the CUDA backend where nvcc is found" ON)
 option(ROPESEARCH_TESTS "Build the tests" ON)
 option(ROPESEARCH_WERROR "Treat compiler warnings as errors" OFF)
+set(ROPESEARCH_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -16,8 +18,14 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+if(ROPESEARCH_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE
+    "-O1 -g1 -fsanitize=${ROPESEARCH_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
+endif()
 
 include(cmake/Dependencies.cmake)
+include(cmake/Module.cmake)
 
 # What every target of ours compiles with.
 add_library(ropesearch_options INTERFACE)
@@ -31,6 +39,7 @@ add_subdirectory(kernels)
 add_subdirectory(eval)
 add_subdirectory(search)
 add_subdirectory(cli)
+include(cmake/Install.cmake)
 
 if(ROPESEARCH_TESTS)
   enable_testing()

@@ -16,13 +16,13 @@ void declare(po::options_description& options) {
 
 void extract(const fs::path& folder) {
   const RunFolder usable(folder);
-  for (const EmbeddedFile& file : embedded_files()) {
+  for (const EmbeddedFile& file : demo_files()) {
     const fs::path path = folder / file.path;
     if (fs::exists(path) && read_bytes(path) != file.bytes) {
       throw InputError("{} is not the demo's file of that name; give a new --out", path.string());
     }
   }
-  for (const EmbeddedFile& file : embedded_files()) {
+  for (const EmbeddedFile& file : demo_files()) {
     const fs::path path = folder / file.path;
     std::error_code error;
     fs::create_directories(path.parent_path(), error);

@@ -1,4 +1,4 @@
-// The files of configs/demo, built into the program by cmake/Embed.cmake.
+// Files that cmake/Embed.cmake builds into the program.
 #pragma once
 
 #include <span>
@@ -11,6 +11,7 @@ struct EmbeddedFile {
   std::string_view bytes;
 };
 
-std::span<const EmbeddedFile> embedded_files();
+std::span<const EmbeddedFile> demo_files();          // configs/demo
+std::span<const EmbeddedFile> completion_scripts();  // cli/completion
 
 }  // namespace ropesearch::cli

@@ -7,37 +7,23 @@
 #include <iostream>
 #include <sstream>
 
+#include "cli/completion.h"
 #include "cli/job.h"
 #include "cli/progress.h"
+#include "cli/version.h"
 #include "kernels/error.h"
 
 namespace ropesearch::cli {
 namespace {
 
-constexpr const Command* kCommands[] = {&kSearch,   &kValidate, &kReport, &kDemo,
-                                        &kInspect,  &kExport,   &kCheck,  &kScore,
-                                        &kTokenize, &kSelftest, &kBench};
-constexpr unsigned kHelpWidth = 100;
-
 void print_usage(std::ostream& out) {
   out << "ropesearch lengthens a language model's context window by searching RoPE factors.\n\n"
          "Usage: ropesearch COMMAND [OPTIONS]\n\n";
-  for (const Command* command : kCommands) {
-    out << fmt::format("  {:<10}{}\n", command->name, command->summary);
+  for (const Command* command : all_commands()) {
+    out << fmt::format("  {:<12}{}\n", command->name, command->summary);
   }
-  out << "\n`ropesearch COMMAND --help` lists a command's options.\n";
-}
-
-po::options_description options_of(const Command& command) {
-  po::options_description options("Options", kHelpWidth);
-  command.declare(options);
-  auto add = options.add_options();
-  add("seed", value("N", "0"), "seeds every random choice");
-  add("threads", value("N"), "CPU threads (default: all)");
-  add("json", po::bool_switch(), "print one JSON object");
-  add("config", value("FILE"), "an INI file of any of these options; flags win");
-  add("help,h", po::bool_switch(), "print this help");
-  return options;
+  out << "\n`ropesearch COMMAND --help` lists a command's options, and `ropesearch --version` "
+         "the backends.\n";
 }
 
 // Boost keeps the quotes of an INI value, where a shell would have removed them.
@@ -102,12 +88,12 @@ ExitCode dispatch(const std::vector<std::string>& words) {
     return kDone;
   }
   if (words[0] == "--version") {
-    std::cout << "ropesearch " ROPESEARCH_VERSION "\n";
+    std::cout << version_text();
     return kDone;
   }
-  for (const Command* command : kCommands) {
-    if (words[0] == command->name) return run(*command, {words.begin() + 1, words.end()});
-  }
+  const std::vector<std::string> rest(words.begin() + 1, words.end());
+  if (words[0] == "__complete") return complete(rest);
+  if (const Command* command = find_command(words[0])) return run(*command, rest);
   throw InputError("unknown command \"{}\"; `ropesearch --help` lists them", words[0]);
 }
 

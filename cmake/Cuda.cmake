@@ -46,7 +46,9 @@ set(frontend ${PROJECT_BINARY_DIR}/cudnn-frontend)
 if(NOT CUDNN_FRONTEND_INCLUDE_DIR AND NOT EXISTS ${frontend}/include/cudnn_frontend.h)
   message(STATUS "ropesearch: fetching cuDNN's frontend headers")
   # Only the wheel's headers are used, so the Python version is just one that has a wheel.
-  execute_process(COMMAND python3 -m pip install --quiet --disable-pip-version-check --retries 1
+  # Under `pip install`, PYTHONPATH hides pip.
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env --unset=PYTHONPATH
+    python3 -m pip install --quiet --disable-pip-version-check --retries 1
     --no-deps --only-binary :all: --python-version 3.12 --target ${frontend}
     nvidia-cudnn-frontend==1.18.0 ERROR_VARIABLE pip_errors)
 endif()

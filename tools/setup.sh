@@ -2,11 +2,7 @@
 # shellcheck shell=bash
 # All of it writes to standard error, which leaves standard output to the results.
 
-BUILD_PACKAGES=(
-  ca-certificates cmake g++ ninja-build pkg-config
-  libboost-program-options-dev libcurl4-openssl-dev libeigen3-dev libfmt-dev libhdf5-dev libhwy-dev
-  libpcre2-dev libtbb-dev libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
-)
+mapfile -t BUILD_PACKAGES <packaging/debian-packages.txt
 TEST_PACKAGES=(libgmock-dev libgtest-dev librapidcheck-dev python3 python3-venv)
 
 is_installed() {

@@ -1,11 +1,11 @@
 #include "eval/bench/bench.h"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <fstream>
 #include <numeric>
 #include <random>
 
@@ -50,9 +50,13 @@ double measure_gpu_peak(Backend& gpu) {
   return 2 * static_cast<double>(kProducts * rows * kWidth * kWidth) / best;
 }
 
+// getrusage would give the peak of a larger process that started this one.
 int64_t peak_resident_bytes() {
-  rusage usage{};
-  return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_maxrss * 1024 : 0;
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmHWM:";) continue;
+  int64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes * 1024;
 }
 
 }  // namespace

@@ -49,8 +49,8 @@ struct LayerStep {
   std::span<const Weight> host_weights;  // The same, where the host can read them.
   int64_t first;                         // The position of the first row of `in`.
   Matrix in;                             // Normalised.
-  // The sublayer adds its result to this, which is f32. In the last layer a mixer's has only the last
-  // rows of `in`, or none.
+  // The sublayer adds its result to this, which is f32. In the last layer a mixer's has only the
+  // last rows of `in`, or none.
   Matrix out;
 
   const LayerKind& kind() const { return config.kinds[layer]; }

@@ -125,11 +125,11 @@ void Evaluator::run_layer(LayerStep step, Matrix residual) {
   step.first = step.first_out();
   step.in = second_in;
   add_sublayer(kind.feed_forward, step, second_norm, layer[kAfterFeedForwardNorm],
-           kind.feed_forward_gains);
+               kind.feed_forward_gains);
 }
 
 void Evaluator::add_sublayer(const SublayerKind* kind, LayerStep step, const Norm& before,
-                         const Weight& gain_after, ResidualGains gains) {
+                             const Weight& gain_after, ResidualGains gains) {
   const Sublayer& sublayer = *work_.sublayers.at(kind);
   const Matrix residual = step.out;
   if (config_.family.norms == NormPlaces::before) {

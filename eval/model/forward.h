@@ -26,8 +26,8 @@ class Evaluator {
   // `step` has no `in` yet, and `residual` is its chunk.
   void run_layer(LayerStep step, Matrix residual);
   // Runs a sublayer into step.out, with what the family does to the residual around it.
-  void add_sublayer(const SublayerKind* kind, LayerStep step, const Norm& before, const Weight& gain_after,
-                ResidualGains gains);
+  void add_sublayer(const SublayerKind* kind, LayerStep step, const Norm& before,
+                    const Weight& gain_after, ResidualGains gains);
   // Rows [first, end), of at most a chunk.
   void score(int64_t first, int64_t end, bool choose);
 

@@ -8,8 +8,8 @@
 
 namespace ropesearch {
 
-// The activations of a pass, carved from one allocation, and the sublayers that work in it. All of it
-// is linear in the length.
+// The activations of a pass, carved from one allocation, and the sublayers that work in it. All of
+// it is linear in the length.
 struct Workspace {
   // With a null `memory`, only the two sizes mean anything.
   Workspace(const ModelConfig& config, const PassShape& shape, Dtype operand, std::byte* memory);

@@ -85,8 +85,7 @@ Record record_of(const Json& line, const std::string& source, const std::string&
 void read_table(const fs::path& path, const std::string& field, const Visit& visit) {
   decltype(ropesearch_read_parquet)* read = nullptr;
   try {
-    read = load_function<decltype(ropesearch_read_parquet)>("libropesearch_parquet.so",
-                                                            "ropesearch_read_parquet");
+    read = load_function<decltype(ropesearch_read_parquet)>("parquet", "ropesearch_read_parquet");
   } catch (const std::runtime_error& error) {
     throw InputError("{}: reading Parquet needs a build with Apache Arrow ({}). {}", path.string(),
                      error.what(), kHowToConvert);

@@ -7,3 +7,9 @@ check_cxx_compiler_flag(-Wa,-mbranches-within-32B-boundaries ROPESEARCH_CAN_ALIG
 if(ROPESEARCH_CAN_ALIGN_BRANCHES)
   set_property(SOURCE tasks.cc PROPERTY COMPILE_OPTIONS -Wa,-mbranches-within-32B-boundaries)
 endif()
+
+# Checks of scope would move the kernels' accumulators from registers to memory.
+if(ROPESEARCH_SANITIZE MATCHES address)
+  set_property(SOURCE tasks.cc APPEND PROPERTY COMPILE_OPTIONS
+    -O2 -fno-sanitize-address-use-after-scope)
+endif()

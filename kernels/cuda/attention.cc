@@ -102,8 +102,7 @@ void attend_query_tile(Device& device, const AttentionShape& shape, const Attent
 
 }  // namespace
 
-AttentionScratch::AttentionScratch(Arena& scratch, const PassShape& shape,
-                                   const Settings& settings)
+AttentionScratch::AttentionScratch(Arena& scratch, const PassShape& shape, const Settings& settings)
     : tile_queries(std::min(settings.tiles.queries, shape.chunk_rows)),
       tile_keys(std::min(settings.tiles.keys, round_up(shape.length, kBlockRows))) {
   const int64_t rows = tile_queries * shape.attention.heads;
@@ -116,7 +115,9 @@ AttentionScratch::AttentionScratch(Arena& scratch, const PassShape& shape,
 }
 
 IndexScratch::IndexScratch(Arena& scratch, const PassShape& shape, const Settings& settings)
-    : products(view_of(scratch.matrix(Dtype::f32, kBlockRows * shape.index_heads, std::min(settings.tiles.keys, round_up(shape.length, kBlockRows))))),
+    : products(view_of(
+          scratch.matrix(Dtype::f32, kBlockRows * shape.index_heads,
+                         std::min(settings.tiles.keys, round_up(shape.length, kBlockRows))))),
       thresholds(scratch.array<uint64_t>(shape.chunk_rows)) {}
 
 void choose_keys(Device& device, const KeyIndex& index, Matrix chosen,

@@ -1,9 +1,9 @@
 // Causal attention on a GPU: fused in cuDNN, or tiled on cuBLAS with an online softmax.
 #pragma once
 
+#include "kernels/arena.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/device.h"
-#include "kernels/arena.h"
 
 namespace ropesearch::cuda {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "kernels/arena.h"
 #include "kernels/convert.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/device.h"
-#include "kernels/arena.h"
 #include "kernels/cuda/weight_store.h"
 
 namespace ropesearch::cuda {
@@ -17,7 +17,8 @@ constexpr int64_t kRowsPerMultiprocessor = 128;
 
 struct LogitScratch {
   LogitScratch(Arena& scratch, int64_t rows, int64_t vocabulary, const Tiles& tiles)
-      : logits(view_of(scratch.matrix(Dtype::f32, rows, std::min(tiles.vocabulary, round_up(vocabulary, kBlockRows))))),
+      : logits(view_of(scratch.matrix(
+            Dtype::f32, rows, std::min(tiles.vocabulary, round_up(vocabulary, kBlockRows))))),
         maxima(scratch.array<float>(rows)),
         sums(scratch.array<float>(rows)) {}
 

@@ -15,8 +15,7 @@ constexpr int kNoDevice = 100;
 std::shared_ptr<Device> open_gpu(int index) {
   decltype(ropesearch_open_gpu)* open = nullptr;
   try {
-    open = load_function<decltype(ropesearch_open_gpu)>("libropesearch_cuda.so",
-                                                        "ropesearch_open_gpu");
+    open = load_function<decltype(ropesearch_open_gpu)>("cuda", "ropesearch_open_gpu");
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(fmt::format(
         "{}. It is built where nvcc is found, and needs that CUDA version's cuBLAS on the library "

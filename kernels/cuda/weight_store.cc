@@ -5,9 +5,9 @@
 #include <mutex>
 #include <tuple>
 
+#include "kernels/arena.h"
 #include "kernels/convert.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "kernels/arena.h"
 #include "kernels/error.h"
 
 namespace ropesearch::cuda {

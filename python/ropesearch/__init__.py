@@ -1,6 +1,19 @@
 """Reads a search's results, and applies a candidate to a transformers model."""
 
+from typing import TYPE_CHECKING
+
 from ropesearch.results import Candidate, Search, read_search
-from ropesearch.rotary import apply
 
 __all__ = ["Candidate", "Search", "apply", "read_search"]
+
+if TYPE_CHECKING:
+    from ropesearch.rotary import apply
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports `apply` when it is asked for, since it alone needs PyTorch."""
+        if name != "apply":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ropesearch.rotary import apply
+
+        return apply

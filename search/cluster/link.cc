@@ -38,8 +38,8 @@ std::unique_ptr<Link> join_ranks() {
   if (launched <= 1) return nullptr;
   std::unique_ptr<Link> link;
   try {
-    link.reset(load_function<decltype(ropesearch_open_mpi)>("libropesearch_mpi.so",
-                                                            "ropesearch_open_mpi")(visible_gpus()));
+    link.reset(
+        load_function<decltype(ropesearch_open_mpi)>("mpi", "ropesearch_open_mpi")(visible_gpus()));
   } catch (const std::runtime_error& error) {
     throw InputError(
         "this is one of {} ranks, but {}. Build where MPI is installed, or pass --no-mpi", launched,

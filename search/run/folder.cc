@@ -117,7 +117,7 @@ void RunFolder::lock() {
     throw InputError("--out {}: {}", path_.string(), error.code().message());
   }
   if (!lock_->try_lock()) {
-    throw InputError("another search is running in {}; wait for it, or give a new --out",
+    throw InputError("another job is running in {}; wait for it, or give a new --out",
                      path_.string());
   }
 }

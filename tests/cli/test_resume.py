@@ -93,7 +93,7 @@ def test_damage_in_the_journal_is_reported_and_rescored(copy, finished):
 def test_a_live_run_is_refused_and_a_dead_one_is_not(tmp_path):
     process = start(search_command(tmp_path, max_evals=5000), tmp_path, 1)
     try:
-        assert "another search is running" in search(tmp_path, code=2).stderr
+        assert "another job is running" in search(tmp_path, code=2).stderr
     finally:
         process.kill()
         process.wait()

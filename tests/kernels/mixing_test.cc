@@ -1,4 +1,5 @@
-// What experts and latent, chunked, sparse and linear attention ask of a backend, against plain loops.
+// What experts and latent, chunked, sparse and linear attention ask of a backend, against plain
+// loops.
 #include "tests/kernels/targets.h"
 
 namespace ropesearch {
@@ -33,12 +34,14 @@ class Mixing : public TargetTest {
       std::vector<double> state(dim);
       for (int64_t t = 0; t < values.rows; ++t) {
         double known = 0;
-        for (int64_t i = 0; i < dim; ++i) known += (state[i] *= decays(t, head)) * keys(t, first + i);
+        for (int64_t i = 0; i < dim; ++i)
+          known += (state[i] *= decays(t, head)) * keys(t, first + i);
         const double news = strengths == nullptr
                                 ? values(t, col)
                                 : (values(t, col) - known) * logistic((*strengths)(t, head));
         double sum = 0;
-        for (int64_t i = 0; i < dim; ++i) sum += (state[i] += keys(t, first + i) * news) * queries(t, first + i);
+        for (int64_t i = 0; i < dim; ++i)
+          sum += (state[i] += keys(t, first + i) * news) * queries(t, first + i);
         out(t, col) = static_cast<float>(sum);
       }
     }
@@ -111,7 +114,8 @@ TEST_P(Mixing, TheIndexKeepsTheBestKeysAndTheLaterOfEquals) {
   backend_->reserve({kKeys, round_up(kQueries, kBlockRows), 1, 1, {}, kHeads});
   for (const int kept : {1, 150}) {
     backend_->choose_keys({operand(queries), floats(weights), operand(keys), kept}, chosen);
-    EXPECT_EQ(backend_->read(chosen), reference::map(places, [&](double place) { return place < kept; }).values);
+    EXPECT_EQ(backend_->read(chosen),
+              reference::map(places, [&](double place) { return place < kept; }).values);
   }
 }
 
@@ -121,10 +125,11 @@ TEST_P(Mixing, AdjacentPairsTurnAfterAHeadsPlainColumns) {
   const Matrix turned = operand(x);
   backend_->rotate(floats(table), {17, 7, true}, turned);
   EXPECT_TRUE(holds(turned, tabulate(67, 51, [&](int64_t r, int64_t c) {
-    const int64_t i = c % 17 - 7;
-    if (i < 0) return x(r, c);
-    return x(r, c) * table(r, i / 2) + (i % 2 == 0 ? -x(r, c + 1) : x(r, c - 1)) * table(r, 5 + i / 2);
-  })));
+                      const int64_t i = c % 17 - 7;
+                      if (i < 0) return x(r, c);
+                      return x(r, c) * table(r, i / 2) +
+                             (i % 2 == 0 ? -x(r, c + 1) : x(r, c - 1)) * table(r, 5 + i / 2);
+                    })));
 }
 
 TEST_P(Mixing, ATransposedWeightGivesTheSameProduct) {
@@ -147,9 +152,14 @@ TEST_P(Mixing, RowsGoOutWeightedAndComeBackSummed) {
   const Matrix sums = floats(in);
   backend_->scale(0.5F, sums);
   backend_->add_rows(gathered, list, sums);
-  EXPECT_TRUE(holds(sums, tabulate(150, 13, [&](int64_t r, int64_t c) {
-    return in(r, c) * (r % 2 == 1 && r < 140 ? 0.5 + std::pow(weights(0, r / 2), 2) : 0.5);
-  }), kFp32Tolerance));
+  EXPECT_TRUE(holds(sums,
+                    tabulate(150, 13,
+                             [&](int64_t r, int64_t c) {
+                               return in(r, c) * (r % 2 == 1 && r < 140
+                                                      ? 0.5 + std::pow(weights(0, r / 2), 2)
+                                                      : 0.5);
+                             }),
+                    kFp32Tolerance));
 }
 
 TEST_P(Mixing, SharedColumnsReachEveryHeadAndAGateEveryColumn) {
@@ -160,8 +170,8 @@ TEST_P(Mixing, SharedColumnsReachEveryHeadAndAGateEveryColumn) {
   backend_->copy_columns(3, 9, {floats(from), 2}, {x, 4, 13});
   backend_->multiply(floats(gate), Activation::sigmoid, x);
   EXPECT_TRUE(holds(x, tabulate(77, 39, [&](int64_t r, int64_t c) {
-    return (c % 13 < 4 ? to(r, c) : from(r, c % 13 - 2)) * logistic(gate(r, 0));
-  })));
+                      return (c % 13 < 4 ? to(r, c) : from(r, c % 13 - 2)) * logistic(gate(r, 0));
+                    })));
 }
 
 TEST_P(Mixing, AConvolutionReachesIntoTheBlockBefore) {
@@ -170,12 +180,17 @@ TEST_P(Mixing, AConvolutionReachesIntoTheBlockBefore) {
   const Matrix all = floats(in);
   const Matrix out = stage_->matrix(203, 11, Dtype::f32);
   backend_->convolve({}, all.slice(0, 128), weight(taps), Activation::silu, out.slice(0, 128));
-  backend_->convolve(all.slice(64, 64), all.slice(128, 75), weight(taps), Activation::silu, out.slice(128, 75));
-  EXPECT_TRUE(holds(out, tabulate(203, 11, [&](int64_t r, int64_t c) {
-    double sum = 0;
-    for (int64_t back = 0; back < 4 && back <= r; ++back) sum += taps(c, 3 - back) * in(r - back, c);
-    return sum * logistic(sum);
-  }), kFp32Tolerance));
+  backend_->convolve(all.slice(64, 64), all.slice(128, 75), weight(taps), Activation::silu,
+                     out.slice(128, 75));
+  EXPECT_TRUE(holds(out,
+                    tabulate(203, 11,
+                             [&](int64_t r, int64_t c) {
+                               double sum = 0;
+                               for (int64_t back = 0; back < 4 && back <= r; ++back)
+                                 sum += taps(c, 3 - back) * in(r - back, c);
+                               return sum * logistic(sum);
+                             }),
+                    kFp32Tolerance));
 }
 
 TEST_P(Mixing, ARecurrenceCarriesItsStateFromCallToCall) {
@@ -189,19 +204,22 @@ TEST_P(Mixing, ARecurrenceCarriesItsStateFromCallToCall) {
     const Table queries = random(150, 2 * dim);
     const Table keys = random(150, 2 * dim, 0.125F);
     for (const bool gated : {false, true}) {
-      float* state = stage_->array(std::vector<float>(Recurrence::state_floats(kHeads, dim, kValueDim), NAN));
+      float* state =
+          stage_->array(std::vector<float>(Recurrence::state_floats(kHeads, dim, kValueDim), NAN));
       const Matrix out = stage_->matrix(150, values.cols, Dtype::f32);
       for (const int64_t first : {0, 64}) {
         const int64_t rows = first == 0 ? 64 : 86;
         const auto part = [&](const Table& of) { return floats(of.slice(first, rows)); };
-        backend_->recur({kHeads, 2, part(queries), part(keys), part(values), gated ? part(steps) : Matrix{},
-                         gated ? part(strengths) : Matrix{}, stage_->array(rates), state, first == 0},
-                        out.slice(first, rows));
+        backend_->recur(
+            {kHeads, 2, part(queries), part(keys), part(values), gated ? part(steps) : Matrix{},
+             gated ? part(strengths) : Matrix{}, stage_->array(rates), state, first == 0},
+            out.slice(first, rows));
       }
       const Table decays = tabulate(150, kHeads, [&](int64_t t, int64_t h) {
         return std::pow(gated ? 1 + std::exp(steps(t, h)) : std::numbers::e, -rates[h]);
       });
-      EXPECT_TRUE(holds(out, recur(queries, keys, values, decays, gated ? &strengths : nullptr, 2), kFp32Tolerance));
+      EXPECT_TRUE(holds(out, recur(queries, keys, values, decays, gated ? &strengths : nullptr, 2),
+                        kFp32Tolerance));
     }
   }
 }

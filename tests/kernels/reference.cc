@@ -124,7 +124,8 @@ Table attend(const AttentionShape& shape, const Table& queries, const Table& key
       for (double& weight : weights) weight = std::exp(weight - total);
       for (int64_t i = 0; i < value_dim; ++i) {
         double sum = 0;
-        for (int64_t k = first; k < seen; ++k) sum += weights[k - first] * values(k, kv * value_dim + i);
+        for (int64_t k = first; k < seen; ++k)
+          sum += weights[k - first] * values(k, kv * value_dim + i);
         out(q, head * value_dim + i) = static_cast<float>(sum);
       }
     }

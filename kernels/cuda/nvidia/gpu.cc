@@ -186,8 +186,7 @@ class Gpu final : public Device {
   void fused_attention(const FusedProblem& problem, const FusedOperands& operands) override {
     select();
     if (!cudnn_) {
-      auto* open = load_function<decltype(ropesearch_open_cudnn)>("libropesearch_cudnn.so",
-                                                                  "ropesearch_open_cudnn");
+      auto* open = load_function<decltype(ropesearch_open_cudnn)>("cudnn", "ropesearch_open_cudnn");
       cudnn_.reset(open(compute(), workspace_.get() + kWorkspaceBytes, kWorkspaceBytes));
     }
     cudnn_->run(problem, operands);

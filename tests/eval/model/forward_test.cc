@@ -25,7 +25,7 @@ Model random_model() {
                          .kinds = {{}, {}},
                          .attention = {.heads = 4, .kv_heads = 2, .head_dim = 8, .scale = 0.35F},
                          .rotary_width = 8,
-.norm_epsilon = 1e-5F,
+                         .norm_epsilon = 1e-5F,
                          .rope = {.rotary = {4, 100, 64}}},
               .storage = storage};
   std::mt19937 random(1);

@@ -18,20 +18,22 @@ TEST(Routing, ASoftmaxWeighsOverAllExpertsUnlessItIsRenormalised) {
   const Routes routes = route({.experts = 3, .chosen = 2}, logits, {});
   EXPECT_THAT(routes.starts, ElementsAre(0, 0, 1, 2));
   EXPECT_THAT(routes.weights, ElementsAre(FloatNear(0.6F, 1e-6F), FloatNear(0.3F, 1e-6F)));
-  EXPECT_THAT(route({.experts = 3, .chosen = 2, .renormalise = true, .gain = 3}, logits, {}).weights,
-              ElementsAre(FloatNear(2, 1e-6F), FloatNear(1, 1e-6F)));
+  EXPECT_THAT(
+      route({.experts = 3, .chosen = 2, .renormalise = true, .gain = 3}, logits, {}).weights,
+      ElementsAre(FloatNear(2, 1e-6F), FloatNear(1, 1e-6F)));
 }
 
 TEST(Routing, ABiasMovesTheChoiceAndNotTheWeight) {
-  const Routes routes =
-      route({.experts = 2, .chosen = 1, .sigmoid = true}, std::vector{0.0F, 2.0F}, std::vector{1.0F, 0.0F});
+  const Routes routes = route({.experts = 2, .chosen = 1, .sigmoid = true}, std::vector{0.0F, 2.0F},
+                              std::vector{1.0F, 0.0F});
   EXPECT_THAT(routes.starts, ElementsAre(0, 1, 1));
   EXPECT_THAT(routes.weights, ElementsAre(0.5F));
 }
 
 TEST(Routing, TheBestExpertLosesIfItsGroupDoes) {
   const Routing routing{.experts = 4, .chosen = 1, .groups = 2, .chosen_groups = 1, .leaders = 2};
-  EXPECT_THAT(route(routing, std::vector{9.0F, 0.0F, 6.0F, 5.0F}, {}).starts, ElementsAre(0, 0, 0, 1, 1));
+  EXPECT_THAT(route(routing, std::vector{9.0F, 0.0F, 6.0F, 5.0F}, {}).starts,
+              ElementsAre(0, 0, 0, 1, 1));
 }
 
 TEST(Routing, EveryTokenGoesOnceToEachOfItsBestExpertsEvenAmongTiesAndNans) {

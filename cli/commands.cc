@@ -1,0 +1,32 @@
+#include "cli/commands.h"
+
+namespace ropesearch::cli {
+namespace {
+
+constexpr const Command* kCommands[] = {&kSearch,   &kValidate, &kReport, &kDemo,
+                                        &kInspect,  &kExport,   &kCheck,  &kScore,
+                                        &kTokenize, &kSelftest, &kBench,  &kCompletion};
+constexpr unsigned kHelpWidth = 100;
+
+}  // namespace
+
+std::span<const Command* const> all_commands() { return kCommands; }
+
+const Command* find_command(std::string_view name) {
+  const auto* found = std::ranges::find(kCommands, name, &Command::name);
+  return found == std::end(kCommands) ? nullptr : *found;
+}
+
+po::options_description options_of(const Command& command) {
+  po::options_description options("Options", kHelpWidth);
+  command.declare(options);
+  auto add = options.add_options();
+  add("seed", value("N", "0"), "seeds every random choice");
+  add("threads", value("N"), "CPU threads (default: all)");
+  add("json", po::bool_switch(), "print one JSON object");
+  add("config", value("FILE"), "an INI file of any of these options; flags win");
+  add("help,h", po::bool_switch(), "print this help");
+  return options;
+}
+
+}  // namespace ropesearch::cli

@@ -1,0 +1,24 @@
+# What builds ropesearch without root. See docs/install.md. CUDA and MPI are best the cluster's own.
+name: ropesearch
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cmake
+  - eigen
+  - fmt
+  - gcc_linux-64=13
+  - gxx_linux-64=13
+  - hdf5
+  - libboost-devel
+  - libcurl
+  - libhwy
+  - libutf8proc
+  - ninja
+  - nlohmann_json
+  - pcre2
+  - pkg-config
+  - tbb-devel
+  - xxhash
+  - zlib
+  - zstd
