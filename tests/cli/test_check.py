@@ -118,7 +118,7 @@ FAULTS = {
     "deepseek's vector": (
         longrope() | {"model_type": "deepseek_v3", **MLA},
         "no factor vector",
-        {"vllm", "sglang", "mlx"},
+        {"vllm", "sglang", "mlx", "tensorrt-llm"},
     ),
     "qwen's vector": (longrope() | {"model_type": "qwen2"}, "the type default", {"llama.cpp"}),
     "mixtral's head width": (

@@ -1,6 +1,6 @@
 // usage: host_device_losses MODEL DTYPE ID...
 // Prints each token's loss from the CUDA backend on the host device, for tests/oracle. Attention
-// is fused unless the dtype is fp32.
+// is fused unless the dtype is fp32 or the scores have a cap.
 #include <fmt/ranges.h>
 
 #include "eval/model/forward.h"
@@ -16,8 +16,8 @@ int main(int count, char** arguments) try {
   for (int i = 3; i < count; ++i) tokens[i - 3] = std::stoi(arguments[i]);
   const Dtype dtype = parse_dtype(arguments[2]).value();
   const cuda::Tiles tiles{.queries = 64, .keys = 128, .vocabulary = 192};
-  auto backend =
-      cuda::make_backend(std::make_shared<cuda::HostDevice>(), {dtype, dtype != Dtype::f32, tiles});
+  const bool fused = dtype != Dtype::f32 && model.config.attention.cap == 0;
+  auto backend = cuda::make_backend(std::make_shared<cuda::HostDevice>(), {dtype, fused, tiles});
   MemoryPlan plan = plan_memory(model, *backend, std::ssize(tokens), INT32_MAX);
   plan.shape.chunk_rows = std::min(plan.shape.chunk_rows, 2 * kBlockRows);
   plan.resident_layers = 1;

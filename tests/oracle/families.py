@@ -157,7 +157,8 @@ def make_family(folder, name, **changes):
 
 def load_family(folder):
     kind = model_class(AutoConfig.from_pretrained(folder))
-    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+    eager = {"attn_implementation": "eager", "experts_implementation": "eager"}
+    return kind.from_pretrained(folder, dtype=torch.float32, **eager).eval()
 
 
 def ours(model, *options, ids=IDS):

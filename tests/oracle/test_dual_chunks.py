@@ -102,7 +102,8 @@ def test_from_a_config_on_both_backends(qwen, changes):
 
 def test_one_chunk_is_ordinary_attention(qwen):
     assert ours(qwen, "--scaling", "dca:300:20").equal(ours(qwen))
-    assert ours(qwen, "--scaling", "dca:100:20")[:80].equal(ours(qwen)[:80])
+    # A block of queries that spans two chunks sums in another order.
+    assert largest_gap(ours(qwen, "--scaling", "dca:100:20")[:80], ours(qwen)[:80]) < 1e-5
 
 
 def test_as_a_rival_in_validate(qwen, tmp_path):

@@ -120,8 +120,10 @@ def test_a_search_and_its_export_round_trip(family, tmp_path):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_older_layout_and_absent_keys_mean_what_they_do_to_transformers(tmp_path, name):
-    model = make_family(tmp_path, name)
-    settings = text_settings(name)
+    # Its weights fit only one pattern of layers, so they take the default one.
+    changes = {"layer_types": None} if name == "qwen3_next" else {}
+    model = make_family(tmp_path, name, **changes)
+    settings = text_settings(name, **changes)
     optional = [
         "rope_theta",
         "rms_norm_eps",

@@ -1,6 +1,6 @@
 """Times one random layer of each kind of token mixer at several lengths, with its peak memory.
 
-    .venv/bin/python tools/cpu/layers.py --out results/layers.json
+.venv/bin/python tools/cpu/layers.py --out results/layers.json
 """
 
 import argparse
