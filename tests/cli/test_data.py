@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import resource
 import shutil
 import subprocess
@@ -139,7 +140,9 @@ def test_files_as_users_save_them(clean, tmp_path, variant):
 
 
 def within_a_gigabyte():
-    resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))
+    if b"__asan_init" in PROGRAM.read_bytes():  # ASan reserves terabytes, and has its own limit.
+        return {"env": os.environ | {"ASAN_OPTIONS": "hard_rss_limit_mb=1000:exitcode=99"}}
+    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))}
 
 
 @pytest.mark.parametrize(
@@ -153,7 +156,7 @@ def within_a_gigabyte():
 )
 def test_input_past_a_limit_is_refused_in_little_memory(tmp_path, name, start, filler, cause):
     path = write(tmp_path / name, zstd(start) + zstd(filler * (1 << 20)) * 4096)
-    assert cause in refusal(path, preexec_fn=within_a_gigabyte)
+    assert cause in refusal(path, **within_a_gigabyte())
 
 
 def test_ten_samples_come_from_ten_documents(tmp_path):
