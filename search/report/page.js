@@ -14,7 +14,8 @@ function nextStep() {
         "--scaling", folder, "--lengths", [...lengths, search.target_length].map(tokens).join(","), "--out", `${folder}/validation`]];
   }
   const [untouched, ...scaled] = validation.scalings;
-  const best = scaled.reduce((one, other) => other.effective_length > one.effective_length ? other : one, untouched);
+  const exportable = scaled.filter(scaling => !/(^|\+)dca(:\d+)*$/.test(scaling.name));
+  const best = exportable.reduce((one, other) => other.effective_length > one.effective_length ? other : one, untouched);
   if (best === untouched && !searching) {
     return ["Next, search for factors that reach further:", ["ropesearch", "search", "--model", model, "--data", ...settings.data,
       "--target-length", tokens(Math.max(validation.profile_length, 2 * validation.original_length)), "--out", "run"]];

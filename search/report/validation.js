@@ -13,9 +13,11 @@ function validationVerdict(validation) {
     return "The effective length is not measurable: the untouched model can do no task that has a short control.";
   }
   const [untouched, ...scaled] = validation.scalings;
-  const parts = [...scaled, untouched].map(subject =>
-    `${reach(subject.effective_length, validation)} for ${subjectName(subject)}`);
-  return `The effective length is ${listed(parts)}.`;
+  const subjects = [...scaled, untouched];
+  const lengths = [...new Set(subjects.map(subject => subject.effective_length))].sort((a, b) => b - a);
+  const parts = lengths.map(length => `${reach(length, validation)} for ` +
+    listed(subjects.filter(subject => subject.effective_length === length).map(subjectName)));
+  return `The effective length is ${parts.join("; ")}.`;
 }
 
 // From orange through white to blue, which colour-blind readers can tell apart.

@@ -1,6 +1,7 @@
 """report.html, as a browser draws it."""
 
 import html
+import json
 import os
 import re
 import shlex
@@ -52,6 +53,23 @@ def test_the_charts_draw_and_each_next_command_works(copy, drawn, tmp_path):
     assert page.count('<table class="heat">') == 2
     run([PROGRAM, *commands(page)[0][1:]], cwd=tmp_path)
     assert (tmp_path / "long-model/config.json").exists()
+
+
+def test_dual_chunk_attention_is_named_when_it_wins_but_not_exported(tmp_path, drawn):
+    out = tmp_path / "out"
+    run(validate_command(out, scaling="dca", tasks="passkey"))
+    summary = read(out / "summary.json")
+    untouched, dual = summary["scalings"]
+    summary["scalings"] = [
+        untouched | {"effective_length": 256},
+        dual | {"effective_length": 512},
+        dual | {"name": "linear:2", "effective_length": 256},
+    ]
+    (out / "summary.json").write_text(json.dumps(summary))
+    run([PROGRAM, "report", out])
+    page = drawn(out)
+    assert "is 512 for dca; 256 for linear:2 and the untouched model." in page
+    assert commands(page)[0][1] == "search"
 
 
 def test_a_model_named_script_stays_text(tmp_path, drawn):
