@@ -41,9 +41,9 @@ Table embed(const Table& table, const std::vector<Token>& tokens) {
 Table rotary_table(const RotaryAngles& angles, int64_t rows, int64_t pairs) {
   return tabulate(rows, 2 * pairs, [&](int64_t r, int64_t c) {
     const int64_t position = angles.positions[r];
-    const double angle =
-        static_cast<double>(position) *
-        (position >= angles.start_tokens ? angles.scaled : angles.unscaled)[c % pairs];
+    // Named, since GCC's UBSan miscompiles `(a ? b : c)[i % n]`.
+    const double* rates = position >= angles.start_tokens ? angles.scaled : angles.unscaled;
+    const double angle = static_cast<double>(position) * rates[c % pairs];
     return angles.attention_factor * (c < pairs ? std::cos(angle) : std::sin(angle));
   });
 }
