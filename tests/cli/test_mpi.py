@@ -33,6 +33,9 @@ def open_mpi_on_one_machine(monkeypatch):
     monkeypatch.setenv("OMPI_MCA_pml", "ob1")
     monkeypatch.setenv("OMPI_MCA_btl", "self,tcp")
     monkeypatch.setenv("OMPI_MCA_btl_tcp_if_include", "lo")
+    # Only the slow unwinder sees through Open MPI's frames to the names that are suppressed.
+    leaks = Path(__file__).with_name("open_mpi.supp")
+    monkeypatch.setenv("LSAN_OPTIONS", f"suppressions='{leaks}':fast_unwind_on_malloc=0")
 
 
 def on_ranks(count, command):
