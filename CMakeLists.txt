@@ -24,6 +24,13 @@ if(ROPESEARCH_SANITIZE)
     "-O1 -g1 -fsanitize=${ROPESEARCH_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
 endif()
 
+find_program(CCACHE ccache)
+if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  # Relative paths, so that checkouts in different places share the cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+endif()
+
 include(cmake/Dependencies.cmake)
 include(cmake/Module.cmake)
 

@@ -1,5 +1,5 @@
 // `ropesearch export`
-#include "search/engines/export.h"
+#include "search/export/export.h"
 
 #include <fmt/format.h>
 

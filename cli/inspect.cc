@@ -1,5 +1,5 @@
 // `ropesearch inspect`
-#include "search/output/inspect.h"
+#include "search/stages/inspect.h"
 
 #include <nlohmann/json.hpp>
 

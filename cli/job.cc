@@ -8,7 +8,7 @@
 
 #include "cli/progress.h"
 #include "kernels/error.h"
-#include "search/cluster/team.h"
+#include "search/run/team.h"
 
 namespace ropesearch::cli {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/commands.h"
+#include "eval/tasks/needle.h"
 #include "search/run/observer.h"
 #include "search/run/request.h"
 

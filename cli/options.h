@@ -3,7 +3,7 @@
 
 #include "cli/arguments.h"
 #include "eval/hub/hub.h"
-#include "eval/model/workers.h"
+#include "eval/pass/workers.h"
 #include "eval/text/corpus.h"
 
 namespace ropesearch::cli {

@@ -104,7 +104,7 @@ ExitCode run(const Arguments& arguments) {
     longest = std::max(longest, std::ssize(sample.tokens));
     total += std::ssize(sample.tokens);
   }
-  const Workers workers(model, request, longest, std::ssize(samples), say);
+  const Workers workers(model, request, {longest}, std::ssize(samples), say);
 
   std::optional<ProgressBar> bar(std::in_place);
   std::atomic<int64_t> done = 0;

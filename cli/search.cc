@@ -7,10 +7,10 @@
 
 #include "cli/progress.h"
 #include "search/engines/engines.h"
-#include "search/output/summary.h"
-#include "search/run/budget.h"
+#include "search/results/summary.h"
 #include "search/run/folder.h"
-#include "search/run/search.h"
+#include "search/stages/budget.h"
+#include "search/stages/search.h"
 
 namespace ropesearch::cli {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/job.h"
+#include "search/stages/request.h"
 
 namespace ropesearch::cli {
 

@@ -2,12 +2,12 @@ add_subdirectory(cpu)
 
 add_library(ropesearch_kernels STATIC
   convert.cc
-  devices.cc
-  selftest.cc
   cuda/attention.cc
   cuda/cuda_backend.cc
   cuda/driver.cc
-  cuda/weight_store.cc)
+  cuda/weight_store.cc
+  devices/devices.cc
+  devices/selftest.cc)
 target_link_libraries(ropesearch_kernels
   PUBLIC ropesearch_options ropesearch_cpu
   PRIVATE Eigen3::Eigen ${CMAKE_DL_LIBS})

@@ -5,12 +5,15 @@ add_library(ropesearch_algorithms STATIC
 target_link_libraries(ropesearch_algorithms PUBLIC ropesearch_tasks PRIVATE Eigen3::Eigen)
 
 add_library(ropesearch_search STATIC
-  cluster/link.cc cluster/team.cc
-  engines/check.cc engines/engines.cc engines/export.cc engines/gguf.cc engines/reading.cc
-  output/config.cc output/hdf5.cc output/inspect.cc output/summary.cc
-  run/budget.cc run/executor.cc run/folder.cc run/journal.cc run/race.cc run/samples.cc
-  run/scheduler.cc run/search.cc run/session.cc run/settings.cc run/stages.cc run/verdict.cc
-  run/watchdog.cc
+  engines/check.cc engines/engines.cc engines/reading.cc
+  export/export.cc export/gguf.cc
+
+  results/config.cc results/hdf5.cc results/summary.cc
+  run/executor.cc run/folder.cc run/journal.cc run/link.cc run/scheduler.cc run/session.cc
+  run/team.cc run/watchdog.cc
+  stages/budget.cc stages/inspect.cc stages/race.cc stages/samples.cc stages/search.cc
+  stages/settings.cc stages/stages.cc stages/verdict.cc
+
   validate/statistics.cc validate/summary.cc validate/validate.cc)
 target_link_libraries(ropesearch_search PUBLIC ropesearch_algorithms PRIVATE ropesearch_bench HDF5::HDF5)
 add_subdirectory(report)
@@ -18,7 +21,7 @@ add_subdirectory(report)
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 if(MPI_FOUND)
-  ropesearch_module(ropesearch_mpi cluster/mpi.cc)
+  ropesearch_module(ropesearch_mpi run/mpi.cc)
   target_link_libraries(ropesearch_mpi PRIVATE MPI::MPI_CXX)
 else()
   message(STATUS "ropesearch: no MPI was found, so a search keeps to one node")

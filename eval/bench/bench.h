@@ -1,7 +1,7 @@
 // Times the forward pass on one device, and compares its losses with the CPU's.
 #pragma once
 
-#include "eval/model/workers.h"
+#include "eval/pass/workers.h"
 
 namespace ropesearch {
 

@@ -8,44 +8,7 @@
 namespace ropesearch {
 namespace {
 
-enum Slot {
-  kMixed = kMixerWeights,
-  kStrength = kMixed + 2,
-  kStepSize = kStrength + 2,
-  kTaps = kStepSize + 2,
-  kLogRates,
-  kOutputNorm,
-};
-
-void read(const Fields& config, ModelConfig& model) {
-  const RecurrentShape shape = model.recurrent = {
-      config.count("linear_num_value_heads", 32), config.count("linear_num_key_heads", 16),
-      config.count("linear_key_head_dim", 128), config.count("linear_value_head_dim", 128),
-      config.count("linear_conv_kernel_dim", 4)};
-  RecurrentHeads::check(shape, config.source());
-  if (shape.heads % shape.key_heads != 0 || shape.taps > kBlockRows) {
-    throw InputError(
-        "{}: expected linear_num_value_heads to be a multiple of linear_num_key_heads, and a "
-        "linear_conv_kernel_dim of at most {}",
-        config.source(), kBlockRows);
-  }
-}
-
-void gather(LayerTensors& layer) {
-  const RecurrentShape& shape = layer.config.recurrent;
-  const int64_t hidden = layer.config.hidden;
-  layer.projection(kMixed, "linear_attn.in_proj_qkvz", shape.channels() + shape.value_width(),
-                   hidden);
-  layer.projection(kStrength, "linear_attn.in_proj_ba", 2 * shape.heads, hidden);
-  layer.regroup(kStrength, shape.key_heads, 2);
-  layer.split(kStrength, {shape.heads, shape.heads});
-  layer[kStepSize + 1] = layer.tensor("linear_attn.dt_bias", {shape.heads});
-  layer[kTaps] = layer.tensor("linear_attn.conv1d.weight", {shape.channels(), 1, shape.taps});
-  layer[kLogRates] = layer.tensor("linear_attn.A_log", {shape.heads});
-  layer[kOutputNorm] = layer.tensor("linear_attn.norm.weight", {shape.value_dim});
-  layer[kKeyNorm] = layer.zeros(shape.key_dim);
-  layer.projection(kOutput, "linear_attn.out_proj", hidden, shape.value_width());
-}
+using namespace delta_net;
 
 class DeltaNet final : public Sublayer {
  public:
@@ -123,6 +86,8 @@ class DeltaNet final : public Sublayer {
 
 }  // namespace
 
-const SublayerKind kDeltaNet{read, gather, make_sublayer<DeltaNet>};
+std::unique_ptr<Sublayer> make_delta_net(const ModelConfig& model, Room& room) {
+  return std::make_unique<DeltaNet>(model, room);
+}
 
 }  // namespace ropesearch

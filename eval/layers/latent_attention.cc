@@ -1,6 +1,5 @@
 // DeepSeek's multi-head latent attention. A head is plain columns and then rotary ones, and all
 // heads share one rotary key. Keys and values are expanded from the latent, as in a prefill.
-#include <cmath>
 #include <optional>
 
 #include "eval/layers/indexer.h"
@@ -8,59 +7,10 @@
 namespace ropesearch {
 namespace {
 
-enum Slot {
-  kLatent = kMixerWeights,
-  kSharedKey = kLatent + 2,
-  kLatentQuery = kSharedKey + 2,
-  kExpansion = kLatentQuery + 2,
-};
+using namespace latent;
 
 // Whatever rms_norm_eps says.
 constexpr float kLatentEpsilon = 1e-6F;
-
-void read(const Fields& config, ModelConfig& model) {
-  const int64_t heads = config.count("num_attention_heads");
-  model.rotary_width = config.count("qk_rope_head_dim", 64);
-  const int64_t dim = config.count("qk_nope_head_dim", 128) + model.rotary_width;
-  model.attention = {.heads = heads,
-                     .kv_heads = heads,
-                     .head_dim = dim,
-                     .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(dim))),
-                     .own_value_dim = config.count("v_head_dim", 128)};
-  if (std::max(dim, model.attention.value_dim()) > kMaxHeadDim) {
-    throw InputError("{}: a head is wider than the limit of {}", config.source(), kMaxHeadDim);
-  }
-  model.latent = {config.count("q_lora_rank", 0), config.count("kv_lora_rank")};
-  if (model.family.keys.has("rope_interleave")) {
-    model.family.adjacent_pairs = config.flag("rope_interleave", true);
-  }
-  if (model.family.keys.has("index_topk")) Indexer::read(config, model);
-}
-
-int64_t expanded_width(const ModelConfig& model) {
-  const AttentionShape& shape = model.attention;
-  return shape.heads * (shape.head_dim - model.rotary_width + shape.value_dim());
-}
-
-void gather(LayerTensors& layer) {
-  const ModelConfig& model = layer.config;
-  const auto [query_rank, kv_rank] = model.latent;
-  if (query_rank > 0) {
-    layer.projection(kLatentQuery, "self_attn.q_a_proj", query_rank, model.hidden, model.qkv_bias);
-    layer[kQueryNorm] = layer.tensor("self_attn.q_a_layernorm.weight", {query_rank});
-    layer.projection(kQuery, "self_attn.q_b_proj", model.query_width(), query_rank);
-  } else {
-    layer.projection(kQuery, "self_attn.q_proj", model.query_width(), model.hidden);
-  }
-  layer.projection(kLatent, "self_attn.kv_a_proj_with_mqa", kv_rank + model.rotary_width,
-                   model.hidden, model.qkv_bias);
-  layer.split(kLatent, {kv_rank, model.rotary_width});
-  layer[kKeyNorm] = layer.tensor("self_attn.kv_a_layernorm.weight", {kv_rank});
-  layer.projection(kExpansion, "self_attn.kv_b_proj", expanded_width(model), kv_rank);
-  layer.projection(kOutput, "self_attn.o_proj", model.hidden,
-                   model.attention.heads * model.attention.value_dim(), model.output_bias);
-  if (model.indexer.kept > 0) Indexer::gather(layer);
-}
 
 class LatentAttention final : public Sublayer {
  public:
@@ -71,7 +21,7 @@ class LatentAttention final : public Sublayer {
         values_(room.history(model.attention.heads * model.attention.value_dim())),
         latent_(room.operands(model.latent.kv_rank)),
         shared_key_(room.operands(model.rotary_width)),
-        expanded_(room.operands(expanded_width(model))),
+        expanded_(room.operands(model.expanded_width())),
         latent_queries_(room.operands(model.latent.query_rank)),
         queries_(room.operands(model.query_width())),
         attended_(room.operands(values_.cols)) {
@@ -136,6 +86,8 @@ class LatentAttention final : public Sublayer {
 
 }  // namespace
 
-const SublayerKind kLatentAttention{read, gather, make_sublayer<LatentAttention>};
+std::unique_ptr<Sublayer> make_latent_attention(const ModelConfig& model, Room& room) {
+  return std::make_unique<LatentAttention>(model, room);
+}
 
 }  // namespace ropesearch

@@ -4,28 +4,6 @@
 namespace ropesearch {
 namespace {
 
-void read(const Fields& config, ModelConfig& model) {
-  const bool llama4 = model.family.experts == ExpertStyle::llama4;
-  model.intermediate = config.count(llama4 ? "intermediate_size_mlp" : "intermediate_size");
-  model.mlp_bias = config.flag("mlp_bias", false) || model.family.plain_mlp;
-}
-
-void gather(LayerTensors& layer) {
-  const ModelConfig& model = layer.config;
-  const int64_t hidden = model.hidden;
-  const int64_t width = model.intermediate;
-  if (model.family.layout == TensorLayout::gpt_neox) {
-    layer.projection(kGate, "mlp.dense_h_to_4h", width, hidden, model.mlp_bias);
-    layer.projection(kDown, "mlp.dense_4h_to_h", hidden, width, model.mlp_bias);
-  } else if (model.family.layout == TensorLayout::phi3) {
-    layer.projection(kGate, "mlp.gate_up_proj", 2 * width, hidden);
-    layer.split(kGate, {width, width});
-    layer.projection(kDown, "mlp.down_proj", hidden, width);
-  } else {
-    layer.gated_mlp(model.family.experts == ExpertStyle::llama4 ? "feed_forward" : "mlp", width);
-  }
-}
-
 class Mlp final : public Sublayer {
  public:
   Mlp(const ModelConfig& model, Room& room) : gated_(room.gated(model.intermediate)) {}
@@ -43,6 +21,8 @@ class Mlp final : public Sublayer {
 
 }  // namespace
 
-const SublayerKind kMlp{read, gather, make_sublayer<Mlp>};
+std::unique_ptr<Sublayer> make_mlp(const ModelConfig& model, Room& room) {
+  return std::make_unique<Mlp>(model, room);
+}
 
 }  // namespace ropesearch

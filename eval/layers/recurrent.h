@@ -2,20 +2,10 @@
 #pragma once
 
 #include "eval/layers/sublayer.h"
-#include "kernels/error.h"
 
 namespace ropesearch {
 
 struct RecurrentHeads {
-  static void check(const RecurrentShape& shape, const std::string& source) {
-    if (shape.key_dim > kMaxRecurrentKeyDim || shape.value_dim > kMaxHeadDim) {
-      throw InputError(
-          "{}: linear attention has keys of {} and values of {} a head, past the limits of {} and "
-          "{}",
-          source, shape.key_dim, shape.value_dim, kMaxRecurrentKeyDim, kMaxHeadDim);
-    }
-  }
-
   RecurrentHeads(const RecurrentShape& shape, Room& room)
       : queries(room.floats(shape.key_width())),
         keys(room.floats(shape.key_width())),

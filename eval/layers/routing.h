@@ -5,19 +5,9 @@
 #include <span>
 #include <vector>
 
-namespace ropesearch {
+#include "eval/model/config.h"
 
-struct Routing {
-  int64_t experts = 0;
-  int64_t chosen = 0;    // For each token.
-  bool sigmoid = false;  // Gives an expert's weight, in place of a softmax over all.
-  // Only experts of the best groups are chosen. A group counts as the sum of its `leaders` best.
-  int64_t groups = 1;
-  int64_t chosen_groups = 1;
-  int64_t leaders = 1;
-  bool renormalise = false;  // The chosen weights are made to add up to one.
-  float gain = 1;            // And then multiplied by this.
-};
+namespace ropesearch {
 
 // Expert e takes the entries from starts[e] to before starts[e + 1], whose rows ascend.
 struct Routes {

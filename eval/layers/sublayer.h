@@ -76,10 +76,13 @@ class Sublayer {
   virtual void run(const LayerStep& step) const = 0;
 };
 
-template <class Kind>
-std::unique_ptr<Sublayer> make_sublayer(const ModelConfig& model, Room& room) {
-  return std::make_unique<Kind>(model, room);
-}
+// What runs all layers of a kind.
+std::unique_ptr<Sublayer> make_sublayer(const SublayerKind* kind, const ModelConfig& model,
+                                        Room& room);
+
+using MakeSublayer = std::unique_ptr<Sublayer>(const ModelConfig& model, Room& room);
+MakeSublayer make_attention, make_latent_attention, make_delta_net, make_lightning, make_mlp,
+    make_experts;
 
 template <class T>
 void upload(Backend& device, const std::vector<T>& from, T* to) {

@@ -69,6 +69,15 @@ std::string type_of(const Json& config) {
 
 }  // namespace
 
+void RecurrentShape::check(const std::string& source) const {
+  if (key_dim > kMaxRecurrentKeyDim || value_dim > kMaxHeadDim) {
+    throw InputError(
+        "{}: linear attention has keys of {} and values of {} a head, past the limits of {} and "
+        "{}",
+        source, key_dim, value_dim, kMaxRecurrentKeyDim, kMaxHeadDim);
+  }
+}
+
 ModelConfig read_shape(const Fields& config, const Family& family) {
   const bool attention_bias = config.flag("attention_bias", false);
   ModelConfig model{

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "eval/io/files.h"
-#include "eval/layers/routing.h"
 #include "eval/model/family.h"
 #include "eval/rope/rope_config.h"
 #include "kernels/operands.h"
@@ -59,6 +58,21 @@ struct RecurrentShape {
   int64_t key_width() const { return key_heads * key_dim; }
   int64_t value_width() const { return heads * value_dim; }
   int64_t channels() const { return 2 * key_width() + value_width(); }
+  // Throws InputError past the kernels' limits.
+  void check(const std::string& source) const;
+};
+
+// How each token's experts are chosen.
+struct Routing {
+  int64_t experts = 0;
+  int64_t chosen = 0;    // For each token.
+  bool sigmoid = false;  // Gives an expert's weight, in place of a softmax over all.
+  // Only experts of the best groups are chosen. A group counts as the sum of its `leaders` best.
+  int64_t groups = 1;
+  int64_t chosen_groups = 1;
+  int64_t leaders = 1;
+  bool renormalise = false;  // The chosen weights are made to add up to one.
+  float gain = 1;            // And then multiplied by this.
 };
 
 struct ExpertShape {
@@ -97,6 +111,10 @@ struct ModelConfig {
 
   int64_t query_width() const { return attention.heads * attention.head_dim; }
   int64_t kv_width() const { return attention.kv_heads * attention.head_dim; }
+  // What latent attention expands a latent to: each head's plain key, and its value.
+  int64_t expanded_width() const {
+    return attention.heads * (attention.head_dim - rotary_width + attention.value_dim());
+  }
   Norm norm(const Weight& gain, const Weight& bias = {}) const {
     return {gain, bias, norm_epsilon, family.gain_offset, family.layer_norm};
   }

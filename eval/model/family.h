@@ -2,7 +2,7 @@
 #pragma once
 
 #include "eval/io/words.h"
-#include "eval/layers/kinds.h"
+#include "eval/model/kinds.h"
 
 namespace ropesearch {
 

@@ -4,35 +4,10 @@
 #include <functional>
 
 #include "eval/model/config.h"
+#include "eval/model/slots.h"
 #include "kernels/backend.h"
 
 namespace ropesearch {
-
-// Indices into WeightGroups::shared.
-enum SharedWeight { kEmbedding, kFinalNorm, kHead, kFinalNormBias };
-
-// Indices into a layer's group. A projection's bias follows its weight. What a family lacks is
-// empty.
-enum LayerWeight {
-  kMixerNorm,
-  kFeedForwardNorm,
-  kQuery,
-  kKey = kQuery + 2,
-  kValue = kKey + 2,
-  kOutput = kValue + 2,
-  kGate = kOutput + 2,
-  kUp = kGate + 2,
-  kDown = kUp + 2,
-  kMixerNormBias = kDown + 2,
-  kFeedForwardNormBias,
-  kAfterMixerNorm,
-  kAfterFeedForwardNorm,
-  kQueryNorm,
-  kKeyNorm,
-  // From each of these on, a kind of part numbers the weights that only it has.
-  kMixerWeights,
-  kFeedForwardWeights = kMixerWeights + 16,
-};
 
 inline constexpr const char* kHeadName = "lm_head.weight";
 const char* embedding_name(const ModelConfig& config);

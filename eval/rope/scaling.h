@@ -29,6 +29,12 @@ struct DualChunks {
   // The length of a chunk.
   int64_t span() const { return size - local; }
   bool operator==(const DualChunks&) const = default;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_size, its_local] = self;
+    visit("size", its_size);
+    visit("local", its_local);
+  }
 };
 
 // Position n turns pair i by n * frequency(i) / factors[i], or unscaled while n < start_tokens.
@@ -41,6 +47,16 @@ struct Scaling {
   DualChunks dual_chunks;
 
   bool operator==(const Scaling&) const = default;
+
+  // The one list of the fields, for every file, message and hash: see eval/io/serialise.h.
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_factors, start, attention, softmax, chunks] = self;
+    visit("factors", its_factors);
+    visit("start_tokens", start);
+    visit("attention_factor", attention);
+    visit("softmax_factor", softmax);
+    visit("dual_chunks", chunks);
+  }
 };
 
 // A scaling for each length of sequence: dynamic NTK and longrope depend on it.

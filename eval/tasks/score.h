@@ -1,7 +1,7 @@
 // Scores one scaling on a list of samples.
 #pragma once
 
-#include "eval/model/workers.h"
+#include "eval/pass/workers.h"
 #include "eval/tasks/objective.h"
 
 namespace ropesearch {

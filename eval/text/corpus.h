@@ -7,7 +7,7 @@
 
 #include "eval/io/files.h"
 #include "eval/text/tokenizer.h"
-#include "kernels/devices.h"
+#include "kernels/notify.h"
 
 namespace ropesearch {
 

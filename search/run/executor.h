@@ -1,7 +1,7 @@
 // Passes, and the workers that take them.
 #pragma once
 
-#include "eval/model/workers.h"
+#include "eval/pass/workers.h"
 #include "eval/tasks/sample.h"
 
 namespace ropesearch {

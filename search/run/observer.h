@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "kernels/devices.h"
+#include "kernels/notify.h"
 
 namespace ropesearch {
 

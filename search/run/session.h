@@ -1,10 +1,10 @@
 // One invocation's hold on a run folder: its workers, its journal and its progress file.
 #pragma once
 
-#include "search/cluster/team.h"
 #include "search/run/folder.h"
 #include "search/run/request.h"
 #include "search/run/scheduler.h"
+#include "search/run/team.h"
 
 namespace ropesearch {
 

@@ -6,6 +6,7 @@
 #include "eval/acceptance/items.h"
 #include "eval/model/fingerprint.h"
 #include "eval/rope/spec.h"
+#include "eval/tasks/objective.h"
 #include "kernels/error.h"
 #include "search/report/report.h"
 #include "search/run/session.h"

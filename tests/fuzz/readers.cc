@@ -8,7 +8,7 @@
 #include "eval/model/safetensors.h"
 #include "eval/text/tokenizer.h"
 #include "kernels/error.h"
-#include "search/engines/gguf.h"
+#include "search/export/gguf.h"
 #include "search/run/journal.h"
 
 namespace ropesearch {

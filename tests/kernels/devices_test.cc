@@ -1,5 +1,5 @@
 // Which GPUs a process takes.
-#include "kernels/devices.h"
+#include "kernels/devices/devices.h"
 
 #include "tests/kernels/host_device.h"
 #include "tests/support/fixtures.h"

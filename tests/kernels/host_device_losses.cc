@@ -3,7 +3,7 @@
 // is fused unless the dtype is fp32 or the scores have a cap.
 #include <fmt/ranges.h>
 
-#include "eval/model/forward.h"
+#include "eval/pass/forward.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "tests/kernels/host_device.h"
 

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <thread>
 
-#include "search/run/stages.h"
+#include "search/stages/stages.h"
 
 namespace ropesearch {
 namespace {

@@ -1,8 +1,8 @@
 // Races, the budget that pays for them, and the verdict's statistics.
 #include <cmath>
 
-#include "search/run/budget.h"
-#include "search/run/verdict.h"
+#include "search/stages/budget.h"
+#include "search/stages/verdict.h"
 #include "tests/support/fixtures.h"
 
 namespace ropesearch {

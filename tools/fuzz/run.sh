@@ -8,7 +8,7 @@ export READER=${1:?name a reader}
 out=build/fuzz
 
 sources=(
-  tests/fuzz/readers.cc eval/io/*.cc eval/model/safetensors.cc search/engines/gguf.cc
+  tests/fuzz/readers.cc eval/io/*.cc eval/model/safetensors.cc search/export/gguf.cc
   search/run/journal.cc eval/text/{added_tokens,bpe,pattern,pipeline,steps,tokenizer}.cc
 )
 flags=(-std=c++20 -O1 -gline-tables-only "-fsanitize=fuzzer,address" -D_GLIBCXX_ASSERTIONS -I.)

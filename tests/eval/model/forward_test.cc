@@ -6,7 +6,7 @@
 #include <deque>
 #include <random>
 
-#include "eval/model/workers.h"
+#include "eval/pass/workers.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/support/fixtures.h"
 
@@ -62,7 +62,7 @@ class Forward : public testing::Test {
   }
 
   Workers workers() const {
-    return {model_, {.device = {.device = "cpu"}}, kLength, 100, [](const std::string&) {}};
+    return {model_, {.device = {.device = "cpu"}}, {kLength}, 100, [](const std::string&) {}};
   }
 
   Model model_ = random_model();

@@ -1,0 +1,19 @@
+#include "eval/layers/sublayer.h"
+
+#include <map>
+
+namespace ropesearch {
+
+std::unique_ptr<Sublayer> make_sublayer(const SublayerKind* kind, const ModelConfig& model,
+                                        Room& room) {
+  static const std::map<const SublayerKind*, MakeSublayer*> kMakers = {
+      {&kSoftmaxAttention, make_attention},
+      {&kLatentAttention, make_latent_attention},
+      {&kDeltaNet, make_delta_net},
+      {&kLightning, make_lightning},
+      {&kMlp, make_mlp},
+      {&kExperts, make_experts}};
+  return kMakers.at(kind)(model, room);
+}
+
+}  // namespace ropesearch

@@ -1,0 +1,33 @@
+// The keys and tensors of the dense feed-forward part.
+#include "eval/model/tensors.h"
+
+namespace ropesearch {
+namespace {
+
+void read(const Fields& config, ModelConfig& model) {
+  const bool llama4 = model.family.experts == ExpertStyle::llama4;
+  model.intermediate = config.count(llama4 ? "intermediate_size_mlp" : "intermediate_size");
+  model.mlp_bias = config.flag("mlp_bias", false) || model.family.plain_mlp;
+}
+
+void gather(LayerTensors& layer) {
+  const ModelConfig& model = layer.config;
+  const int64_t hidden = model.hidden;
+  const int64_t width = model.intermediate;
+  if (model.family.layout == TensorLayout::gpt_neox) {
+    layer.projection(kGate, "mlp.dense_h_to_4h", width, hidden, model.mlp_bias);
+    layer.projection(kDown, "mlp.dense_4h_to_h", hidden, width, model.mlp_bias);
+  } else if (model.family.layout == TensorLayout::phi3) {
+    layer.projection(kGate, "mlp.gate_up_proj", 2 * width, hidden);
+    layer.split(kGate, {width, width});
+    layer.projection(kDown, "mlp.down_proj", hidden, width);
+  } else {
+    layer.gated_mlp(model.family.experts == ExpertStyle::llama4 ? "feed_forward" : "mlp", width);
+  }
+}
+
+}  // namespace
+
+const SublayerKind kMlp{read, gather};
+
+}  // namespace ropesearch

@@ -1,0 +1,158 @@
+// A pass as a value: all that it is asked, and all that it answers. eval/io/serialise.h stores,
+// sends and hashes these.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "eval/rope/scaling.h"
+#include "kernels/tensor.h"
+
+namespace ropesearch {
+
+// Tokens of a context, as ascending begin, end pairs from 1 on.
+using Spans = std::vector<int64_t>;
+
+// One long sequence.
+struct Context {
+  std::vector<Token> tokens;
+  // If given, the context is read under this scaling and kept, and only branches run under the
+  // request's. A worker that does not hold it reads it again, and no result depends on that.
+  std::optional<Scaling> kept_under;
+  // For a kept context: every `at` of its branches, now or later, ascending. Linear attention's
+  // state serves one position, so they are named before the context is read.
+  std::vector<int64_t> branch_points;
+
+  bool operator==(const Context&) const = default;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_tokens, scaling, points] = self;
+    visit("tokens", its_tokens);
+    visit("kept_under", scaling);
+    visit("branch_points", points);
+  }
+};
+
+// At least two tokens that continue the context's first `at`. They see those, and themselves.
+struct Branch {
+  int64_t at = 0;
+  std::vector<Token> tokens;
+  int64_t first_scored = 1;  // Its answer is its tokens from this one on.
+
+  int64_t scored_tokens() const { return std::ssize(tokens) - first_scored; }
+  bool operator==(const Branch&) const = default;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_at, its_tokens, first] = self;
+    visit("at", its_at);
+    visit("tokens", its_tokens);
+    visit("first_scored", first);
+  }
+};
+
+// What a pass reports token by token. The journal keeps whatever is asked for.
+struct Outputs {
+  bool token_losses = false;
+  bool first_choices = false;
+
+  bool operator==(const Outputs&) const = default;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [losses, choices] = self;
+    visit("token_losses", losses);
+    visit("first_choices", choices);
+  }
+};
+
+// All of a request but its scaling. The context's own tokens are scored only if it is not kept.
+struct PassInput {
+  Context context;
+  std::vector<Spans> sums;  // The losses of each are added up.
+  std::vector<Branch> branches;
+  Outputs outputs;
+
+  // The first of the context's tokens that is scored, or their number if none is.
+  int64_t first_scored() const;
+  // The context's and the branches' together.
+  int64_t tokens() const;
+  bool operator==(const PassInput&) const = default;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_context, its_sums, its_branches, its_outputs] = self;
+    visit("context", its_context);
+    visit("sums", its_sums);
+    visit("branches", its_branches);
+    visit("outputs", its_outputs);
+  }
+};
+
+struct PassRequest {
+  Scaling scaling;
+  PassInput input;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_scaling, its_input] = self;
+    visit("scaling", its_scaling);
+    visit("input", its_input);
+  }
+};
+
+struct BranchResult {
+  double loss = 0;     // Summed over its answer.
+  bool right = false;  // The loss is finite, and greedy decoding would write the answer.
+  std::vector<float> token_losses;  // If asked for: of its tokens after the first.
+
+  bool operator==(const BranchResult&) const = default;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_loss, is_right, losses] = self;
+    visit("loss", its_loss);
+    visit("right", is_right);
+    visit("token_losses", losses);
+  }
+};
+
+// Losses are negative log-likelihoods. The lists are in the order of the request's.
+struct PassResult {
+  std::vector<double> sums;
+  std::vector<BranchResult> branches;
+  // If asked for: of the context's tokens after the first.
+  std::vector<float> token_losses;
+  std::vector<Token> first_choices;
+  double seconds = 0;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_sums, its_branches, losses, choices, time] = self;
+    visit("sums", its_sums);
+    visit("branches", its_branches);
+    visit("token_losses", losses);
+    visit("first_choices", choices);
+    visit("seconds", time);
+  }
+};
+
+// The largest pass that an evaluator has memory for.
+struct PassLimits {
+  int64_t length = 0;         // A context's tokens.
+  int64_t branch_rows = 0;    // A row for each token of each branch but its last.
+  int64_t branch_points = 0;  // Distinct values of `at`.
+  int64_t kept_contexts = 0;  // Held at once. The one that was used longest ago makes way.
+
+  // Raises the limits until they allow it.
+  void cover(const PassInput& input);
+  bool operator==(const PassLimits&) const = default;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_length, rows, points, kept] = self;
+    visit("length", its_length);
+    visit("branch_rows", rows);
+    visit("branch_points", points);
+    visit("kept_contexts", kept);
+  }
+};
+
+// The context's own points if it is kept, and else its branches'. Ascending and distinct.
+std::vector<int64_t> branch_points(const PassInput& input);
+
+}  // namespace ropesearch

@@ -1,0 +1,246 @@
+#include "kernels/devices/selftest.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "kernels/cuda/cuda_backend.h"
+#include "kernels/staging.h"
+
+namespace ropesearch {
+namespace {
+
+constexpr cuda::Tiles kTiles;
+constexpr int64_t kRows = 77;
+constexpr int64_t kHidden = 136;
+constexpr int64_t kIntermediate = 203;
+constexpr int64_t kVocabulary = kTiles.vocabulary + 35;
+constexpr int64_t kLength = kTiles.keys + 2 * kBlockRows + 5;
+constexpr int64_t kChunkRows = 2 * kBlockRows;
+// The first chunk, one across the edge of a key tile, and a few last rows.
+constexpr std::array<int64_t, 3> kChunkStarts{0, kTiles.keys - kBlockRows, kLength - 5};
+// Stands in for a window too long to hide any of these keys.
+constexpr int64_t kShortWindow = 300;
+constexpr int64_t kSmallHeads = 2;
+
+class Inputs {
+ public:
+  // Multiples of scale / 64 in [-scale, scale]: exact in bf16 if `scale` is a power of two.
+  std::vector<float> operator()(int64_t count, float scale = 1) {
+    std::vector<float> values(count);
+    for (float& value : values) value = (static_cast<float>(random_() % 129) - 64) * scale / 64;
+    return values;
+  }
+
+ private:
+  std::mt19937 random_{1};
+};
+
+// Random queries would average over all keys and hide a wrong one. Each of these is a multiple of
+// one key, and puts nearly all its weight there if the mask lets it.
+std::vector<float> aimed_queries(const AttentionShape& shape, const std::vector<float>& keys,
+                                 int64_t first, int64_t rows) {
+  constexpr double kScore = 12;
+  const double mean_square = static_cast<double>(shape.head_dim) / 3;
+  const auto gain = static_cast<float>(
+      std::exp2(std::round(std::log2(kScore / (mean_square * static_cast<double>(shape.scale))))));
+  std::vector<float> queries;
+  for (int64_t at = first; at < first + rows; ++at) {
+    const std::array<int64_t, 11> edges{
+        at,  at + 1,          at - shape.window, at - shape.window + 1, 0, 63, 64, 127,
+        128, kTiles.keys - 1, kTiles.keys};
+    for (int64_t head = 0; head < shape.heads; ++head) {
+      const int64_t key = std::clamp<int64_t>(edges[(at + head) % edges.size()], 0, kLength - 1);
+      const int64_t kv_head = head / (shape.heads / shape.kv_heads);
+      for (int64_t i = 0; i < shape.head_dim; ++i) {
+        queries.push_back(gain * keys[(key * shape.kv_heads + kv_head) * shape.head_dim + i]);
+      }
+    }
+  }
+  return queries;
+}
+
+// With a `chunk`, as Dual Chunk Attention.
+std::vector<float> run_attention(Backend& backend, const AttentionShape& shape, int64_t chunk = 0) {
+  Staging stage(backend);
+  Inputs random;
+  const int64_t width = shape.heads * shape.head_dim;
+  const int64_t kv_width = shape.kv_heads * shape.head_dim;
+  const std::vector<float> host_keys = random(kLength * kv_width);
+  const Matrix keys = stage.operand(host_keys, kv_width);
+  const int64_t value_width = shape.kv_heads * shape.value_dim();
+  const Matrix values = stage.operand(random(kLength * value_width), value_width);
+  std::vector<float> result;
+  for (const int64_t first : kChunkStarts) {
+    const int64_t rows = std::min(kChunkRows, kLength - first);
+    const Matrix out = stage.operand(rows, shape.heads * shape.value_dim());
+    const auto aimed = [&](int64_t at) {
+      return stage.operand(aimed_queries(shape, host_keys, at, rows), width);
+    };
+    const KeyMask mask = chunk > 0 ? KeyMask{chunk, aimed(first / 2), aimed(0)} : KeyMask{};
+    backend.attend(shape, mask, aimed(first), keys.slice(0, first + rows),
+                   values.slice(0, first + rows), out);
+    std::ranges::copy(backend.read(out), std::back_inserter(result));
+  }
+  return result;
+}
+
+void run_rotary(Backend& backend, const AttentionShape& shape,
+                std::vector<OperationOutput>& outputs) {
+  Staging stage(backend);
+  const int64_t pairs = shape.head_dim / 2;
+  std::vector<int64_t> positions(kRows);
+  for (int64_t row = 0; row < kRows; ++row) positions[row] = row * row * row * 5;  // Up to 2M.
+  std::vector<double> unscaled(pairs);
+  std::vector<double> scaled(pairs);
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    unscaled[pair] = std::pow(1e4, -static_cast<double>(pair) / static_cast<double>(pairs));
+    scaled[pair] = unscaled[pair] / 3;
+  }
+  const Matrix table = stage.matrix(kRows, 2 * pairs, Dtype::f32);
+  backend.rotary_table(
+      {stage.array(positions), stage.array(scaled), stage.array(unscaled), 64, 1.25F}, table);
+  outputs.push_back({"rotary_table", backend.read(table)});
+
+  const int64_t width = shape.heads * shape.head_dim;
+  const Matrix x = stage.operand(Inputs()(kRows * width), width);
+  backend.rotate(table, {shape.head_dim}, x);
+  outputs.push_back({"rotate", backend.read(x)});
+  backend.rotate(table, {shape.head_dim, 0, true}, x);
+  outputs.push_back({"rotate adjacent", backend.read(x)});
+}
+
+void run_dense(Backend& backend, std::vector<OperationOutput>& outputs) {
+  Staging stage(backend);
+  Inputs random;
+  const auto linear = [&](int64_t cols) {
+    return Linear{stage.weight(random(cols * kHidden, 0.25F), kHidden),
+                  stage.weight(random(cols), cols)};
+  };
+  std::vector<Token> tokens(kRows);
+  for (int64_t row = 0; row < kRows; ++row) {
+    tokens[row] = static_cast<Token>((kTiles.vocabulary - kRows / 2 + row) % kVocabulary);
+  }
+  const Token* ids = stage.array(tokens);
+  const Weight table = stage.weight(random(kVocabulary * kHidden), kHidden);
+  const Matrix in = stage.operand(random(kRows * kHidden), kHidden);
+  const Matrix residual = stage.matrix(kRows, kHidden, Dtype::f32);
+  const Matrix narrow = stage.operand(kRows, kHidden);
+  const Matrix wide = stage.operand(kRows, kIntermediate);
+
+  backend.embed(table, 1.5F, ids, residual);
+  outputs.push_back({"embed", backend.read(residual)});
+  const auto vector = [&](int64_t cols) { return stage.weight(random(cols), cols); };
+  backend.normalise(residual, {vector(kHidden), {}, 1e-5F}, narrow);
+  outputs.push_back({"rms_norm", backend.read(narrow)});
+  backend.add_normalised(in, {vector(kHidden / 2), vector(kHidden / 2), 1e-5F, 1, true}, residual);
+  outputs.push_back({"layer_norm", backend.read(residual)});
+  backend.linear(in, linear(kHidden), narrow);
+  outputs.push_back({"linear", backend.read(narrow)});
+  backend.add_linear(in, linear(kHidden), residual);
+  outputs.push_back({"add_linear", backend.read(residual)});
+  const Linear gate = linear(kIntermediate);
+  backend.gated_linear(in, {gate, linear(kIntermediate)}, wide);
+  outputs.push_back({"gated_linear", backend.read(wide)});
+  backend.gated_linear(in, {gate, {}, Activation::gelu}, wide);
+  outputs.push_back({"gelu", backend.read(wide)});
+  backend.gated_linear(in, {gate, {}, Activation::tanh_gelu}, wide);
+  outputs.push_back({"tanh_gelu", backend.read(wide)});
+  float* nll = stage.array(std::vector<float>(kRows, NAN));
+  backend.cross_entropy(in, {table, 30}, ids, nll, nullptr);
+  outputs.push_back({"cross_entropy", stage.read(nll, kRows)});
+}
+
+// What only experts, sparse attention and linear attention use.
+void run_mixing(Backend& backend, std::vector<OperationOutput>& outputs) {
+  constexpr int64_t kDim = 16;
+  constexpr int64_t kWidth = kSmallHeads * kDim;
+  Staging stage(backend);
+  Inputs random;
+  const auto floats = [&](int64_t cols, float scale = 1) {
+    return stage.matrix(random(kRows * cols, scale), cols, Dtype::f32);
+  };
+  const Matrix in = stage.operand(random(kRows * kWidth), kWidth);
+  const Matrix out = stage.operand(kRows, kWidth);
+  const Matrix sums = floats(kWidth);
+
+  std::vector<int32_t> rows(kRows);
+  std::iota(rows.rbegin(), rows.rend(), 0);
+  const RowList list{stage.array(rows), stage.array(random(kRows))};
+  backend.gather_rows(in, list, out);
+  outputs.push_back({"gather_rows", backend.read(out)});
+  backend.scale(0.5F, sums);
+  backend.add_rows(floats(kWidth), list, sums);
+  outputs.push_back({"add_rows", backend.read(sums)});
+  backend.linear(in, {stage.weight(random(kWidth * kWidth), kWidth), {}, true}, sums);
+  backend.multiply(floats(1), Activation::sigmoid, sums);
+  backend.copy_columns(kSmallHeads, 5, {in, 1, 0}, {sums, 2, kDim});
+  outputs.push_back({"columns", backend.read(sums)});
+  backend.convolve({}, in, stage.weight(random(kWidth * 4), 4), Activation::silu, sums);
+  outputs.push_back({"convolve", backend.read(sums)});
+
+  // These scores are exact in fp32, so every backend must choose the very same keys.
+  const Matrix chosen = stage.matrix(kRows, round_up(kRows, kBlockRows), Dtype::f32);
+  backend.choose_keys({in, floats(kSmallHeads), stage.operand(random(kRows * kDim), kDim), 9},
+                      chosen);
+  outputs.push_back({"choose_keys", backend.read(chosen)});
+
+  const int64_t state = Recurrence::state_floats(kSmallHeads, kDim, kDim);
+  backend.recur(
+      {kSmallHeads, 1, floats(kDim), floats(kDim, 0.25F), floats(kWidth), floats(kSmallHeads),
+       floats(kSmallHeads), stage.array(std::vector<float>(kSmallHeads, 0.1F)),
+       stage.array(std::vector<float>(state)), true},
+      sums);
+  outputs.push_back({"recur", backend.read(sums)});
+}
+
+double largest_error(const std::vector<float>& found, const std::vector<float>& expected) {
+  double squares = 0;
+  for (const double value : expected) squares += value * value;
+  const double rms = std::sqrt(squares / static_cast<double>(expected.size()));
+  double largest = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double error = std::abs(found.at(i) - expected[i]) / (std::abs(expected[i]) + rms);
+    if (std::isnan(error)) return error;
+    largest = std::max(largest, error);
+  }
+  return largest;
+}
+
+}  // namespace
+
+std::vector<OperationOutput> run_operations(Backend& backend, const AttentionShape& shape) {
+  backend.reserve({kLength, kChunkRows, kIntermediate, kVocabulary, shape, kSmallHeads});
+  std::vector<OperationOutput> outputs;
+  run_dense(backend, outputs);
+  run_mixing(backend, outputs);
+  run_rotary(backend, shape, outputs);
+  AttentionShape masked = shape;
+  masked.window = 0;
+  outputs.push_back({"attend", run_attention(backend, masked)});
+  outputs.push_back(
+      {"attend in chunks",
+       run_attention(backend, {1, 1, shape.head_dim, 0, shape.scale, 0, shape.own_value_dim},
+                     kShortWindow)});
+  if (shape.window > 0) {
+    masked.window = shape.window < kTiles.keys ? shape.window : kShortWindow;
+    outputs.push_back({"attend in a window", run_attention(backend, masked)});
+  }
+  return outputs;
+}
+
+std::vector<Agreement> compare(const std::vector<OperationOutput>& found,
+                               const std::vector<OperationOutput>& expected, Dtype dtype) {
+  // About six roundings in 16 bits. A wrong index or mask gives errors near one.
+  const double tolerance = dtype == Dtype::bf16 ? 2.5e-2 : dtype == Dtype::f16 ? 3e-3 : 1e-4;
+  std::vector<Agreement> agreements;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    agreements.push_back(
+        {expected[i].operation, largest_error(found.at(i).values, expected[i].values), tolerance});
+  }
+  return agreements;
+}
+
+}  // namespace ropesearch

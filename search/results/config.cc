@@ -1,0 +1,83 @@
+#include "search/results/config.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "eval/io/words.h"
+#include "eval/model/text_config.h"
+#include "eval/rope/rope_config.h"
+
+namespace ropesearch {
+namespace {
+
+// The inverse of yarn_attention_factor.
+double mscale_for(double wanted, double factor) {
+  return (wanted - 1) / (yarn_attention_factor(factor) - 1);
+}
+
+}  // namespace
+
+Json longrope_dict(const Scaling& at_short, const Scaling& at_long, int64_t original_length,
+                   int64_t length) {
+  Json dict = {{"type", "longrope"},
+               {"rope_type", "longrope"},
+               {"original_max_position_embeddings", original_length},
+               {"factor", static_cast<double>(length) / static_cast<double>(original_length)},
+               {"short_factor", at_short.factors},
+               {"long_factor", at_long.factors},
+               {"attention_factor", at_long.attention_factor},
+               {"short_mscale", at_long.attention_factor},
+               {"long_mscale", at_long.attention_factor}};
+  if (at_long.softmax_factor != 1) {
+    // With the attention factor written out, `factor` means nothing else. At 1 it could not work.
+    if (length <= original_length) dict["factor"] = 2.0;
+    dict["mscale_all_dim"] = mscale_for(std::sqrt(double{at_long.softmax_factor}), dict["factor"]);
+  }
+  return dict;
+}
+
+Json yarn_dict(const YarnFit& fit) {
+  const double attention = fit.scaling.attention_factor;
+  Json dict = {{"type", "yarn"},
+               {"rope_type", "yarn"},
+               {"original_max_position_embeddings", fit.original_length},
+               {"factor", fit.factor},
+               {"attention_factor", attention}};
+  if (fit.scaling.softmax_factor == 1) {
+    dict["attn_factor"] = attention / yarn_attention_factor(fit.factor);
+  } else {
+    const double root = std::sqrt(double{fit.scaling.softmax_factor});
+    dict["mscale"] = mscale_for(attention * root, fit.factor);
+    dict["mscale_all_dim"] = mscale_for(root, fit.factor);
+  }
+  return dict;
+}
+
+Json with_scaling(Json whole, const Json& dict, double base, int64_t length) {
+  const Json read = text_config(whole, "config.json");
+  Json& config = whole.value("text_config", Json()).is_object() ? whole["text_config"] : whole;
+  // Given both dicts, engines disagree on which one counts. What only this one held moves up.
+  config.erase("rope_parameters");
+  config.erase(kDualChunkKey);
+  // transformers' scalings fail on the null that these two store.
+  if (Words{"mixtral minimax"}.has(read["model_type"].get<std::string>())) {
+    const Fields shape(read, "config.json");
+    config["head_dim"] =
+        shape.count("head_dim", shape.count("hidden_size") / shape.count("num_attention_heads"));
+  }
+  if (read.value("partial_rotary_factor", Json(1)) != 1 || read["model_type"] == "gpt_neox")
+    config["partial_rotary_factor"] = read["partial_rotary_factor"];
+  if (read.contains("rope_local_base_freq"))
+    config["rope_local_base_freq"] = read["rope_local_base_freq"];
+  if (read["model_type"] == "gpt_neox") {
+    config["rotary_emb_base"] = base;
+    config["rotary_pct"] = read["partial_rotary_factor"];
+  }
+  config["max_position_embeddings"] = length;
+  config["original_max_position_embeddings"] = dict.at("original_max_position_embeddings");
+  config["rope_theta"] = base;
+  config["rope_scaling"] = dict;
+  return whole;
+}
+
+}  // namespace ropesearch

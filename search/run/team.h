@@ -1,0 +1,46 @@
+// All the workers of a job. Rank 0 decides and writes; the other ranks only score.
+#pragma once
+
+#include "search/run/executor.h"
+#include "search/run/link.h"
+
+namespace ropesearch {
+
+// What a rank needs to open its workers.
+struct Assignment {
+  fs::path model_folder;
+  std::string fingerprint;
+  WorkerRequest workers;
+  int64_t length = 0;
+  int64_t most_workers = 0;
+};
+
+// On rank 0. Throws InputError if another rank has other weights or another kind of device.
+class Team {
+ public:
+  // `link` may be null. It and `model` must outlive the team.
+  Team(const Model& model, const Assignment& assignment, Link* link, const Notify& notify);
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team();
+
+  const Workers& local() const { return local_; }
+  int64_t size() const { return local_.size() + std::ssize(remote_); }
+  Executor executor() const;
+
+ private:
+  struct Remote {
+    int rank;
+    int channel;
+    std::string host;
+  };
+
+  Link* link_;
+  Workers local_;
+  std::vector<Remote> remote_;
+};
+
+// On every other rank: scores passes until the team is destroyed. `request` is this rank's own.
+void serve_team(Link& link, WorkerRequest request);
+
+}  // namespace ropesearch

@@ -1,0 +1,38 @@
+// How many passes each stage may take.
+#pragma once
+
+#include <array>
+
+#include "search/stages/race.h"
+#include "search/stages/request.h"
+
+namespace ropesearch {
+
+// One H100-hour for an 8B model at 128K tokens.
+inline constexpr int64_t kDefaultPasses = 360;
+inline constexpr int64_t kMostEvaluations = 1 << 20;
+inline constexpr int64_t kCalibrationSamples = 4;
+// Tried on the winner.
+inline constexpr std::array<int64_t, 3> kStartTokenTrials = {4, 16, 64};
+
+struct Budget {
+  int64_t evaluations = 0;
+  Rounds final_race;
+  Rounds start_race;
+  Rounds short_race;
+  // Upper bounds, without the verdict.
+  int64_t long_passes = 0;
+  int64_t short_passes = 0;
+
+  // In passes of the target length, by tokens.
+  double passes(const Extension& extension) const;
+};
+
+// The races grow with the search that they follow.
+Budget budget_for(const Settings& settings, int64_t evaluations);
+
+// The largest budget within both limits. With neither, the paper's or kDefaultPasses.
+// Throws InputError if `max_passes` does not pay for one candidate.
+Budget plan_budget(const Settings& settings, const Limits& limits, const Extension& extension);
+
+}  // namespace ropesearch

@@ -1,0 +1,38 @@
+// What the user asks of a search.
+#pragma once
+
+#include "eval/tasks/objective.h"
+#include "search/algorithms/algorithm.h"
+#include "search/engines/engines.h"
+#include "search/run/request.h"
+
+namespace ropesearch {
+
+// A run is tied to these: each changes what is proposed, or its score.
+struct Settings {
+  const AlgorithmKind* algorithm = &kAuto;
+  Objective objective = Objective::mixed;
+  int64_t samples = 1;  // For each candidate.
+  int64_t needles = 0;  // In a sample, at most.
+  std::string wording = kDefaultNeedle;
+  uint64_t seed = 0;
+  Chat chat;
+};
+
+// These may change from one invocation to the next.
+struct Limits {
+  std::optional<int64_t> max_evals;
+  std::optional<int64_t> max_passes;  // Of the target length. Races count, the verdict does not.
+  int64_t holdout_samples = 16;
+};
+
+struct SearchRequest : RunRequest {
+  int64_t target_length = 0;
+  std::optional<fs::path> init;
+  const Engine* engine = nullptr;  // The one that must be able to run the result.
+  Settings settings;
+  Limits limits;
+  bool dry_run = false;
+};
+
+}  // namespace ropesearch

@@ -1,0 +1,192 @@
+#include "search/stages/stages.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "search/stages/verdict.h"
+
+namespace ropesearch {
+namespace {
+
+constexpr const char* kAdvice = "check the weights, or try --dtype fp32 in a new --out";
+
+std::vector<double> weigh(const LossTable& table, const PartWeights& weights) {
+  std::vector<double> losses;
+  for (const auto& row : table) losses.push_back(weights(mean_of(row)));
+  return losses;
+}
+
+class Search : Stages {
+ public:
+  explicit Search(const Stages& stages)
+      : Stages(stages),
+        algorithm_(settings.algorithm->make(extension, settings.samples, settings.seed)) {}
+
+  Result run() {
+    try {
+      calibrate();
+      for (; advance(); ++generation_) offer([this] { return so_far(); });
+      const Winners& winners = choose(budget_for(settings, std::ssize(result_.candidates)));
+      result_.verdict =
+          judge(result_, winners, extension, shipped, holdout_samples, samples, scheduler);
+    } catch (const Stopped&) {
+      // The result is what there is by now.
+    }
+    journal.sync();
+    return so_far();
+  }
+
+ private:
+  // Sets the weights of a sample's parts, from what the untouched model does in its own window.
+  void calibrate() {
+    result_.weights = short_weights_ = {{1, 0, 0}};
+    if (settings.objective == Objective::ppl) return;
+    const Scaling own = shipped(extension.rotary.original_length);
+    const SampleList used = samples.get(Pool::calibration, 0, kCalibrationSamples);
+    const PartLosses losses = mean_of(scheduler.score("calibration", {&own, 1}, used)[0]);
+    if (std::isnan(PartWeights{}(losses))) {
+      throw std::runtime_error(fmt::format("the model's own loss is not a number; {}", kAdvice));
+    }
+    int64_t value_tokens = 0;
+    for (const Sample* sample : used) value_tokens += sample->scored_tokens(kNeedle);
+    const auto values = static_cast<double>(kCalibrationSamples * samples.short_needles());
+    const Calibration calibration{
+        losses[kText], losses[kNeedle],
+        value_tokens == 0 ? NAN : kGuessLoss * values / static_cast<double>(value_tokens)};
+    result_.calibration = calibration;
+
+    const PartWeights mixed = mixed_weights(calibration);
+    const bool by_needles = settings.objective == Objective::needle;
+    result_.weights = by_needles ? PartWeights{{0, 0, 1}} : mixed;
+    short_weights_.weights[kNeedle] = mixed.weights[kNeedle];
+    if (calibration.retrieves()) return;
+    if (!by_needles) samples.leave_needles_out();
+    notify(fmt::format(
+        "The model cannot retrieve a needle even inside its own window ({}), so {}",
+        value_tokens == 0 ? "none fits there"
+                          : fmt::format("loss {:.2f}; guessing gives {:.2f}",
+                                        calibration.needle_loss, calibration.guess_loss),
+        by_needles ? "--objective needle will mostly measure noise" : "the needles are left out"));
+  }
+
+  // Scores one generation. Returns whether another may follow.
+  bool advance() {
+    const int64_t first = std::ssize(result_.candidates);
+    if (first >= evaluations && journal.proposal(first) == nullptr) return false;
+    const Generation generation = algorithm_->ask();
+    const SampleList used = samples.get(Pool::search, generation.first_sample, settings.samples);
+    std::vector<Scaling> scalings;
+    for (const int64_t earlier : generation.carried) {
+      scalings.push_back(result_.candidates[earlier].scaling);
+    }
+    int64_t next = first;
+    for (const Scaling& multiplier : generation.candidates) {
+      const Scaling* recorded = journal.proposal(next);
+      if (next >= evaluations && (recorded == nullptr || !scheduler.holds(*recorded, used))) break;
+      scalings.push_back(journal.settle(next++, extension.candidate(multiplier)));
+    }
+    try {
+      tell(generation, scalings, scheduler.score("search", scalings, used));
+    } catch (const Stopped& stopped) {
+      tell(generation, scalings, stopped.done);
+      throw;
+    }
+    return next == first + std::ssize(generation.candidates);
+  }
+
+  void tell(const Generation& generation, const std::vector<Scaling>& scalings,
+            const LossTable& table) {
+    if (table.size() <= generation.carried.size()) return;
+    const std::vector<double> losses = weigh(table, result_.weights);
+    for (size_t i = generation.carried.size(); i < losses.size(); ++i) {
+      result_.candidates.push_back({scalings[i], generation_, losses[i], settings.samples});
+    }
+    algorithm_->tell(losses);
+    Step step{std::ssize(result_.candidates)};
+    for (const double loss : losses) step.lowest_loss = std::fmin(step.lowest_loss, loss);
+    if (const auto best = algorithm_->finalists(); !best.empty())
+      step.favourite = best[0].candidate;
+    result_.history.push_back(step);
+    scheduler.note_generation(step.evaluations, step.lowest_loss);
+  }
+
+  std::vector<Entrant> finalists() const {
+    std::vector<Entrant> entrants;
+    for (const Finalist& finalist : algorithm_->finalists()) {
+      const Candidate& candidate = result_.candidates[finalist.candidate];
+      entrants.push_back({finalist.name, candidate.scaling, candidate.loss, candidate.samples});
+    }
+    return entrants;
+  }
+
+  Scaling plain_short_scaling(const Entrant& winner) const {
+    return short_scalings(winner.scaling, extension).front().scaling;
+  }
+
+  // Before the final race, the winners are the algorithm's favourites.
+  Result so_far() const {
+    Result result = result_;
+    result.tokens = journal.tokens();
+    result.seconds = journal.seconds();
+    const std::vector<Entrant> entrants = finalists();
+    const auto plain = std::ranges::find_if(
+        entrants, [](const Entrant& entrant) { return entrant.scaling.start_tokens == 0; });
+    if (!result.winners && plain != entrants.end()) {
+      result.winners = {*plain, entrants.front(), plain_short_scaling(*plain)};
+    }
+    return result;
+  }
+
+  const Winners& choose(const Budget& budget) {
+    const Pool pool = settings.algorithm->paper_evaluations ? Pool::search : Pool::race;
+    std::vector<Entrant> entrants = finalists();
+    if (entrants.empty()) {
+      throw std::runtime_error(fmt::format("no candidate's loss is a number; {}", kAdvice));
+    }
+    const Entrant favourite = entrants.front();
+    for (Entrant& entrant : entrants) entrant.scaling.start_tokens = 0;
+    const Entrant winner = win("final_race", entrants, budget.final_race, pool, result_.weights);
+    Winners& winners =
+        result_.winners.emplace(Winners{winner, winner, plain_short_scaling(winner)});
+
+    entrants = {winner};
+    if (favourite.scaling.start_tokens > 0) entrants.push_back(favourite);
+    for (const int64_t start_tokens : kStartTokenTrials) {
+      entrants.push_back(winner);
+      entrants.back().scaling.start_tokens = start_tokens;
+    }
+    winners.overall = win("start_race", entrants, budget.start_race, pool, result_.weights);
+
+    entrants.clear();
+    for (const auto& [name, scaling] : short_scalings(winner.scaling, extension)) {
+      entrants.push_back({name, scaling});
+    }
+    winners.short_scaling =
+        win("short_race", entrants, budget.short_race, Pool::short_race, short_weights_).scaling;
+    return winners;
+  }
+
+  Entrant win(const char* stage, const std::vector<Entrant>& entrants, const Rounds& rounds,
+              Pool pool, const PartWeights& weights) {
+    const auto mean_losses = [&](std::span<const Scaling> scalings, int64_t count) {
+      return weigh(scheduler.score(stage, scalings, samples.get(pool, 0, count)), weights);
+    };
+    const std::vector<Entrant>& order = result_.races[stage] = race(entrants, rounds, mean_losses);
+    if (std::isnan(order.front().loss)) {
+      throw std::runtime_error(fmt::format("no finalist's loss is a number; {}", kAdvice));
+    }
+    return order.front();
+  }
+
+  std::unique_ptr<Algorithm> algorithm_;
+  int64_t generation_ = 0;
+  PartWeights short_weights_;
+  Result result_;
+};
+
+}  // namespace
+
+Result run_stages(const Stages& stages) { return Search(stages).run(); }
+
+}  // namespace ropesearch

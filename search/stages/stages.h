@@ -1,0 +1,27 @@
+// A search from start to end: calibration, the algorithm, three races and the verdict.
+#pragma once
+
+#include "search/stages/budget.h"
+#include "search/stages/samples.h"
+
+namespace ropesearch {
+
+struct Stages {
+  const Settings& settings;
+  const Extension& extension;
+  const ScalingRule& shipped;  // The model's own scaling.
+  int64_t evaluations;         // Candidates that an earlier invocation scored count past it.
+  int64_t holdout_samples;
+  Samples& samples;
+  Journal& journal;
+  Scheduler& scheduler;
+  const Notify& notify;
+  // Called after each generation, with a way to get the result so far.
+  std::function<void(const std::function<Result()>&)> offer = [](const auto&) {};
+};
+
+// Always starts from the beginning: what the journal holds costs nothing, and that is all there is
+// to resuming. If the scheduler stops, the result is the best so far and has no verdict.
+Result run_stages(const Stages& stages);
+
+}  // namespace ropesearch
