@@ -1,6 +1,7 @@
 #include "eval/rope/spec.h"
 
 #include <charconv>
+#include <nlohmann/json.hpp>
 
 #include "eval/io/count.h"
 #include "eval/rope/rules.h"
@@ -69,6 +70,25 @@ ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model) {
         spec);
   }
   return rule;
+}
+
+std::optional<int64_t> claimed_length(const std::string& spec, const RopeConfig& model) {
+  const auto times = [](double factor, int64_t length) {
+    return std::llround(factor * static_cast<double>(length));
+  };
+  const int64_t original = model.rotary.original_length;
+  if (spec == "model") return model.max_positions;
+  if (spec == "none") return original;
+  if (!fs::exists(spec)) {
+    if (spec.starts_with("base:") || spec.find("dca") != std::string::npos) return std::nullopt;
+    return times(std::stod(spec.substr(spec.find(':') + 1)), original);
+  }
+  const Json json =
+      read_json(fs::is_directory(spec) ? fs::path(spec) / "rope_scaling.json" : fs::path(spec));
+  const Fields fields(json, spec);
+  if (fields.has("max_position_embeddings")) return fields.count("max_position_embeddings");
+  if (!fields.has("factor")) return std::nullopt;
+  return times(fields.number("factor"), fields.count("original_max_position_embeddings", original));
 }
 
 }  // namespace ropesearch

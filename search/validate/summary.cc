@@ -1,10 +1,11 @@
 // A validation's summary.json, and the same as a table for the terminal.
 #include <fmt/format.h>
 
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <set>
 
-#include "eval/model/outline.h"
+#include "eval/model/size.h"
 #include "search/run/folder.h"
 #include "search/validate/findings.h"
 
@@ -140,16 +141,15 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
     if (validation.finished && gated)
       add_failures(summary["scalings"].back(), request, summary["failures"]);
   }
-  const Outline outline = read_outline(request.model_folder);
+  const ModelSize size = measure_model(model.config);
   for (const auto& [length, seconds] : validation.pass_seconds) {
     const double median = percentile(seconds, 0.5);
-    summary["costs"].push_back(
-        {{"length", length},
-         {"passes", seconds.size()},
-         {"median_seconds", median},
-         {"p99_seconds", percentile(seconds, 0.99)},
-         {"kv_cache_bytes", std::llround(outline.size.cache_bytes(length, 16))},
-         {"price", request.hourly_price.value_or(NAN) * median / 3600}});
+    summary["costs"].push_back({{"length", length},
+                                {"passes", seconds.size()},
+                                {"median_seconds", median},
+                                {"p99_seconds", percentile(seconds, 0.99)},
+                                {"kv_cache_bytes", std::llround(size.cache_bytes(length, 16))},
+                                {"price", request.hourly_price.value_or(NAN) * median / 3600}});
   }
   return summary;
 }

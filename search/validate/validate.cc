@@ -25,25 +25,6 @@ struct Question {
   Item item;
 };
 
-std::optional<int64_t> claimed_length(const std::string& spec, const RopeConfig& rope) {
-  const auto times = [](double factor, int64_t length) {
-    return std::llround(factor * static_cast<double>(length));
-  };
-  const int64_t original = rope.rotary.original_length;
-  if (spec == "model") return rope.max_positions;
-  if (spec == "none") return original;
-  if (!fs::exists(spec)) {
-    if (spec.starts_with("base:") || spec.find("dca") != std::string::npos) return std::nullopt;
-    return times(std::stod(spec.substr(spec.find(':') + 1)), original);
-  }
-  const Json json =
-      read_json(fs::is_directory(spec) ? fs::path(spec) / kScalingFile : fs::path(spec));
-  const Fields fields(json, spec);
-  if (fields.has("max_position_embeddings")) return fields.count("max_position_embeddings");
-  if (!fields.has("factor")) return std::nullopt;
-  return times(fields.number("factor"), fields.count("original_max_position_embeddings", original));
-}
-
 class Validator {
  public:
   Validator(const Model& model, const ValidateRequest& request, const Notify& notify)
