@@ -43,7 +43,7 @@ class Backend {
   // The precision of the products' inputs. Sums are always fp32.
   virtual Dtype dtype() const = 0;
   virtual Dtype operand_dtype() const = 0;
-  // "tiled" or "fused": what `attend` runs. Under a KeyMask, it is always tiled.
+  // "tiled" or "fused": what `attend` runs. It is tiled unless KeyMask::can_fuse.
   virtual std::string attention_path() const = 0;
 
   // Memory. The two predictions are exactly what `load` and `reserve` go on to allocate.
@@ -52,6 +52,8 @@ class Backend {
   virtual int64_t weight_bytes(const WeightGroups& weights, int64_t resident_layers) const = 0;
   virtual int64_t scratch_bytes(const PassShape& shape) const = 0;
   virtual Buffer allocate(int64_t bytes) = 0;
+  // Host memory that `upload` and `download` reach at their best speed.
+  virtual Buffer allocate_pinned(int64_t bytes) = 0;
   // Layers from `resident_layers` on stay in host memory and are streamed in every pass.
   virtual std::unique_ptr<WeightStore> load(const WeightGroups& weights,
                                             int64_t resident_layers) = 0;
@@ -60,6 +62,8 @@ class Backend {
   // Transfers. The host memory may be reused on return, and reads wait for all earlier work.
   virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;
   virtual void download(const std::byte* from, std::span<std::byte> to) = 0;
+  // Within the backend's memory. The two must not overlap.
+  virtual void copy(const std::byte* from, std::byte* to, int64_t bytes) = 0;
   // Whole matrices from and to row-major floats, for checks.
   virtual void write(std::span<const float> from, Matrix to) = 0;
   virtual std::vector<float> read(Matrix from) = 0;
@@ -94,17 +98,14 @@ class Backend {
   virtual void multiply(Matrix by, Activation activation, Matrix x) = 0;
   virtual void copy_columns(int64_t heads, int64_t width, const HeadColumns& from,
                             const HeadColumns& to) = 0;
-  // Channel c of token t becomes activation(sum over i of taps[c][i] * in[t + 1 + i - taps.cols]).
-  // `before` is the block before `in`, or has no rows at the start of a sequence.
-  virtual void convolve(Matrix before, Matrix in, const Weight& taps, Activation activation,
-                        Matrix out) = 0;
+  virtual void convolve(Matrix in, const Convolution& convolution, Matrix out) = 0;
 
   // out[i] = weights[i] * in[rows[i]].
   virtual void gather_rows(Matrix in, const RowList& list, Matrix out) = 0;
   // residual[rows[i]] += weights[i] * in[i].
   virtual void add_rows(Matrix in, const RowList& list, Matrix residual) = 0;
-  // chosen[q][k] is 1 for the query's `kept` best keys so far, and else 0. Of equals, later keys
-  // win. `chosen` is f32, with the keys' rows rounded up to whole blocks as its columns.
+  // chosen[q][k] is 1 for the query's `kept` best of the keys that it sees, and else 0. Of equals,
+  // later keys win. `chosen` is f32, with the keys' rows rounded up to whole blocks as its columns.
   virtual void choose_keys(const KeyIndex& index, Matrix chosen) = 0;
   virtual void recur(const Recurrence& recurrence, Matrix out) = 0;
 };

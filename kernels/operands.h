@@ -1,6 +1,7 @@
 // What a backend's operations take besides their matrices.
 #pragma once
 
+#include "kernels/scalar.h"
 #include "kernels/tensor.h"
 
 namespace ropesearch {
@@ -51,7 +52,7 @@ struct AttentionShape {
 
 // The largest operands of a pass, from which a backend sizes its scratch memory.
 struct PassShape {
-  int64_t length = 0;        // Keys.
+  int64_t length = 0;        // Keys, of the context and of its branches.
   int64_t chunk_rows = 0;    // Rows of any one operation; a multiple of kBlockRows.
   int64_t intermediate = 0;  // Outputs of a `gated_linear`.
   int64_t vocabulary = 0;
@@ -82,6 +83,22 @@ struct HeadColumns {
   int64_t stride = 0;
 };
 
+// Says of each row of an operation where it lies in its branch. Null for rows of the context.
+// Both copies go on to the end of the last block, with the last row repeated.
+struct BranchRows {
+  const BranchRow* host = nullptr;
+  const BranchRow* device = nullptr;
+
+  bool empty() const { return host == nullptr; }
+  BranchRows from(int64_t first) const {
+    return empty() ? *this : BranchRows{host + first, device + first};
+  }
+  // `first_row` is where the operation's first row lies among the keys.
+  BranchRow at(int64_t index, int64_t first_row) const {
+    return empty() ? BranchRow{0, first_row + index, 0} : host[index];
+  }
+};
+
 // What hides keys from a query, besides their order and the window.
 struct KeyMask {
   // Positions are cut into chunks of this length, and a query sees the keys of its own.
@@ -91,8 +108,11 @@ struct KeyMask {
   Matrix for_earlier_chunks;
   // If given, what `choose_keys` wrote for these queries.
   Matrix chosen;
+  // If the queries are of branches. The keys are then whole blocks of the context's, and the
+  // branches' own.
+  BranchRows branches;
 
-  bool empty() const { return chunk == 0 && chosen.data == nullptr; }
+  bool can_fuse() const { return chunk == 0 && chosen.data == nullptr; }
   // The queries for each reach of `seen_keys`, and how many of those have any.
   Matrix queries_for(int reach, Matrix own) const {
     return reach == 0 ? own : reach == 1 ? for_chunk_before : for_earlier_chunks;
@@ -101,7 +121,7 @@ struct KeyMask {
   // For some of the queries. An absent matrix has no columns, and so stays absent.
   KeyMask slice(int64_t first, int64_t count) const {
     return {chunk, for_chunk_before.slice(first, count), for_earlier_chunks.slice(first, count),
-            chosen.slice(first, count)};
+            chosen.slice(first, count), branches.from(first)};
   }
 };
 
@@ -111,12 +131,34 @@ struct KeyIndex {
   Matrix weights;  // f32, with a column for each head.
   Matrix keys;     // Of one head.
   int64_t kept = 0;
+  BranchRows branches;  // As in KeyMask.
 };
 
 // Distinct rows of a matrix, each with a weight. The pointers are into the backend's memory.
 struct RowList {
   const int32_t* rows = nullptr;
   const float* weights = nullptr;  // Null means ones.
+};
+
+// How an operation that runs along the tokens serves branches. Rows of the context leave a snapshot
+// at each branch point, and a branch starts from its point's, or from nothing at position 0.
+struct Branching {
+  BranchRows rows;
+  // Otherwise the rows have the positions from `first_position` on, and each of the points from
+  // `first_point` to before `end_point` follows one of them.
+  int64_t first_position = 0;
+  const int64_t* points = nullptr;  // All of the pass's, ascending, in the backend's memory.
+  int64_t first_point = 0;
+  int64_t end_point = 0;
+  float* snapshots = nullptr;  // One after another, each in the backend's own order.
+};
+
+// Channel c of token t becomes activation(sum over i of taps[c][i] * in[t + 1 + i - taps.cols]).
+struct Convolution {
+  Matrix before;  // The block before the input. It has no rows at the start of a pass.
+  Weight taps;
+  Activation activation = Activation::silu;
+  Branching branching;  // A snapshot is taps.cols - 1 floats for each channel.
 };
 
 inline constexpr int64_t kMaxRecurrentKeyDim = 128;
@@ -132,6 +174,7 @@ struct Recurrence {
   const float* rates = nullptr;  // One for each head, in the backend's memory.
   float* state = nullptr;        // Carries S to the next call, in the backend's own order.
   bool fresh = false;            // S starts from zero.
+  Branching branching;           // A snapshot is as large as `state`.
 
   int64_t key_dim() const { return keys.cols / key_heads; }
   int64_t value_dim() const { return values.cols / heads; }

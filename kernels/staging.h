@@ -54,6 +54,12 @@ class Staging {
     return reinterpret_cast<T*>(data);
   }
 
+  BranchRows branch_rows(std::vector<BranchRow> rows) {
+    rows.resize(round_up(std::ssize(rows), kBlockRows), BranchRow(rows.back()));
+    const std::vector<BranchRow>& kept = branch_rows_.emplace_back(std::move(rows));
+    return {kept.data(), array(kept)};
+  }
+
   std::vector<float> read(const float* from, int64_t count) {
     std::vector<float> values(count);
     backend_.download(reinterpret_cast<const std::byte*>(from),
@@ -64,6 +70,7 @@ class Staging {
  private:
   Backend& backend_;
   std::deque<std::vector<float>> host_;
+  std::deque<std::vector<BranchRow>> branch_rows_;
   std::vector<Buffer> buffers_;
   std::vector<std::unique_ptr<WeightStore>> stores_;
 };

@@ -12,6 +12,7 @@ class Attention final : public Sublayer {
       : pairs_{model.attention.head_dim, 0, model.family.adjacent_pairs},
         keys_(room.history(model.kv_width())),
         values_(room.history(model.kv_width())),
+        unrotated_(room.kept_history(model.kv_width())),
         queries_(room.operands(model.query_width())),
         attended_(room.operands(model.query_width())),
         with_gates_(room.operands(model.family.gated_attention ? 2 * model.query_width() : 0)),
@@ -24,6 +25,7 @@ class Attention final : public Sublayer {
     device.linear(step.in, step.linear(kKey), step.at_in(keys_));
     device.linear(step.in, step.linear(kValue), step.at_in(values_));
     normalise(step, kKeyNorm, step.at_in(keys_));
+    step.keep(step.at_in(keys_), unrotated_);
     rotate(step, step.first, step.at_in(keys_));
     if (step.out.rows == 0) return;
 
@@ -42,6 +44,7 @@ class Attention final : public Sublayer {
       shape.scale *= step.rotary.scaling.softmax_factor;
       if (step.rotary.scaling.dual_chunks.size > 0) mask = dual_chunks_.mask(step, pairs_, queries);
     }
+    mask.branches = step.rows.branches_from(step.first);
     rotate(step, step.first_out(), queries);
     if (step.kind().rotary == LayerRotary::none && temperatures_.cols > 0) warm(step, queries);
 
@@ -52,6 +55,15 @@ class Attention final : public Sublayer {
       device.multiply(queries, Activation::sigmoid, attended);
     }
     device.add_linear(attended, step.linear(kOutput), step.out);
+  }
+
+  std::vector<Region> kept(int64_t rows, int64_t /*points*/) const override {
+    return {{unrotated_, rows}, {values_, rows}};
+  }
+
+  void recall(const LayerStep& step) const override {
+    step.recall(unrotated_, step.at_in(keys_));
+    rotate(step, step.first, step.at_in(keys_));
   }
 
  private:
@@ -82,7 +94,7 @@ class Attention final : public Sublayer {
     const TemperatureShape& shape = step.config.temperature;
     std::vector<float> factors(round_up(queries.rows, kBlockRows));
     for (int64_t row = 0; row < std::ssize(factors); ++row) {
-      const int64_t steps = (step.first_out() + row + 1) / shape.step;
+      const int64_t steps = (step.rows.position(step.first_out() + row) + 1) / shape.step;
       factors[row] = 1 + shape.gain * std::log1p(static_cast<float>(steps));
     }
     step.device.write(factors, temperatures_.slice(0, std::ssize(factors)));
@@ -90,7 +102,7 @@ class Attention final : public Sublayer {
   }
 
   HeadPairs pairs_;
-  Matrix keys_, values_, queries_, attended_, with_gates_, temperatures_;
+  Matrix keys_, values_, unrotated_, queries_, attended_, with_gates_, temperatures_;
   DualChunkQueries dual_chunks_;
 };
 

@@ -22,15 +22,13 @@ class DeltaNet final : public Sublayer {
         normed_(room.operands(shape_.value_width())),
         blocks_before_{room.layer.matrix(Dtype::f32, kBlockRows, shape_.key_width()),
                        room.layer.matrix(Dtype::f32, kBlockRows, shape_.key_width()),
-                       room.layer.matrix(Dtype::f32, kBlockRows, shape_.value_width())} {}
+                       room.layer.matrix(Dtype::f32, kBlockRows, shape_.value_width())},
+        last_inputs_{room.snapshots(input_floats(0)), room.snapshots(input_floats(1)),
+                     room.snapshots(input_floats(2))} {}
 
   void run(const LayerStep& step) const override {
     Backend& device = step.device;
-    if (step.first == 0) {
-      std::vector<float> rates = floats_of(step.host_weights[kLogRates]);
-      for (float& rate : rates) rate = std::exp(rate);
-      upload(device, rates, heads_.rates);
-    }
+    set_rates(step);
     device.linear(step.in, step.linear(kMixed), step.like_in(mixed_));
     device.linear(step.in, step.linear(kStepSize), step.like_in(steps_));
     device.linear(step.in, step.linear(kStrength), step.like_in(strengths_));
@@ -53,7 +51,28 @@ class DeltaNet final : public Sublayer {
     device.add_linear(normed, step.linear(kOutput), step.out);
   }
 
+  std::vector<Region> kept(int64_t /*rows*/, int64_t points) const override {
+    std::vector<Region> regions = {heads_.kept(points)};
+    for (const int64_t which : {0, 1, 2})
+      regions.emplace_back(last_inputs_[which], points * input_floats(which));
+    return regions;
+  }
+
+  void recall(const LayerStep& step) const override { set_rates(step); }
+
  private:
+  void set_rates(const LayerStep& step) const {
+    if (step.first > 0) return;
+    std::vector<float> rates = floats_of(step.host_weights[kLogRates]);
+    for (float& rate : rates) rate = std::exp(rate);
+    upload(step.device, rates, heads_.rates);
+  }
+
+  // Of a snapshot of the convolution over queries, keys or values.
+  int64_t input_floats(int64_t which) const {
+    return (shape_.taps - 1) * blocks_before_[which].cols;
+  }
+
   // Each key head's outputs are its query, its key, and its value heads' values and gates. `first`
   // and `width` count over all heads.
   Matrix take(const LayerStep& step, int64_t first, int64_t width) const {
@@ -69,10 +88,12 @@ class DeltaNet final : public Sublayer {
     const int64_t first = which * shape_.key_width();
     const Matrix piece = take(step, first, out.cols);
     const Matrix before = blocks_before_[which];
-    step.device.convolve(step.first == 0 ? Matrix{} : before, piece,
-                         rows_of(step.weights[kTaps], first, out.cols), step.config.activation,
-                         out);
-    // Only a sequence's last chunk ends inside a block.
+    step.device.convolve(
+        piece,
+        {step.first == 0 ? Matrix{} : before, rows_of(step.weights[kTaps], first, out.cols),
+         step.config.activation, branching_of(step, last_inputs_[which])},
+        out);
+    // Only a pass's last chunk ends inside a block.
     if (piece.rows % kBlockRows != 0) return;
     step.device.copy_columns(1, out.cols, {piece.slice(piece.rows - kBlockRows, kBlockRows)},
                              {before});
@@ -82,6 +103,7 @@ class DeltaNet final : public Sublayer {
   RecurrentHeads heads_;
   Matrix mixed_, piece_, steps_, strengths_, normed_;
   std::array<Matrix, 3> blocks_before_;
+  std::array<float*, 3> last_inputs_;
 };
 
 }  // namespace

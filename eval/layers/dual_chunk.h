@@ -21,7 +21,8 @@ class DualChunkQueries {
     const auto turned = [&](Matrix buffer, const auto& place) {
       std::vector<int64_t> positions(queries.rows);
       for (int64_t row = 0; row < queries.rows; ++row) {
-        positions[row] = std::min(place((step.first_out() + row) % span), chunks.size);
+        positions[row] =
+            std::min(place(step.rows.position(step.first_out() + row) % span), chunks.size);
       }
       upload(step.device, positions, positions_);
       RotaryAngles angles = step.rotary.angles;

@@ -12,10 +12,11 @@ class Indexer {
 
   Indexer(const ModelConfig& model, Room& room)
       : keys_(room.history(model.indexer.dim)),
+        unrotated_(room.kept_history(model.indexer.dim)),
         queries_(room.operands(model.indexer.heads * model.indexer.dim)),
         weights_(room.floats(model.indexer.heads)),
         chosen_(room.step.matrix(Dtype::f32, std::min(kRows, room.chunk_rows),
-                                 round_up(room.length, kBlockRows))) {}
+                                 round_up(room.rows, kBlockRows))) {}
 
   void add_keys(const LayerStep& step) const {
     const Matrix keys = step.at_in(keys_);
@@ -24,7 +25,15 @@ class Indexer {
         keys,
         {step.weights[latent::kIndexNorm], step.weights[latent::kIndexNormBias], 1e-6F, 0, true},
         keys);
-    step.device.rotate(step.at_in(step.rotary.table), {keys.cols}, keys);
+    step.keep(keys, unrotated_);
+    rotate_keys(step);
+  }
+
+  Region kept(int64_t rows) const { return {unrotated_, rows}; }
+
+  void recall(const LayerStep& step) const {
+    step.recall(unrotated_, step.at_in(keys_));
+    rotate_keys(step);
   }
 
   // The model also multiplies every score by a constant, which changes no choice.
@@ -37,17 +46,22 @@ class Indexer {
   }
 
   // For at most kRows of the step's queries, from its `row`th on.
-  KeyMask choose(const LayerStep& step, int64_t row, int64_t count) const {
+  Matrix choose(const LayerStep& step, int64_t row, int64_t count) const {
     const int64_t seen = step.first_out() + row + count;
     const Matrix chosen{chosen_.data, Dtype::f32, count, round_up(seen, kBlockRows)};
-    step.device.choose_keys({queries_.slice(row, count), weights_.slice(row, count),
-                             keys_.slice(0, seen), step.config.indexer.kept},
-                            chosen);
-    return {.chosen = chosen};
+    step.device.choose_keys(
+        {queries_.slice(row, count), weights_.slice(row, count), keys_.slice(0, seen),
+         step.config.indexer.kept, step.rows.branches_from(seen - count)},
+        chosen);
+    return chosen;
   }
 
  private:
-  Matrix keys_, queries_, weights_, chosen_;
+  void rotate_keys(const LayerStep& step) const {
+    step.device.rotate(step.at_in(step.rotary.table), {keys_.cols}, step.at_in(keys_));
+  }
+
+  Matrix keys_, unrotated_, queries_, weights_, chosen_;
 };
 
 }  // namespace ropesearch

@@ -1,5 +1,6 @@
 // DeepSeek's multi-head latent attention. A head is plain columns and then rotary ones, and all
 // heads share one rotary key. Keys and values are expanded from the latent, as in a prefill.
+// A kept context holds only the latents and the shared keys, and expands them again.
 #include <optional>
 
 #include "eval/layers/indexer.h"
@@ -19,6 +20,8 @@ class LatentAttention final : public Sublayer {
                model.family.adjacent_pairs},
         keys_(room.history(model.query_width())),
         values_(room.history(model.attention.heads * model.attention.value_dim())),
+        kept_latents_(room.kept_history(model.latent.kv_rank)),
+        kept_shared_keys_(room.kept_history(model.rotary_width)),
         latent_(room.operands(model.latent.kv_rank)),
         shared_key_(room.operands(model.rotary_width)),
         expanded_(room.operands(model.expanded_width())),
@@ -50,23 +53,44 @@ class LatentAttention final : public Sublayer {
     for (int64_t row = 0; row < step.out.rows; row += most) {
       const int64_t count = std::min(most, step.out.rows - row);
       const int64_t seen = step.first_out() + row + count;
-      device.attend(shape, indexer_ ? indexer_->choose(step, row, count) : KeyMask{},
-                    queries_.slice(row, count), keys_.slice(0, seen), values_.slice(0, seen),
-                    attended_.slice(row, count));
+      const KeyMask mask{.chosen = indexer_ ? indexer_->choose(step, row, count) : Matrix{},
+                         .branches = step.rows.branches_from(seen - count)};
+      device.attend(shape, mask, queries_.slice(row, count), keys_.slice(0, seen),
+                    values_.slice(0, seen), attended_.slice(row, count));
     }
     device.add_linear(step.like_out(attended_), step.linear(kOutput), step.out);
+  }
+
+  std::vector<Region> kept(int64_t rows, int64_t /*points*/) const override {
+    std::vector<Region> regions = {{kept_latents_, rows}, {kept_shared_keys_, rows}};
+    if (indexer_) regions.push_back(indexer_->kept(rows));
+    return regions;
+  }
+
+  void recall(const LayerStep& step) const override {
+    step.recall(kept_latents_, step.like_in(latent_));
+    step.recall(kept_shared_keys_, step.like_in(shared_key_));
+    expand(step);
+    if (indexer_) indexer_->recall(step);
   }
 
  private:
   void add_keys(const LayerStep& step) const {
     Backend& device = step.device;
     const Matrix latent = step.like_in(latent_);
-    const Matrix shared = step.like_in(shared_key_);
-    const Matrix expanded = step.like_in(expanded_);
     device.linear(step.in, step.linear(kLatent), latent);
     device.normalise(latent, {step.weights[kKeyNorm], {}, kLatentEpsilon}, latent);
-    device.linear(latent, step.linear(kExpansion), expanded);
-    device.linear(step.in, step.linear(kSharedKey), shared);
+    device.linear(step.in, step.linear(kSharedKey), step.like_in(shared_key_));
+    step.keep(latent, kept_latents_);
+    step.keep(step.like_in(shared_key_), kept_shared_keys_);
+    expand(step);
+  }
+
+  void expand(const LayerStep& step) const {
+    Backend& device = step.device;
+    const Matrix shared = step.like_in(shared_key_);
+    const Matrix expanded = step.like_in(expanded_);
+    device.linear(step.like_in(latent_), step.linear(kExpansion), expanded);
     device.rotate(step.at_in(step.rotary.table), {shared.cols, 0, pairs_.adjacent}, shared);
 
     const int64_t heads = step.config.attention.heads;
@@ -80,7 +104,8 @@ class LatentAttention final : public Sublayer {
   }
 
   HeadPairs pairs_;
-  Matrix keys_, values_, latent_, shared_key_, expanded_, latent_queries_, queries_, attended_;
+  Matrix keys_, values_, kept_latents_, kept_shared_keys_;
+  Matrix latent_, shared_key_, expanded_, latent_queries_, queries_, attended_;
   std::optional<Indexer> indexer_;
 };
 

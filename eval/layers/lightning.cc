@@ -29,7 +29,7 @@ class Lightning final : public Sublayer {
 
   void run(const LayerStep& step) const override {
     Backend& device = step.device;
-    if (step.first == 0) upload(device, decay_rates(step.config, step.layer), heads_.rates);
+    set_rates(step);
     const Matrix mixed = step.like_in(mixed_);
     device.gated_linear(step.in, {step.linear(kMixed), {}, step.config.activation}, mixed);
     const int64_t dim = step.config.recurrent.key_dim;
@@ -49,7 +49,17 @@ class Lightning final : public Sublayer {
     device.add_linear(normed, step.linear(kOutput), step.out);
   }
 
+  std::vector<Region> kept(int64_t /*rows*/, int64_t points) const override {
+    return {heads_.kept(points)};
+  }
+
+  void recall(const LayerStep& step) const override { set_rates(step); }
+
  private:
+  void set_rates(const LayerStep& step) const {
+    if (step.first == 0) upload(step.device, decay_rates(step.config, step.layer), heads_.rates);
+  }
+
   RecurrentHeads heads_;
   Matrix mixed_, gates_, normed_;
 };

@@ -12,15 +12,21 @@ namespace ropesearch {
 
 // All sublayers lay their arrays out in the same memory.
 struct Room {
-  int64_t length;
+  int64_t rows;  // Of the context and its branches together.
   int64_t chunk_rows;
+  int64_t branch_points;
+  int64_t kept_rows;  // Of a context that is kept, or zero if none is.
   Dtype operand;
   Arena layer;  // Only for mixers. It keeps its contents from one chunk of a layer to the next.
   Arena step;   // It keeps them during one call of `run`.
   int64_t widest_gated = 0;
 
-  // A row for each token of the sequence.
-  Matrix history(int64_t cols) { return layer.matrix(operand, length, cols); }
+  // A row for each of the pass's.
+  Matrix history(int64_t cols) { return layer.matrix(operand, rows, cols); }
+  // A row for each token of a kept context.
+  Matrix kept_history(int64_t cols) { return layer.matrix(operand, kept_rows, cols); }
+  // So many floats for each branch point.
+  float* snapshots(int64_t floats) { return layer.array<float>(branch_points * floats); }
   // A row for each token of a chunk.
   Matrix operands(int64_t cols) { return step.matrix(operand, chunk_rows, cols); }
   Matrix floats(int64_t cols) { return step.matrix(Dtype::f32, chunk_rows, cols); }
@@ -35,19 +41,37 @@ struct Room {
 struct PassRotary {
   const Scaling& scaling;
   RotaryAngles angles;
-  Matrix table;        // A row for each token.
+  Matrix table;        // A row for each of the pass's.
   Matrix local_table;  // The same, of the layers that keep a base of their own.
 };
 
-// One chunk of one layer.
+// A pass's rows: the context's, whose numbers are their positions, and then its branches', packed.
+struct PassRows {
+  int64_t context = 0;  // Whole blocks, if it has branches or is kept.
+  BranchRows branches;
+  std::span<const int64_t> points;  // Where branches may start.
+  const int64_t* device_points = nullptr;
+  bool keeping = false;  // The context is being read in order to be kept.
+
+  // Empty for a row of the context.
+  BranchRows branches_from(int64_t row) const {
+    return row < context ? BranchRows{} : branches.from(row - context);
+  }
+  int64_t position(int64_t row) const {
+    return row < context || branches.empty() ? row : branches.host[row - context].position;
+  }
+};
+
+// One chunk of one layer. Its rows are all the context's, or all of branches.
 struct LayerStep {
   Backend& device;
   const ModelConfig& config;
   const PassRotary& rotary;
+  const PassRows& rows;
   int64_t layer;
   std::span<const Weight> weights;
   std::span<const Weight> host_weights;  // The same, where the host can read them.
-  int64_t first;                         // The position of the first row of `in`.
+  int64_t first;                         // Which of the pass's rows `in` begins with.
   Matrix in;                             // Normalised.
   // The sublayer adds its result to this, which is f32. In the last layer a mixer's has only the
   // last rows of `in`, or none.
@@ -63,10 +87,29 @@ struct LayerStep {
   Matrix like_out(Matrix buffer) const { return buffer.slice(0, out.rows); }
   // Of a matrix like `in`, the rows that `out` has.
   Matrix needed(Matrix all) const { return all.slice(in.rows - out.rows, out.rows); }
-  // Of a matrix with a row for each token: those of `in`, those of `out`, and all so far.
+  // Of a matrix with a row for each of the pass's: those of `in`, those of `out`, and all so far.
   Matrix at_in(Matrix history) const { return history.slice(first, in.rows); }
   Matrix at_out(Matrix history) const { return history.slice(first_out(), out.rows); }
   Matrix so_far(Matrix history) const { return history.slice(0, end()); }
+
+  // Copy a chunk to a `kept_history` if the context is being kept, and back from it.
+  void keep(Matrix chunk, Matrix kept) const {
+    if (rows.keeping) device.copy(chunk.data, at_in(kept).data, chunk.bytes());
+  }
+  void recall(Matrix kept, Matrix chunk) const {
+    device.copy(at_in(kept).data, chunk.data, chunk.bytes());
+  }
+};
+
+// Part of a sublayer's memory.
+struct Region {
+  Region(Matrix history, int64_t rows)
+      : data(history.data), bytes(history.slice(0, rows).bytes()) {}
+  Region(float* floats, int64_t count)
+      : data(reinterpret_cast<std::byte*>(floats)), bytes(count * size_of(Dtype::f32)) {}
+
+  std::byte* data;
+  int64_t bytes;
 };
 
 class Sublayer {
@@ -74,6 +117,13 @@ class Sublayer {
   virtual ~Sublayer() = default;
   // A layer's chunks come in order.
   virtual void run(const LayerStep& step) const = 0;
+
+  // All that branches need of a context with so many rows and branch points, once it has been read.
+  // No key in it is rotated.
+  virtual std::vector<Region> kept(int64_t /*rows*/, int64_t /*points*/) const { return {}; }
+  // Stands in for `run` on a chunk of a context whose regions have been put back. It does not read
+  // `in`.
+  virtual void recall(const LayerStep& /*step*/) const {}
 };
 
 // What runs all layers of a kind.
@@ -86,7 +136,8 @@ MakeSublayer make_attention, make_latent_attention, make_delta_net, make_lightni
 
 template <class T>
 void upload(Backend& device, const std::vector<T>& from, T* to) {
-  device.upload(std::as_bytes(std::span(from)), reinterpret_cast<std::byte*>(to));
+  if (!from.empty())
+    device.upload(std::as_bytes(std::span(from)), reinterpret_cast<std::byte*>(to));
 }
 
 }  // namespace ropesearch

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <numeric>
 
 #include "kernels/error.h"
 
@@ -16,85 +15,132 @@ Evaluator::Evaluator(const Model& model, std::unique_ptr<Backend> backend, const
       backend_(std::move(backend)),
       weights_(backend_->load(model.weights, plan.resident_layers)),
       memory_(backend_->allocate(plan.activation_bytes)),
-      work_(config_, plan.shape, backend_->operand_dtype(), memory_.get()) {
+      work_(config_, plan.limits, plan.shape.chunk_rows, backend_->operand_dtype(), memory_.get()),
+      kept_(*backend_, plan) {
   backend_->reserve(plan.shape);
 }
 
 PassResult Evaluator::run(const PassRequest& request) {
-  const PassInput& input = request.input;
-  if (!input.branches.empty()) throw std::invalid_argument("a pass takes no branches");
   const auto began = std::chrono::steady_clock::now();
-  const int64_t first = input.first_scored();
-  std::vector<float> choices;
-  const std::vector<float> nll = losses(input.context.tokens, request.scaling, first,
-                                        input.outputs.first_choices ? &choices : nullptr);
-  PassResult result{.first_choices = {choices.begin(), choices.end()}};
-  for (const Spans& spans : input.sums) {
-    double& sum = result.sums.emplace_back();
-    for (size_t i = 0; i < spans.size(); i += 2) {
-      sum = std::accumulate(nll.begin() + (spans[i] - first), nll.begin() + (spans[i + 1] - first),
-                            sum);
-    }
+  const PassInput& input = request.input;
+  check(request);
+  const PackedRows rows(input);
+  if (rows.size() > 0 && input.context.kept_under) {
+    run_layers(rows, request.scaling, ContextUse::recall, &kept(input.context));
+  } else if (rows.size() > 0) {
+    run_layers(rows, request.scaling, ContextUse::read, nullptr);
   }
-  if (input.outputs.token_losses) result.token_losses = nll;
+  const RowScores own = score(rows, rows.scored, input.outputs.first_choices);
+  PassResult result = make_result(input, rows, own, score(rows, {rows.context, rows.size()}, true));
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return result;
 }
 
 std::vector<float> Evaluator::losses(std::span<const Token> tokens, const Scaling& scaling,
                                      int64_t first_scored, std::vector<float>* choices) {
-  const int64_t length = std::ssize(tokens);
-  if (length > plan_.shape.length || first_scored < 1 || first_scored >= length ||
-      std::ssize(scaling.factors) != config_.rope.rotary.pairs) {
-    throw std::invalid_argument("a sequence or scaling that this evaluator was not made for");
-  }
-  const PassRotary rotary = begin(tokens, scaling);
-
-  // Row r predicts token r + 1, so the last token is only a target.
-  const int64_t rows = length - 1;
-  const int64_t chunk = plan_.shape.chunk_rows;
-  const int64_t first_needed = (first_scored - 1) / kBlockRows * kBlockRows;
-  for (int64_t index = 0; index < config_.layers; ++index) {
-    const std::span<const Weight> weights = weights_->layer(index);
-    for (int64_t first = 0; first < rows; first += chunk) {
-      const int64_t end = std::min(first + chunk, rows);
-      const int64_t from =
-          index + 1 < config_.layers ? first : std::clamp(first_needed, first, end);
-      run_layer({*backend_,
-                 config_,
-                 rotary,
-                 index,
-                 weights,
-                 model_.weights.layers[index],
-                 first,
-                 {},
-                 work_.residual.slice(from, end - from)},
-                work_.residual.slice(first, end - first));
-    }
-  }
-  for (int64_t first = first_needed; first < rows; first += chunk) {
-    score(first, std::min(first + chunk, rows), choices != nullptr);
-  }
-
-  const auto download = [&](const float* all) {
-    std::vector<float> scored(length - first_scored);
-    backend_->download(reinterpret_cast<const std::byte*>(all + first_scored - 1),
-                       std::as_writable_bytes(std::span(scored)));
-    return scored;
-  };
-  if (choices != nullptr) *choices = download(work_.choices);
-  return download(work_.nll);
+  const PassResult result =
+      run({scaling, {.context = {{tokens.begin(), tokens.end()}}, .outputs = {true, true}}});
+  if (choices != nullptr)
+    choices->assign(result.first_choices.begin() + first_scored - 1, result.first_choices.end());
+  return {result.token_losses.begin() + first_scored - 1, result.token_losses.end()};
 }
 
-PassRotary Evaluator::begin(std::span<const Token> tokens, const Scaling& scaling) {
-  for (const Token token : tokens) {
-    if (token < 0 || token >= config_.vocabulary) {
+void Evaluator::check(const PassRequest& request) const {
+  const PassInput& input = request.input;
+  PassLimits needed = plan_.limits;
+  needed.cover(input);
+  const auto fits = [&](const Scaling& scaling) {
+    return std::ssize(scaling.factors) == config_.rope.rotary.pairs;
+  };
+  if (needed != plan_.limits || !fits(request.scaling) ||
+      !fits(input.context.kept_under.value_or(request.scaling))) {
+    throw std::invalid_argument("a pass that this evaluator was not made for");
+  }
+  const auto check_tokens = [&](const std::vector<Token>& tokens) {
+    for (const Token token : tokens) {
+      if (token >= 0 && token < config_.vocabulary) continue;
       throw InputError(
-          "token id {} is outside the model's vocabulary of {}; does the tokenizer "
-          "belong to this model?",
+          "token id {} is outside the model's vocabulary of {}; does the tokenizer belong to this "
+          "model?",
           token, config_.vocabulary);
     }
+  };
+  check_tokens(input.context.tokens);
+  for (const Branch& branch : input.branches) check_tokens(branch.tokens);
+}
+
+const KeptContext& Evaluator::kept(const Context& context) {
+  KeptContext& place = kept_.place_for(context);
+  if (!place.context) {
+    run_layers(PackedRows({.context = context}), *context.kept_under, ContextUse::keep, &place);
+    place.context = context;
   }
+  return place;
+}
+
+void Evaluator::run_layers(const PackedRows& rows, const Scaling& scaling, ContextUse use,
+                           const KeptContext* kept) {
+  upload(*backend_, rows.tokens, work_.tokens);
+  upload(*backend_, rows.branch_rows, work_.branch_rows);
+  upload(*backend_, rows.points, work_.branch_points);
+  const PassRotary rotary = make_rotary(rows, scaling);
+  embed(rows, use != ContextUse::recall);
+  const PassRows places{rows.context,
+                        {rows.branch_rows.data(), work_.branch_rows},
+                        rows.points,
+                        work_.branch_points,
+                        use == ContextUse::keep};
+
+  const int64_t chunk = plan_.shape.chunk_rows;
+  const int64_t first_scored =
+      rows.scored.empty() ? rows.context : rows.scored.begin / kBlockRows * kBlockRows;
+  int64_t kept_offset = 0;
+  for (int64_t index = 0; index < config_.layers; ++index) {
+    const std::span<const Weight> weights = weights_->layer(index);
+    const Sublayer& mixer = *work_.sublayers.at(config_.kinds[index].mixer);
+    const int64_t first_needed = index + 1 < config_.layers ? 0 : first_scored;
+    const auto run_chunks = [&](KeyRange range, bool recall) {
+      for (int64_t first = range.begin; first < range.end; first += chunk) {
+        const int64_t end = std::min(first + chunk, range.end);
+        const int64_t from = std::clamp(first_needed, first, end);
+        const LayerStep step{*backend_,
+                             config_,
+                             rotary,
+                             places,
+                             index,
+                             weights,
+                             model_.weights.layers[index],
+                             first,
+                             work_.normed.slice(0, end - first),
+                             work_.residual.slice(from, end - from)};
+        if (recall) {
+          mixer.recall(step);
+        } else {
+          run_layer(step);
+        }
+      }
+    };
+    const std::vector<Region> regions = mixer.kept(rows.context, std::ssize(rows.points));
+    if (use == ContextUse::recall) kept_offset = kept->restore(regions, kept_offset);
+    run_chunks({0, rows.context}, use == ContextUse::recall);
+    if (use == ContextUse::keep) kept_offset = kept->save(regions, kept_offset);
+    run_chunks({rows.context, rows.size()}, false);
+  }
+}
+
+void Evaluator::embed(const PackedRows& rows, bool with_context) {
+  const float scale =
+      config_.family.scaled_embedding ? std::sqrt(static_cast<float>(config_.hidden)) : 1;
+  for (const KeyRange& range :
+       {KeyRange{0, with_context ? rows.context : 0}, KeyRange{rows.context, rows.size()}}) {
+    if (range.empty()) continue;
+    backend_->embed(weights_->shared()[kEmbedding], scale,
+                    work_.tokens + rows.token_of(range.begin),
+                    work_.residual.slice(range.begin, range.end - range.begin));
+  }
+}
+
+PassRotary Evaluator::make_rotary(const PackedRows& rows, const Scaling& scaling) {
   const Rotary& rotary = config_.rope.rotary;
   std::vector<double> frequencies(3 * rotary.pairs);
   const Rotary local{rotary.pairs, config_.local_base > 0 ? config_.local_base : rotary.base};
@@ -103,20 +149,13 @@ PassRotary Evaluator::begin(std::span<const Token> tokens, const Scaling& scalin
     frequencies[rotary.pairs + pair] = rotary.frequency(pair);
     frequencies[2 * rotary.pairs + pair] = local.frequency(pair);
   }
-  std::vector<int64_t> positions(tokens.size() - 1);
-  std::iota(positions.begin(), positions.end(), 0);
-  backend_->upload(std::as_bytes(tokens), reinterpret_cast<std::byte*>(work_.tokens));
+  std::vector<int64_t> positions = rows.positions();
   upload(*backend_, positions, work_.positions);
   upload(*backend_, frequencies, work_.frequencies);
-
-  const int64_t rows = std::ssize(positions);
-  const float scale =
-      config_.family.scaled_embedding ? std::sqrt(static_cast<float>(config_.hidden)) : 1;
-  backend_->embed(weights_->shared()[kEmbedding], scale, work_.tokens,
-                  work_.residual.slice(0, rows));
   if (config_.local_base > 0) {
     const double* fixed = work_.frequencies + 2 * rotary.pairs;
-    backend_->rotary_table({work_.positions, fixed, fixed}, work_.local_table.slice(0, rows));
+    backend_->rotary_table({work_.positions, fixed, fixed},
+                           work_.local_table.slice(0, rows.size()));
   }
   if (scaling.dual_chunks.size > 0) {
     for (int64_t& position : positions) position %= scaling.dual_chunks.span();
@@ -124,11 +163,11 @@ PassRotary Evaluator::begin(std::span<const Token> tokens, const Scaling& scalin
   }
   const RotaryAngles angles{work_.positions, work_.frequencies, work_.frequencies + rotary.pairs,
                             scaling.start_tokens, scaling.attention_factor};
-  backend_->rotary_table(angles, work_.rotary_table.slice(0, rows));
+  backend_->rotary_table(angles, work_.rotary_table.slice(0, rows.size()));
   return {scaling, angles, work_.rotary_table, work_.local_table};
 }
 
-void Evaluator::run_layer(LayerStep step, Matrix residual) {
+void Evaluator::run_layer(LayerStep step) {
   const std::span<const Weight> layer = step.weights;
   const LayerKind& kind = step.kind();
   const Norm first_norm = config_.norm(layer[kMixerNorm], layer[kMixerNormBias]);
@@ -137,8 +176,7 @@ void Evaluator::run_layer(LayerStep step, Matrix residual) {
   const Matrix second_in = step.like_out(parallel ? work_.normed_beside : work_.normed);
 
   // Later rows depend on every row, so the mixer sees also those whose result is not needed.
-  step.in = work_.normed.slice(0, residual.rows);
-  backend_->normalise(residual, first_norm, step.in);
+  backend_->normalise(step.at_in(work_.residual), first_norm, step.in);
   if (step.out.rows == 0) return work_.sublayers.at(kind.mixer)->run(step);
   if (parallel) backend_->normalise(step.out, second_norm, second_in);
   add_sublayer(kind.mixer, step, first_norm, layer[kAfterMixerNorm], kind.mixer_gains);
@@ -169,13 +207,25 @@ void Evaluator::add_sublayer(const SublayerKind* kind, LayerStep step, const Nor
   }
 }
 
-void Evaluator::score(int64_t first, int64_t end, bool choose) {
+RowScores Evaluator::score(const PackedRows& rows, KeyRange scored, bool choose) {
+  if (scored.empty()) return {};
   const std::span<const Weight> shared = weights_->shared();
-  const Matrix normed = work_.normed.slice(0, end - first);
-  backend_->normalise(work_.residual.slice(first, normed.rows),
-                      config_.norm(shared[kFinalNorm], shared[kFinalNormBias]), normed);
-  backend_->cross_entropy(normed, {shared[kHead], config_.logit_cap}, work_.tokens + first + 1,
-                          work_.nll + first, choose ? work_.choices + first : nullptr);
+  const int64_t chunk = plan_.shape.chunk_rows;
+  for (int64_t first = scored.begin / kBlockRows * kBlockRows; first < scored.end; first += chunk) {
+    const Matrix normed = work_.normed.slice(0, std::min(chunk, scored.end - first));
+    backend_->normalise(work_.residual.slice(first, normed.rows),
+                        config_.norm(shared[kFinalNorm], shared[kFinalNormBias]), normed);
+    backend_->cross_entropy(normed, {shared[kHead], config_.logit_cap},
+                            work_.tokens + rows.target_of(first), work_.nll + first,
+                            choose ? work_.choices + first : nullptr);
+  }
+  const auto download = [&](const float* all) {
+    std::vector<float> values(scored.end - scored.begin);
+    backend_->download(reinterpret_cast<const std::byte*>(all + scored.begin),
+                       std::as_writable_bytes(std::span(values)));
+    return values;
+  };
+  return {download(work_.nll), choose ? download(work_.choices) : std::vector<float>()};
 }
 
 }  // namespace ropesearch

@@ -1,9 +1,10 @@
-// The forward pass: a sequence and a scaling in, a loss for each token out.
+// The forward pass: a request in, its result out.
 #pragma once
 
 #include <span>
 
-#include "eval/pass/plan.h"
+#include "eval/pass/kept.h"
+#include "eval/pass/rows.h"
 
 namespace ropesearch {
 
@@ -15,6 +16,8 @@ class Evaluator {
   const Backend& backend() const { return *backend_; }
   const MemoryPlan& plan() const { return plan_; }
 
+  // Only the rows that are scored go through the last layer and the head. Throws InputError for a
+  // token that the model lacks.
   PassResult run(const PassRequest& request);
 
   // The negative log-likelihoods of tokens[first_scored..], each given all tokens before it.
@@ -24,14 +27,23 @@ class Evaluator {
                             int64_t first_scored = 1, std::vector<float>* choices = nullptr);
 
  private:
-  PassRotary begin(std::span<const Token> tokens, const Scaling& scaling);
-  // `step` has no `in` yet, and `residual` is its chunk.
-  void run_layer(LayerStep step, Matrix residual);
+  // What becomes of the context's rows.
+  enum class ContextUse { read, keep, recall };
+
+  void check(const PassRequest& request) const;
+  // Reads the context, unless it is held already.
+  const KeptContext& kept(const Context& context);
+  // Takes the rows through every layer. `kept` is null if they are only read.
+  void run_layers(const PackedRows& rows, const Scaling& scaling, ContextUse use,
+                  const KeptContext* kept);
+  void embed(const PackedRows& rows, bool with_context);
+  PassRotary make_rotary(const PackedRows& rows, const Scaling& scaling);
+  // It fills `step.in` itself.
+  void run_layer(LayerStep step);
   // Runs a sublayer into step.out, with what the family does to the residual around it.
   void add_sublayer(const SublayerKind* kind, LayerStep step, const Norm& before,
                     const Weight& gain_after, ResidualGains gains);
-  // Rows [first, end), of at most a chunk.
-  void score(int64_t first, int64_t end, bool choose);
+  RowScores score(const PackedRows& rows, KeyRange scored, bool choose);
 
   const Model& model_;
   const ModelConfig& config_;
@@ -40,6 +52,7 @@ class Evaluator {
   std::unique_ptr<WeightStore> weights_;
   Buffer memory_;
   Workspace work_;
+  KeptContexts kept_;
 };
 
 }  // namespace ropesearch

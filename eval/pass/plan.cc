@@ -7,35 +7,65 @@
 namespace ropesearch {
 namespace {
 
-MemoryPlan measure(const Model& model, const Backend& backend, int64_t length, int64_t chunk_rows,
-                   int64_t resident_layers) {
+// Branch rows start at a whole block.
+int64_t rows_of(const PassLimits& limits) {
+  if (limits.branch_rows == 0 && limits.kept_contexts == 0) return limits.length;
+  return round_up(std::max<int64_t>(limits.length, 1), kBlockRows) + limits.branch_rows;
+}
+
+// With no kept context on the device.
+MemoryPlan measure(const Model& model, const Backend& backend, const PassLimits& limits,
+                   int64_t chunk_rows, int64_t resident_layers) {
   const ModelConfig& config = model.config;
-  PassShape shape{length, chunk_rows, 0, config.vocabulary, config.attention, config.indexer.heads};
-  const Workspace work(config, shape, backend.operand_dtype(), nullptr);
-  shape.intermediate = work.widest_gated;
-  return {shape, resident_layers, backend.weight_bytes(model.weights, resident_layers), work.bytes,
-          backend.scratch_bytes(shape)};
+  const Workspace work(config, limits, chunk_rows, backend.operand_dtype(), nullptr);
+  const PassShape shape{work.rows,         chunk_rows,       work.widest_gated,
+                        config.vocabulary, config.attention, config.indexer.heads};
+  return {.limits = limits,
+          .shape = shape,
+          .resident_layers = resident_layers,
+          .weight_bytes = backend.weight_bytes(model.weights, resident_layers),
+          .activation_bytes = work.bytes,
+          .scratch_bytes = backend.scratch_bytes(shape),
+          .kept_bytes = work.kept_bytes};
+}
+
+[[noreturn]] void refuse(const MemoryPlan& plan, const Backend& backend, int64_t limit) {
+  const std::string kept =
+      plan.resident_contexts == 0
+          ? ""
+          : fmt::format(", {} of kept contexts",
+                        format_bytes(plan.resident_contexts * plan.kept_bytes));
+  throw InputError(
+      "too little memory: {} tokens need at least {} ({} of weights, {} of activations, {} of "
+      "scratch{}), and {} has {} to give; use a shorter length or a larger device",
+      plan.limits.length, format_bytes(plan.total_bytes()), format_bytes(plan.weight_bytes),
+      format_bytes(plan.activation_bytes), format_bytes(plan.scratch_bytes), kept, backend.name(),
+      format_bytes(limit));
 }
 
 }  // namespace
 
-Workspace::Workspace(const ModelConfig& config, const PassShape& shape, Dtype operand,
-                     std::byte* memory) {
+Workspace::Workspace(const ModelConfig& config, const PassLimits& limits, int64_t chunk_rows,
+                     Dtype operand, std::byte* memory)
+    : rows(rows_of(limits)) {
   Arena arena(memory);
   const int64_t pairs = config.rope.rotary.pairs;
   const NormPlaces norms = config.family.norms;
-  residual = arena.matrix(Dtype::f32, shape.length, config.hidden);
-  rotary_table = arena.matrix(Dtype::f32, shape.length, 2 * pairs);
-  local_table = arena.matrix(Dtype::f32, shape.length, config.local_base > 0 ? 2 * pairs : 0);
-  tokens = arena.array<Token>(shape.length);
-  positions = arena.array<int64_t>(shape.length);
-  nll = arena.array<float>(shape.length);
-  choices = arena.array<float>(shape.length);
-  normed = arena.matrix(operand, shape.chunk_rows, config.hidden);
-  normed_beside =
-      arena.matrix(operand, shape.chunk_rows, config.parallel_residual ? config.hidden : 0);
+  const bool branches = limits.branch_rows > 0 || limits.kept_contexts > 0;
+  const int64_t kept_rows = limits.kept_contexts > 0 ? rows - limits.branch_rows : 0;
+  residual = arena.matrix(Dtype::f32, rows, config.hidden);
+  rotary_table = arena.matrix(Dtype::f32, rows, 2 * pairs);
+  local_table = arena.matrix(Dtype::f32, rows, config.local_base > 0 ? 2 * pairs : 0);
+  tokens = arena.array<Token>(rows + (branches ? 1 + limits.branch_rows : 0));
+  positions = arena.array<int64_t>(rows);
+  nll = arena.array<float>(rows);
+  choices = arena.array<float>(rows);
+  branch_rows = arena.array<BranchRow>(round_up(limits.branch_rows, kBlockRows));
+  branch_points = arena.array<int64_t>(limits.branch_points);
+  normed = arena.matrix(operand, chunk_rows, config.hidden);
+  normed_beside = arena.matrix(operand, chunk_rows, config.parallel_residual ? config.hidden : 0);
   branch =
-      arena.matrix(Dtype::f32, shape.chunk_rows,
+      arena.matrix(Dtype::f32, chunk_rows,
                    norms == NormPlaces::after || norms == NormPlaces::both ? config.hidden : 0);
   frequencies = arena.array<double>(3 * pairs);
 
@@ -47,7 +77,8 @@ Workspace::Workspace(const ModelConfig& config, const PassShape& shape, Dtype op
   int64_t step_bytes = 0;
   const auto make_sublayers = [&](std::byte* layer, std::byte* step) {
     for (auto& entry : sublayers) {
-      Room room{shape.length, shape.chunk_rows, operand, Arena(layer), Arena(step)};
+      Room room{rows,    chunk_rows,   limits.branch_points, kept_rows,
+                operand, Arena(layer), Arena(step)};
       entry.second = make_sublayer(entry.first, config, room);
       layer_bytes = std::max(layer_bytes, room.layer.bytes());
       step_bytes = std::max(step_bytes, room.step.bytes());
@@ -58,25 +89,30 @@ Workspace::Workspace(const ModelConfig& config, const PassShape& shape, Dtype op
   std::byte* layer = arena.take(layer_bytes);
   make_sublayers(layer, arena.take(step_bytes));
   bytes = arena.bytes();
+  if (kept_rows == 0) return;
+  for (const LayerKind& kind : config.kinds) {
+    for (const Region& region : sublayers.at(kind.mixer)->kept(kept_rows, limits.branch_points))
+      kept_bytes += region.bytes;
+  }
 }
 
-MemoryPlan plan_memory(const Model& model, const Backend& backend, int64_t length, int64_t limit) {
-  const int64_t largest = round_up(std::min(backend.preferred_chunk_rows(), length), kBlockRows);
-  // Streamed layers arrive while others compute, so they are given up before the chunk's size is.
+MemoryPlan plan_memory(const Model& model, const Backend& backend, const PassLimits& limits,
+                       int64_t limit, int64_t host_limit) {
+  const int64_t largest =
+      round_up(std::min(backend.preferred_chunk_rows(), rows_of(limits)), kBlockRows);
+  // Kept contexts are given up first, as far as the host has room for them. Streamed layers arrive
+  // while others compute, so they are given up before the chunk's size is.
   for (int64_t chunk = largest;; chunk = round_up(chunk / 2, kBlockRows)) {
     MemoryPlan plan;
     for (int64_t resident = model.config.layers; resident >= 0; --resident) {
-      plan = measure(model, backend, length, chunk, resident);
+      plan = measure(model, backend, limits, chunk, resident);
+      const int64_t each = std::max<int64_t>(plan.kept_bytes, 1);
+      const int64_t least = std::max<int64_t>(limits.kept_contexts - host_limit / each, 0);
+      plan.resident_contexts =
+          std::clamp((limit - plan.total_bytes()) / each, least, limits.kept_contexts);
       if (plan.total_bytes() <= limit) return plan;
     }
-    if (chunk == kBlockRows) {
-      throw InputError(
-          "too little memory: {} tokens need at least {} ({} of weights, {} of activations, {} of "
-          "scratch), and {} has {} to give; use a shorter length or a larger device",
-          length, format_bytes(plan.total_bytes()), format_bytes(plan.weight_bytes),
-          format_bytes(plan.activation_bytes), format_bytes(plan.scratch_bytes), backend.name(),
-          format_bytes(limit));
-    }
+    if (chunk == kBlockRows) refuse(plan, backend, limit);
   }
 }
 

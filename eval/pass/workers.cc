@@ -9,6 +9,7 @@
 #include <future>
 
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/host_memory.h"
 
 namespace ropesearch {
 namespace {
@@ -32,7 +33,7 @@ Workers::Workers(const Model& model, const WorkerRequest& request, const PassLim
     const Dtype dtype = request.device.dtype.value_or(Dtype::f32);
     const auto cpu = make_cpu_backend(dtype);
     const int64_t bytes = limit(*cpu);
-    const MemoryPlan plan = plan_memory(model, *cpu, limits.length, bytes);
+    const MemoryPlan plan = plan_memory(model, *cpu, limits, bytes);
     // Whole passes side by side need no synchronisation, and threads with none left help the
     // others. Half the memory stays free for the file cache that holds the weights.
     const int64_t count = std::min(
@@ -42,17 +43,24 @@ Workers::Workers(const Model& model, const WorkerRequest& request, const PassLim
     } while (size() < count);
   } else {
     evaluators_.resize(std::min(most, std::ssize(gpus)));
+    // Half stays free for streamed layers, and for the file cache that holds the weights.
+    const int64_t host_share = free_host_bytes() / 2 / request.device.shares / size();
     on_own_threads(size(), [&](int64_t i) {
-      const MemoryPlan plan = plan_memory(model, *gpus[i], limits.length, limit(*gpus[i]));
+      const MemoryPlan plan = plan_memory(model, *gpus[i], limits, limit(*gpus[i]), host_share);
       evaluators_[i] = std::make_unique<Evaluator>(model, std::move(gpus[i]), plan);
     });
   }
   const Backend& backend = front().backend();
-  const int64_t streamed = model.config.layers - front().plan().resident_layers;
-  notify(fmt::format("Device: {}, {}, {} attention; {} worker{} of {}{}", backend.name(),
-                     name_of(backend.dtype()), backend.attention_path(), size(),
-                     size() == 1 ? "" : "s", format_bytes(front().plan().total_bytes()),
-                     streamed > 0 ? fmt::format(", streaming {} layers", streamed) : ""));
+  const MemoryPlan& plan = front().plan();
+  std::string line = fmt::format("Device: {}, {}, {} attention; {} worker{} of {}", backend.name(),
+                                 name_of(backend.dtype()), backend.attention_path(), size(),
+                                 size() == 1 ? "" : "s", format_bytes(plan.total_bytes()));
+  if (const int64_t streamed = model.config.layers - plan.resident_layers; streamed > 0)
+    line += fmt::format(", streaming {} layers", streamed);
+  if (plan.host_contexts() > 0)
+    line += fmt::format(", with {} of {} kept contexts in host memory", plan.host_contexts(),
+                        limits.kept_contexts);
+  notify(line);
 }
 
 void Workers::run_each(const std::function<void(Evaluator&, int64_t)>& work) const {

@@ -10,7 +10,7 @@
 
 #include "kernels/cpu/activation-inl.h"
 #include "kernels/cpu/tile-inl.h"
-#include "kernels/scalar.h"
+#include "kernels/ranges.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ropesearch::cpu::HWY_NAMESPACE {
@@ -190,34 +190,30 @@ HWY_INLINE void add_block(const AttentionShape& shape, const KeyBlock& block,
       ceil_div(block.count, Precision::kPerWord), ValueUse{{{}, block.next_values}}, head.output);
 }
 
-// Adds the keys within one reach of `seen_keys` to the states of a KV head's query heads.
+// Adds a range of keys for each query to the states of a KV head's query heads.
 template <class Precision>
-HWY_INLINE void add_reach(const AttentionShape& shape, const KeyMask& mask, int reach,
-                          int64_t kv_head, int64_t first_query, Matrix keys, Matrix values,
-                          float* states) {
+HWY_NOINLINE void add_ranges(const AttentionShape& shape, const KeyRange (&ranges)[kBlockRows],
+                             Matrix chosen, int64_t kv_head, Matrix keys, Matrix values,
+                             float* states) {
   const int64_t key_dim = shape.head_dim;
   const int64_t value_dim = shape.value_dim();
   thread_local Scratch scratch;
   float* packed_keys = scratch.floats((key_dim + value_dim + 1) * kBlockRows);
   float* packed_values = packed_keys + key_dim * kBlockRows;
-  const auto seen_by = [&](int64_t lane) {
-    return seen_keys(first_query + lane, shape.window, mask.chunk, reach);
-  };
-  const KeyRange by_first = seen_by(0);
-  const KeyRange by_last = seen_by(kBlockRows - 1);
-  const int64_t oldest = std::max<int64_t>(by_first.begin, 0);
+  const KeyRange by_any = range_of_any(ranges);
+  const KeyRange by_all = range_of_all(ranges);
+  if (by_any.empty()) return;
 
   // Newest first: near keys tend to score highest, so the shift seldom has to move again.
-  for (int64_t first = round_up(std::max<int64_t>(by_last.end, 0), kBlockRows) - kBlockRows;
-       first + kBlockRows > oldest; first -= kBlockRows) {
+  for (int64_t first = round_up(by_any.end, kBlockRows) - kBlockRows;
+       first + kBlockRows > by_any.begin; first -= kBlockRows) {
     BlockMask hiding;
-    hiding.chosen = mask.chosen.data == nullptr ? nullptr : &element(mask.chosen, 0, first);
+    hiding.chosen = chosen.data == nullptr ? nullptr : &element(chosen, 0, first);
     const bool masked =
-        first < by_last.begin || first + kBlockRows > by_first.end || hiding.chosen != nullptr;
+        first < by_all.begin || first + kBlockRows > by_all.end || hiding.chosen != nullptr;
     for (int64_t lane = 0; masked && lane < kBlockRows; ++lane) {
-      const KeyRange seen = seen_by(lane);
-      hiding.begin[lane] = static_cast<float>(seen.begin - first);
-      hiding.end[lane] = static_cast<float>(seen.end - first);
+      hiding.begin[lane] = static_cast<float>(ranges[lane].begin - first);
+      hiding.end[lane] = static_cast<float>(ranges[lane].end - first);
     }
     const int64_t count = std::min(kBlockRows, keys.rows - first);
     const int64_t next = std::max<int64_t>(first - kBlockRows, 0);
@@ -262,8 +258,16 @@ void attend(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, M
       }
       Precision::pack_columns(to, shape.head_dim, to);
     }
-    add_reach<Precision>(shape, mask, reach, kv_head, keys.rows - queries.rows, keys, values,
-                         states);
+    const int64_t first_query = keys.rows - queries.rows;
+    for (const auto part : {&SeenKeys::own, &SeenKeys::context}) {
+      KeyRange ranges[kBlockRows];
+      for (int64_t lane = 0; lane < kBlockRows; ++lane) {
+        ranges[lane] = seen_keys(first_query + lane, mask.branches.at(lane, first_query),
+                                 shape.window, mask.chunk, reach).*
+                       part;
+      }
+      add_ranges<Precision>(shape, ranges, mask.chosen, kv_head, keys, values, states);
+    }
   }
 
   for (int64_t h = 0; h < group; ++h) {

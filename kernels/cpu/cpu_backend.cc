@@ -63,18 +63,35 @@ int64_t output_tile(Matrix out) {
 }
 
 // Turns a block's scores into `choose_keys`' ones and zeros.
-void keep_best(int64_t first_query, int64_t kept, Matrix scores) {
+void keep_best(int64_t first_query, const BranchRows& branches, int64_t kept, Matrix scores) {
   std::vector<uint64_t> ranks;
   for (int64_t row = 0; row < scores.rows; ++row) {
-    const int64_t seen = first_query + row + 1;
-    ranks.resize(seen);
-    for (int64_t key = 0; key < seen; ++key)
-      ranks[key] = rank_of(cpu::element(scores, row, key), key);
-    const auto least = ranks.end() - std::min(kept, seen);
+    const SeenKeys seen = seen_keys(first_query + row, branches.at(row, first_query));
+    ranks.clear();
+    for (const KeyRange& range : {seen.context, seen.own}) {
+      for (int64_t key = range.begin; key < range.end; ++key)
+        ranks.push_back(rank_of(cpu::element(scores, row, key), key));
+    }
+    const auto least = ranks.end() - std::min(kept, std::ssize(ranks));
     std::nth_element(ranks.begin(), least, ranks.end());
     for (int64_t key = 0; key < scores.cols; ++key) {
       float& score = cpu::element(scores, row, key);
-      score = key < seen && rank_of(score, key) >= *least ? 1 : 0;
+      score = seen.has(key) && rank_of(score, key) >= *least ? 1 : 0;
+    }
+  }
+}
+
+// A snapshot is [channel][tokens back - 1].
+void snapshot_inputs(Matrix in, const Convolution& convolution, int64_t point) {
+  const Branching& branching = convolution.branching;
+  const int64_t reach = convolution.taps.cols - 1;
+  const int64_t at = branching.points[point];
+  for (int64_t back = 1; back <= std::min(reach, at); ++back) {
+    const int64_t row = at - back - branching.first_position;
+    for (int64_t col = 0; col < in.cols; ++col) {
+      branching.snapshots[(point * in.cols + col) * reach + back - 1] =
+          row < 0 ? cpu::element(convolution.before, row + kBlockRows, col)
+                  : cpu::element(in, row, col);
     }
   }
 }
@@ -107,6 +124,7 @@ class CpuBackend : public Backend {
   int64_t weight_bytes(const WeightGroups&, int64_t) const override { return 0; }
   int64_t scratch_bytes(const PassShape&) const override { return 0; }
   Buffer allocate(int64_t bytes) override { return allocate_host(bytes); }
+  Buffer allocate_pinned(int64_t bytes) override { return allocate_host(bytes); }
   std::unique_ptr<WeightStore> load(const WeightGroups& weights, int64_t) override {
     return std::make_unique<MappedWeights>(weights);
   }
@@ -117,6 +135,13 @@ class CpuBackend : public Backend {
   }
   void download(const std::byte* from, std::span<std::byte> to) override {
     std::copy_n(from, to.size(), to.begin());
+  }
+  void copy(const std::byte* from, std::byte* to, int64_t bytes) override {
+    constexpr int64_t kPiece = 1 << 18;
+    run_tasks(ceil_div(bytes, kPiece), [&](int64_t index) {
+      const int64_t first = index * kPiece;
+      std::copy_n(from + first, std::min(kPiece, bytes - first), to + first);
+    });
   }
   void write(std::span<const float> from, Matrix to) override {
     for (int64_t i = 0; i < to.rows * to.cols; ++i) {
@@ -237,12 +262,16 @@ class CpuBackend : public Backend {
     });
   }
 
-  void convolve(Matrix before, Matrix in, const Weight& taps, Activation activation,
-                Matrix out) override {
+  void convolve(Matrix in, const Convolution& convolution, Matrix out) override {
     for_blocks(in, [&](int64_t row) {
-      tasks_.convolve(row == 0 ? before : in.slice(row - kBlockRows, kBlockRows),
-                      rows_of(in, row, kBlockRows), taps, activation,
-                      rows_of(out, row, kBlockRows));
+      Convolution part = convolution;
+      if (row > 0) part.before = in.slice(row - kBlockRows, kBlockRows);
+      part.branching.rows = part.branching.rows.from(row);
+      tasks_.convolve(rows_of(in, row, kBlockRows), part, rows_of(out, row, kBlockRows));
+    });
+    const Branching& branching = convolution.branching;
+    run_tasks(branching.end_point - branching.first_point, [&](int64_t index) {
+      snapshot_inputs(in, convolution, branching.first_point + index);
     });
   }
 
@@ -277,7 +306,7 @@ class CpuBackend : public Backend {
           {index.queries.slice(row, scores.rows), index.weights.slice(row, scores.rows),
            index.keys.slice(0, first_query + scores.rows)},
           scores);
-      keep_best(first_query, index.kept, scores);
+      keep_best(first_query, index.branches.from(row), index.kept, scores);
     });
   }
 

@@ -12,23 +12,47 @@
 HWY_BEFORE_NAMESPACE();
 namespace ropesearch::cpu::HWY_NAMESPACE {
 
+// Each lane's input from `back` tokens earlier in its own branch, or in the context before that.
+// `line` holds the block before and then the block itself.
+inline void inputs_of_branches(const Convolution& convolution, Matrix in, int64_t col, int64_t back,
+                               const float* line, float* inputs) {
+  const Branching& branching = convolution.branching;
+  const int64_t reach = convolution.taps.cols - 1;
+  for (int64_t lane = 0; lane < kBlockRows; ++lane) {
+    const auto [at, position, point] = branching.rows.host[lane];
+    const int64_t before_branch = back - (position - at);
+    inputs[lane] = before_branch <= 0 ? line[kBlockRows + lane - back]
+                   : back > position
+                       ? 0
+                       : branching.snapshots[(point * in.cols + col) * reach + before_branch - 1];
+  }
+}
+
 // For one block.
-inline void convolve(Matrix before, Matrix in, const Weight& taps, Activation activation,
-                     Matrix out) {
+inline void convolve(Matrix in, const Convolution& convolution, Matrix out) {
+  const auto& [before, taps, activation, branching] = convolution;
   float line[2 * kBlockRows] = {};
+  float gathered[kBlockRows];
   float weights[kBlockRows + kLanes];
   for (int64_t col = 0; col < in.cols; ++col) {
     if (before.rows > 0) std::copy_n(&element(before, 0, col), kBlockRows, line);
     std::copy_n(&element(in, 0, col), kBlockRows, line + kBlockRows);
     widen(taps, col, {0, taps.cols}, weights);
-    for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
-      const float* oldest = line + kBlockRows + lane + 1 - taps.cols;
-      Vector sum = splat(0);
-      for (int64_t i = 0; i < taps.cols; ++i) {
-        sum = hn::MulAdd(splat(weights[i]), load(oldest + i), sum);
+    float* sums = &element(out, 0, col);
+    std::fill_n(sums, kBlockRows, 0.0F);
+    for (int64_t tap = 0; tap < taps.cols; ++tap) {
+      const int64_t back = taps.cols - 1 - tap;
+      const float* inputs = line + kBlockRows - back;
+      if (!branching.rows.empty()) {
+        inputs_of_branches(convolution, in, col, back, line, gathered);
+        inputs = gathered;
       }
-      store(activate(activation, sum), &element(out, lane, col));
+      for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
+        store(hn::MulAdd(splat(weights[tap]), load(inputs + lane), load(sums + lane)), sums + lane);
+      }
     }
+    for (int64_t lane = 0; lane < kBlockRows; lane += kLanes)
+      store(activate(activation, load(sums + lane)), sums + lane);
   }
 }
 
@@ -38,8 +62,25 @@ inline void recur_strip(const Recurrence& recurrence, int64_t head, int64_t firs
                         const float* decays, const float* strengths, float* strip, Matrix out) {
   const int64_t dim = recurrence.key_dim();
   const int64_t key_col = head / (recurrence.heads / recurrence.key_heads) * dim;
+  const Branching& branching = recurrence.branching;
+  const auto snapshot = [&](int64_t point) {
+    return branching.snapshots + (strip - recurrence.state) +
+           point * Recurrence::state_floats(recurrence.heads, dim, recurrence.value_dim());
+  };
+  int64_t point =
+      std::upper_bound(branching.points + branching.first_point,
+                       branching.points + branching.end_point, branching.first_position + first) -
+      branching.points;
   float lanes[kLanes] = {};
   for (int64_t row = first; row < std::min(first + kBlockRows, out.rows); ++row) {
+    if (!branching.rows.empty()) {
+      const BranchRow& own = branching.rows.host[row];
+      if (own.position == 0) {
+        std::fill_n(strip, dim * kLanes, 0.0F);
+      } else if (own.position == own.at) {
+        std::copy_n(snapshot(own.point), dim * kLanes, strip);
+      }
+    }
     const float* key = &element(recurrence.keys, row, key_col);
     const float* query = &element(recurrence.queries, row, key_col);
     const Vector decay = splat(decays[row - first]);
@@ -63,6 +104,10 @@ inline void recur_strip(const Recurrence& recurrence, int64_t head, int64_t firs
     float sums[kLanes];
     store(sum, sums);
     for (int64_t i = 0; i < cols.size(); ++i) element(out, row, cols.begin + i) = sums[i];
+    if (point < branching.end_point &&
+        branching.points[point] == branching.first_position + row + 1) {
+      std::copy_n(strip, dim * kLanes, snapshot(point++));
+    }
   }
 }
 

@@ -57,7 +57,7 @@ struct Tasks {
   void (*normalise)(Matrix in, const Norm& norm, bool add, Matrix out);
   void (*rotate)(Matrix table, const HeadPairs& pairs, Matrix x);
   void (*multiply)(Matrix by, Activation activation, Matrix x);
-  void (*convolve)(Matrix before, Matrix in, const Weight& taps, Activation activation, Matrix out);
+  void (*convolve)(Matrix in, const Convolution& convolution, Matrix out);
   // All rows of one head.
   void (*recur)(const Recurrence& recurrence, int64_t head, Matrix out);
   // Runs nothing but multiply-adds in registers, and returns the FLOPs done.

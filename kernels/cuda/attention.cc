@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "kernels/ranges.h"
+
 namespace ropesearch::cuda {
 namespace {
 
@@ -76,21 +78,79 @@ void add_key_tile(Device& device, const AttentionShape& shape, Matrix queries,
   }
 }
 
-// `position` is the first query's place among the keys.
+// The same part of what each of `count` queries sees. `first_row` is the first one's row of the
+// keys.
+std::vector<KeyRange> ranges_of(KeyRange SeenKeys::*part, const AttentionShape& shape,
+                                const KeyMask& mask, int reach, int64_t first_row, int64_t count) {
+  std::vector<KeyRange> ranges(count);
+  for (int64_t i = 0; i < count; ++i) {
+    ranges[i] =
+        seen_keys(first_row + i, mask.branches.at(i, first_row), shape.window, mask.chunk, reach).*
+        part;
+  }
+  return ranges;
+}
+
+// Of the context's keys that every query of a block sees, those between multiples of `step`.
+KeyRange shared_keys(const AttentionShape& shape, const KeyMask& mask, int64_t step) {
+  const KeyRange all = range_of_all(ranges_of(&SeenKeys::context, shape, mask, 0, 0, kBlockRows));
+  const KeyRange shared{round_up(all.begin, step), all.end / step * step};
+  return shared.empty() ? KeyRange{0, 0} : shared;
+}
+
+FusedProblem problem_of(const AttentionShape& shape, Matrix queries, Matrix keys, Matrix values,
+                        Matrix out) {
+  if (shape.cap > 0) throw std::runtime_error("it does not take this model's cap on scores");
+  return {.dtype = queries.dtype,
+          .queries = layout_of(queries, shape.head_dim),
+          .keys = layout_of(keys, shape.head_dim),
+          .values = layout_of(values, shape.value_dim()),
+          .out = layout_of(out, shape.value_dim()),
+          .scale = shape.scale};
+}
+
+// Starts the running softmax from cuDNN's attention to keys that need no mask.
+void start_fused(Device& device, const AttentionShape& shape, const AttentionOperands& tile,
+                 KeyRange shared, const AttentionScratch& scratch) {
+  const Matrix keys = tile.keys.slice(shared.begin, shared.end - shared.begin);
+  const Matrix values = tile.values.slice(shared.begin, keys.rows);
+  FusedProblem problem = problem_of(shape, tile.queries, keys, values, tile.out);
+  problem.causal = false;
+  float* log_sums = scratch.carries;  // They are not in use yet.
+  device.fused_attention(problem,
+                         {tile.queries.data, keys.data, values.data, tile.out.data, log_sums});
+  device.launch(ResumeSoftmax{.grid = {tile.out.rows * shape.heads, shape.value_dim()},
+                              .heads = shape.heads,
+                              .attended = view_of(tile.out, 0, shape.value_dim()),
+                              .log_sums = log_sums,
+                              .weighted_values = scratch.weighted_values,
+                              .maxima = scratch.maxima,
+                              .sums = scratch.sums});
+}
+
+// `first_row` is the first query's row of the keys. The `shared` keys, if any, go to cuDNN.
 void attend_query_tile(Device& device, const AttentionShape& shape, const AttentionOperands& tile,
-                       int64_t position, const AttentionScratch& scratch) {
+                       int64_t first_row, KeyRange shared, const AttentionScratch& scratch) {
   const KeyMask& mask = tile.mask;
-  bool first = true;
+  bool first = shared.empty();
+  if (!first) start_fused(device, shape, tile, shared, scratch);
   for (int reach = 0; reach < mask.reaches(); ++reach) {
-    const auto seen_by = [&](int64_t row) {
-      return seen_keys(position + row, shape.window, mask.chunk, reach);
+    const auto seen = [&](KeyRange SeenKeys::*part) {
+      return range_of_any(ranges_of(part, shape, mask, reach, first_row, tile.out.rows));
     };
-    const int64_t begin = std::max<int64_t>(seen_by(0).begin, 0) / kBlockRows * kBlockRows;
-    const int64_t end = round_up(std::max<int64_t>(seen_by(tile.out.rows - 1).end, 0), kBlockRows);
-    for (int64_t key = begin; key < end; key += scratch.tile_keys) {
-      add_key_tile(device, shape, mask.queries_for(reach, tile.queries), tile,
-                   {position, key, shape.window, mask.chunk, reach, view_of(mask.chosen)},
-                   std::min(scratch.tile_keys, end - key), std::exchange(first, false), scratch);
+    const KeyRange context = seen(&SeenKeys::context);
+    for (const KeyRange& range :
+         {KeyRange{context.begin, shared.begin},
+          KeyRange{std::max(context.begin, shared.end), context.end}, seen(&SeenKeys::own)}) {
+      if (range.empty()) continue;
+      const int64_t end = round_up(range.end, kBlockRows);
+      for (int64_t key = range.begin / kBlockRows * kBlockRows; key < end;
+           key += scratch.tile_keys) {
+        add_key_tile(device, shape, mask.queries_for(reach, tile.queries), tile,
+                     {first_row, key, shape.window, mask.chunk, reach, view_of(mask.chosen),
+                      mask.branches.device},
+                     std::min(scratch.tile_keys, end - key), std::exchange(first, false), scratch);
+      }
     }
   }
   device.launch(ScaleRows{{tile.out.rows * shape.heads, shape.value_dim()},
@@ -104,7 +164,8 @@ void attend_query_tile(Device& device, const AttentionShape& shape, const Attent
 
 AttentionScratch::AttentionScratch(Arena& scratch, const PassShape& shape, const Settings& settings)
     : tile_queries(std::min(settings.tiles.queries, shape.chunk_rows)),
-      tile_keys(std::min(settings.tiles.keys, round_up(shape.length, kBlockRows))) {
+      tile_keys(std::min(settings.tiles.keys, round_up(shape.length, kBlockRows))),
+      fused_keys(round_up(settings.tiles.keys / 2, kBlockRows)) {
   const int64_t rows = tile_queries * shape.attention.heads;
   scores = view_of(scratch.matrix(Dtype::f32, rows, tile_keys));
   weights = view_of(scratch.matrix(settings.dtype, rows, tile_keys));
@@ -150,44 +211,51 @@ void choose_keys(Device& device, const KeyIndex& index, Matrix chosen,
   const auto key_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(keys.rows)));
   for (int bit = RaiseThreshold::kHighestBit; bit >= 0; --bit) {
     if (bit < 32 && bit >= key_bits) continue;
-    device.launch(
-        RaiseThreshold{grid, view_of(chosen), first_query, index.kept, bit, scratch.thresholds});
+    device.launch(RaiseThreshold{grid, view_of(chosen), first_query, index.branches.device,
+                                 index.kept, bit, scratch.thresholds});
   }
-  device.launch(MarkChosen{grid, view_of(chosen), first_query, scratch.thresholds});
+  device.launch(
+      MarkChosen{grid, view_of(chosen), first_query, index.branches.device, scratch.thresholds});
 }
 
 // Each distinct problem costs a plan. Whole blocks make 64 lengths share one, and keep a lone
 // query off cuDNN's decoding kernels. Leaving out the keys before a window makes chunks share one.
 void attend_fused(Device& device, const AttentionShape& shape, const AttentionOperands& operands) {
-  if (shape.cap > 0) throw std::runtime_error("it does not take this model's cap on scores");
   const int64_t begin = first_key(shape, operands.keys.rows - operands.queries.rows);
   const int64_t count = operands.keys.rows - begin;
   const Matrix queries = padded(device, operands.queries);
   const Matrix keys = padded(device, operands.keys.slice(begin, count));
   const Matrix values = padded(device, operands.values.slice(begin, count));
-  device.fused_attention({.dtype = queries.dtype,
-                          .queries = layout_of(queries, shape.head_dim),
-                          .keys = layout_of(keys, shape.head_dim),
-                          .values = layout_of(values, shape.value_dim()),
-                          .out = layout_of(operands.out.slice(0, queries.rows), shape.value_dim()),
-                          .scale = shape.scale,
-                          .bottom_right = keys.rows > queries.rows,
-                          .left_bound = shape.window < keys.rows ? shape.window : 0},
-                         {queries.data, keys.data, values.data, operands.out.data});
+  FusedProblem problem =
+      problem_of(shape, queries, keys, values, operands.out.slice(0, queries.rows));
+  problem.bottom_right = keys.rows > queries.rows;
+  problem.left_bound = shape.window < keys.rows ? shape.window : 0;
+  device.fused_attention(problem, {queries.data, keys.data, values.data, operands.out.data});
 }
 
 void attend_tiled(Device& device, const AttentionShape& shape, const AttentionOperands& operands,
-                  const AttentionScratch& scratch) {
+                  const AttentionScratch& scratch, bool fuse_shared) {
   // cuBLAS is faster on round sizes.
   const Matrix queries = padded(device, operands.queries);
   const Matrix keys = padded(device, operands.keys);
   const Matrix values = padded(device, operands.values);
-  for (int64_t row = 0; row < queries.rows; row += scratch.tile_queries) {
-    const int64_t count = std::min(scratch.tile_queries, queries.rows - row);
+  const auto shared_from = [&](int64_t row) {
+    return fuse_shared
+               ? shared_keys(shape, operands.mask.slice(row, kBlockRows), scratch.fused_keys)
+               : KeyRange{0, 0};
+  };
+  for (int64_t row = 0, count = 0; row < queries.rows; row += count) {
+    // A tile ends early where the keys that its blocks share change.
+    const KeyRange shared = shared_from(row);
+    const int64_t most = std::min(scratch.tile_queries, queries.rows - row);
+    for (count = kBlockRows; count < most; count += kBlockRows) {
+      const KeyRange next = shared_from(row + count);
+      if (next.begin != shared.begin || next.end != shared.end) break;
+    }
     attend_query_tile(device, shape,
                       {queries.slice(row, count), keys, values, operands.out.slice(row, count),
                        operands.mask.slice(row, count)},
-                      keys.rows - queries.rows + row, scratch);
+                      keys.rows - queries.rows + row, shared, scratch);
   }
 }
 

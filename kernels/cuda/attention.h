@@ -22,6 +22,7 @@ struct AttentionScratch {
 
   int64_t tile_queries;
   int64_t tile_keys;
+  int64_t fused_keys;  // Branches give cuDNN a multiple of this many, so that they need few plans.
   View scores{};
   View weights{};
   View weighted_values{};
@@ -44,7 +45,9 @@ void choose_keys(Device& device, const KeyIndex& index, Matrix chosen, const Ind
 // It takes no mask.
 void attend_fused(Device& device, const AttentionShape& shape, const AttentionOperands& operands);
 
+// With `fuse_shared`, the context's keys that a whole tile of branch rows sees go to cuDNN, and the
+// tiles add the rest to its softmax.
 void attend_tiled(Device& device, const AttentionShape& shape, const AttentionOperands& operands,
-                  const AttentionScratch& scratch);
+                  const AttentionScratch& scratch, bool fuse_shared);
 
 }  // namespace ropesearch::cuda

@@ -62,6 +62,8 @@ class CudaBackend final : public Backend {
 
   Buffer allocate(int64_t bytes) override { return device_->allocate(bytes); }
 
+  Buffer allocate_pinned(int64_t bytes) override { return device_->allocate_pinned(bytes); }
+
   std::unique_ptr<WeightStore> load(const WeightGroups& weights, int64_t resident_layers) override {
     return load_weights(*device_, weights, resident_layers, dtype());
   }
@@ -81,6 +83,10 @@ class CudaBackend final : public Backend {
 
   void download(const std::byte* from, std::span<std::byte> to) override {
     device_->download(from, to.data(), std::ssize(to));
+  }
+
+  void copy(const std::byte* from, std::byte* to, int64_t bytes) override {
+    device_->copy(from, to, bytes);
   }
 
   void write(std::span<const float> from, Matrix to) override {
@@ -143,10 +149,12 @@ class CudaBackend final : public Backend {
   void attend(const AttentionShape& shape, const KeyMask& mask, Matrix queries, Matrix keys,
               Matrix values, Matrix out) override {
     const AttentionOperands operands{queries, keys, values, out, mask};
-    if (settings_.fused && mask.empty()) return attend_fused(*device_, shape, operands);
+    const bool fused = settings_.fused && mask.can_fuse();
+    if (fused && mask.branches.empty()) return attend_fused(*device_, shape, operands);
     Arena scratch = scratch_;
     attend_tiled(*device_, shape, operands,
-                 {scratch, {reserved_.length, reserved_.chunk_rows, 0, 0, shape}, settings_});
+                 {scratch, {reserved_.length, reserved_.chunk_rows, 0, 0, shape}, settings_},
+                 fused);
   }
 
   void cross_entropy(Matrix in, const Head& capped, const Token* targets, float* nll,
@@ -194,10 +202,13 @@ class CudaBackend final : public Backend {
                                 .out_stride = to.stride});
   }
 
-  void convolve(Matrix before, Matrix in, const Weight& taps, Activation activation,
-                Matrix out) override {
-    device_->launch(Convolve{grid_of(out), before.rows > 0 ? view_of(before) : View{}, view_of(in),
-                             view_of(taps), taps.cols, activation, view_of(out)});
+  void convolve(Matrix in, const Convolution& convolution, Matrix out) override {
+    const auto& [before, taps, activation, branching] = convolution;
+    const ConvolutionInputs inputs{before.rows > 0 ? view_of(before) : View{}, view_of(in),
+                                   taps.cols, branching};
+    device_->launch(Convolve{grid_of(out), inputs, view_of(taps), activation, view_of(out)});
+    const int64_t rows = (branching.end_point - branching.first_point) * (taps.cols - 1);
+    if (rows > 0) device_->launch(SnapshotInputs{{rows, in.cols}, inputs});
   }
 
   void gather_rows(Matrix in, const RowList& list, Matrix out) override {
@@ -214,7 +225,9 @@ class CudaBackend final : public Backend {
   }
 
   void recur(const Recurrence& recurrence, Matrix out) override {
-    device_->launch(Recur{{out.cols, 1}, recurrence, out});
+    const int64_t floats =
+        Recurrence::state_floats(recurrence.heads, recurrence.key_dim(), recurrence.value_dim());
+    device_->launch(Recur{{out.cols, 1}, recurrence, floats, out});
   }
 
  private:

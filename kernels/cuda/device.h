@@ -42,7 +42,7 @@ struct FusedLayout {
   auto operator<=>(const FusedLayout&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-// All that a cuDNN plan for causal attention depends on.
+// All that a cuDNN plan for attention depends on.
 struct FusedProblem {
   Dtype dtype = Dtype::bf16;
   FusedLayout queries;
@@ -50,6 +50,8 @@ struct FusedProblem {
   FusedLayout values;
   FusedLayout out;
   float scale = 1;
+  // Or else every query sees every key, and its log-sum-exp is written too.
+  bool causal = true;
   bool bottom_right = false;  // The diagonal ends at the last key, or else starts at the first.
   int64_t left_bound = 0;     // Keys seen, the diagonal's included. Zero means all.
 
@@ -61,6 +63,7 @@ struct FusedOperands {
   std::byte* keys;
   std::byte* values;
   std::byte* out;
+  float* log_sums;  // [head][query], of the scaled scores.
 };
 
 // Work on one queue runs in order. The two queues overlap, except as `wait` orders them.
@@ -89,6 +92,7 @@ class Device {
 
   // On the compute queue.
   virtual void zero(std::byte* data, int64_t bytes) = 0;
+  virtual void copy(const std::byte* from, std::byte* to, int64_t bytes) = 0;
   virtual void launch(const Kernel& kernel) = 0;
   virtual void gemm(const Gemm& gemm) = 0;
   virtual void fused_attention(const FusedProblem& problem, const FusedOperands& operands) = 0;

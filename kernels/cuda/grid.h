@@ -47,6 +47,13 @@ struct View {
   }
 };
 
+// As BranchRows::at, from the device's copy.
+template <class Memory>
+ROPESEARCH_KERNEL BranchRow branch_row(Memory& memory, const BranchRow* rows, int64_t index,
+                                       int64_t first_row) {
+  return rows == nullptr ? BranchRow{0, first_row + index, 0} : memory.get(rows + index);
+}
+
 inline View view_of(const Matrix& matrix) { return {matrix.data, matrix.dtype, matrix.cols}; }
 
 inline View view_of(const Weight& weight) {

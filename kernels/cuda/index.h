@@ -39,6 +39,7 @@ struct RaiseThreshold {
   Grid grid;
   View scores;
   int64_t first_query;
+  const BranchRow* branches;
   int64_t kept;
   int bit;
   uint64_t* thresholds;
@@ -52,10 +53,12 @@ struct RaiseThreshold {
   ROPESEARCH_KERNEL Total fold(Memory& memory, Cell cell) const {
     const uint64_t tried = so_far(memory, cell.row) | uint64_t{1} << bit;
     const Pack values = memory.load(scores, cell);
+    const SeenKeys seen =
+        seen_keys(first_query + cell.row, branch_row(memory, branches, cell.row, first_query));
     Total total;
     for (int i = 0; i < kPack; ++i) {
       const int64_t key = cell.col + i;
-      if (key <= first_query + cell.row && rank_of(values.lane[i], key) >= tried) ++total.keys;
+      if (seen.has(key) && rank_of(values.lane[i], key) >= tried) ++total.keys;
     }
     return total;
   }
@@ -71,16 +74,18 @@ struct MarkChosen {
   Grid grid;
   View scores;
   int64_t first_query;
+  const BranchRow* branches;
   const uint64_t* thresholds;
 
   template <class Memory>
   ROPESEARCH_KERNEL void apply(Memory& memory, Cell cell) const {
     const uint64_t threshold = memory.get(thresholds + cell.row);
+    const SeenKeys seen =
+        seen_keys(first_query + cell.row, branch_row(memory, branches, cell.row, first_query));
     Pack values = memory.load(scores, cell);
     for (int i = 0; i < kPack; ++i) {
       const int64_t key = cell.col + i;
-      const bool chosen =
-          key <= first_query + cell.row && rank_of(values.lane[i], key) >= threshold;
+      const bool chosen = seen.has(key) && rank_of(values.lane[i], key) >= threshold;
       values.lane[i] = chosen ? 1 : 0;
     }
     memory.store(scores, cell, values);

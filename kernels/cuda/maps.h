@@ -235,4 +235,26 @@ struct ScaleRows {
   }
 };
 
+// Turns fused attention's result into a running softmax that more keys can be added to. The grid is
+// (query, head) by a value's columns.
+struct ResumeSoftmax {
+  Grid grid;
+  int64_t heads;
+  View attended;
+  const float* log_sums;  // [head][query].
+  View weighted_values;
+  float* maxima;
+  float* sums;
+
+  template <class Memory>
+  ROPESEARCH_KERNEL void apply(Memory& memory, Cell cell) const {
+    memory.store(weighted_values, cell, memory.load(attended, cell));
+    if (cell.col > 0) return;
+    const int64_t queries = grid.rows / heads;
+    memory.put(maxima + cell.row,
+               memory.get(log_sums + cell.row % heads * queries + cell.row / heads));
+    memory.put(sums + cell.row, 1.0F);
+  }
+};
+
 }  // namespace ropesearch::cuda

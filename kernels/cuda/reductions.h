@@ -119,7 +119,8 @@ struct TileMask {
   int64_t window;
   int64_t chunk;
   int reach;
-  View chosen;  // Null, or from the first query and the sequence's first key on.
+  View chosen;                // Null, or from the first query and the sequence's first key on.
+  const BranchRow* branches;  // Null, or from the first query on.
 };
 
 // One tile of attention's softmax. The grid is (query, head) by keys.
@@ -138,12 +139,13 @@ struct SoftmaxTile {
     Pack values = memory.load(scores, cell);
     const int64_t query = cell.row / heads;
     const int64_t key = mask.first_key + cell.col;
-    const KeyRange range = seen_keys(mask.first_query + query, mask.window, mask.chunk, mask.reach);
+    const SeenKeys visible = seen_keys(mask.first_query + query,
+                                       branch_row(memory, mask.branches, query, mask.first_query),
+                                       mask.window, mask.chunk, mask.reach);
     const bool all = mask.chosen.data == nullptr;
     const Pack chosen = all ? Pack{} : memory.load(mask.chosen, {query, key, cell.count});
     for (int i = 0; i < kPack; ++i) {
-      const bool seen = i < cell.count && key + i >= range.begin && key + i < range.end &&
-                        (all || chosen.lane[i] > 0);
+      const bool seen = i < cell.count && visible.has(key + i) && (all || chosen.lane[i] > 0);
       if (!seen) values.lane[i] = -INFINITY;
     }
     return values;

@@ -178,7 +178,7 @@ void run_mixing(Backend& backend, std::vector<OperationOutput>& outputs) {
   backend.multiply(floats(1), Activation::sigmoid, sums);
   backend.copy_columns(kSmallHeads, 5, {in, 1, 0}, {sums, 2, kDim});
   outputs.push_back({"columns", backend.read(sums)});
-  backend.convolve({}, in, stage.weight(random(kWidth * 4), 4), Activation::silu, sums);
+  backend.convolve(in, {.taps = stage.weight(random(kWidth * 4), 4)}, sums);
   outputs.push_back({"convolve", backend.read(sums)});
 
   // These scores are exact in fp32, so every backend must choose the very same keys.
@@ -194,6 +194,88 @@ void run_mixing(Backend& backend, std::vector<OperationOutput>& outputs) {
        stage.array(std::vector<float>(state)), true},
       sums);
   outputs.push_back({"recur", backend.read(sums)});
+}
+
+// kRows rows, in branches of seven. The first block's leave the context at `early`, and the rest
+// later.
+BranchRows stage_branches(Staging& stage, int64_t early, int64_t late) {
+  constexpr int64_t kBranchRows = 7;
+  std::vector<BranchRow> rows(kRows);
+  for (int64_t row = 0; row < kRows; ++row) {
+    const bool is_late = row - row % kBranchRows >= kBlockRows;
+    const int64_t at = is_late ? late : early;
+    rows[row] = {at, at + row % kBranchRows, is_late ? 1 : 0};
+  }
+  return stage.branch_rows(std::move(rows));
+}
+
+// Most of the context's keys are fused, where the backend can, and the rest are tiled.
+std::vector<float> run_branch_attention(Backend& backend, const AttentionShape& shape) {
+  constexpr int64_t kContext = kTiles.keys + kBlockRows;
+  static_assert(kContext + kRows >= kLength, "queries are aimed at keys up to kLength");
+  Staging stage(backend);
+  Inputs random;
+  const int64_t kv_width = shape.kv_heads * shape.head_dim;
+  const int64_t value_width = shape.kv_heads * shape.value_dim();
+  const std::vector<float> keys = random((kContext + kRows) * kv_width);
+  const Matrix out = stage.operand(kRows, shape.heads * shape.value_dim());
+  backend.attend(
+      shape, {.branches = stage_branches(stage, kTiles.keys, kContext - 1)},
+      stage.operand(aimed_queries(shape, keys, kContext, kRows), shape.heads * shape.head_dim),
+      stage.operand(keys, kv_width),
+      stage.operand(random((kContext + kRows) * value_width), value_width), out);
+  return backend.read(out);
+}
+
+// A block of context, and then branches that start from its snapshots.
+void run_branch_mixing(Backend& backend, std::vector<OperationOutput>& outputs) {
+  constexpr int64_t kDim = 16;
+  constexpr int64_t kTaps = 4;
+  Staging stage(backend);
+  Inputs random;
+  const auto floats = [&](int64_t rows) {
+    return stage.matrix(random(rows * kDim, 0.25F), kDim, Dtype::f32);
+  };
+  const int64_t state = Recurrence::state_floats(1, kDim, kDim);
+  const auto zeros = [&](int64_t count) { return stage.array(std::vector<float>(count)); };
+  const Branching context{.points = stage.array(std::vector<int64_t>{2, kBlockRows}),
+                          .end_point = 2,
+                          .snapshots = zeros(2 * state)};
+  const Branching branches{.rows = stage_branches(stage, 2, kBlockRows),
+                           .snapshots = context.snapshots};
+  const Matrix out = floats(kRows);
+  const Matrix block = out.slice(0, kBlockRows);
+
+  const Weight taps = stage.weight(random(kDim * kTaps), kTaps);
+  backend.convolve(floats(kBlockRows), {.taps = taps, .branching = context}, block);
+  backend.convolve(floats(kRows), {.taps = taps, .branching = branches}, out);
+  outputs.push_back({"convolve branches", backend.read(out)});
+
+  for (const auto& [branching, to] : {std::pair{context, block}, std::pair{branches, out}}) {
+    backend.recur({1,
+                   1,
+                   floats(to.rows),
+                   floats(to.rows),
+                   floats(to.rows),
+                   {},
+                   {},
+                   stage.array(std::vector{0.1F}),
+                   zeros(state),
+                   true,
+                   branching},
+                  to);
+  }
+  const Matrix copy = floats(kRows);
+  backend.copy(out.data, copy.data, out.bytes());
+  outputs.push_back({"recur branches", backend.read(copy)});
+
+  const int64_t keys = kBlockRows + kRows;
+  const Matrix chosen = stage.matrix(kRows, round_up(keys, kBlockRows), Dtype::f32);
+  backend.choose_keys(
+      {stage.operand(random(kRows * kDim), kDim), stage.matrix(random(kRows), 1, Dtype::f32),
+       stage.operand(random(keys * kDim), kDim), 5, branches.rows},
+      chosen);
+  outputs.push_back({"choose for branches", backend.read(chosen)});
 }
 
 double largest_error(const std::vector<float>& found, const std::vector<float>& expected) {
@@ -216,10 +298,12 @@ std::vector<OperationOutput> run_operations(Backend& backend, const AttentionSha
   std::vector<OperationOutput> outputs;
   run_dense(backend, outputs);
   run_mixing(backend, outputs);
+  run_branch_mixing(backend, outputs);
   run_rotary(backend, shape, outputs);
   AttentionShape masked = shape;
   masked.window = 0;
   outputs.push_back({"attend", run_attention(backend, masked)});
+  outputs.push_back({"attend branches", run_branch_attention(backend, masked)});
   outputs.push_back(
       {"attend in chunks",
        run_attention(backend, {1, 1, shape.head_dim, 0, shape.scale, 0, shape.own_value_dim},

@@ -66,7 +66,10 @@ void check_fused(const FusedProblem& problem, const FusedOperands& operands) {
   }
   require(batch == 1 && kv_batch == 1 && head_dim == kv_dim && heads % kv_heads == 0,
           "queries and keys that do not match");
-  require(queries > 1 && queries <= keys && problem.left_bound >= 0, "a mask that cuDNN lacks");
+  require(queries > 1 && (problem.causal ? queries <= keys && problem.left_bound >= 0
+                                         : !problem.bottom_right && problem.left_bound == 0),
+          "a mask that cuDNN lacks");
+  if (!problem.causal) HostMemory::check_alignment(operands.log_sums, 16);
   require(!problem.bottom_right || (queries % 64 == 0 && keys % 64 == 0 && queries < keys),
           "a bottom-right mask that cuDNN lacks");
   for (const FusedLayout& layout : {problem.queries, problem.keys, problem.values, problem.out}) {
@@ -123,6 +126,14 @@ void HostDevice::prefetch(const std::byte* pinned, std::byte* to, int64_t bytes)
 void HostDevice::zero(std::byte* data, int64_t bytes) {
   trace += 'k';
   memory_.write(data, std::vector<std::byte>(bytes).data(), bytes);
+}
+
+void HostDevice::copy(const std::byte* from, std::byte* to, int64_t bytes) {
+  trace += 'k';
+  require(from + bytes <= to || to + bytes <= from, "a copy onto itself");
+  std::vector<std::byte> moved(bytes);
+  memory_.read(from, moved.data(), bytes);
+  memory_.write(to, moved.data(), bytes);
 }
 
 void HostDevice::launch(const Kernel& kernel) {
@@ -196,7 +207,8 @@ void HostDevice::fused_attention(const FusedProblem& problem, const FusedOperand
       const int64_t diagonal = q + (problem.bottom_right ? key_count - query_count : 0);
       for (int64_t k = 0; k < key_count; ++k) {
         const bool seen =
-            k <= diagonal && (problem.left_bound == 0 || k > diagonal - problem.left_bound);
+            !problem.causal ||
+            (k <= diagonal && (problem.left_bound == 0 || k > diagonal - problem.left_bound));
         scores[k] =
             problem.scale * std::inner_product(query.begin(), query.end(), &keys[k * dim], 0.0F) +
             (seen ? 0 : -INFINITY);
@@ -212,6 +224,8 @@ void HostDevice::fused_attention(const FusedProblem& problem, const FusedOperand
         for (int64_t i = 0; i < width; ++i) out[i] += narrow * values[k * width + i];
       }
       for (float& value : out) value /= sum;
+      if (!problem.causal)
+        memory_.put(operands.log_sums + head * query_count + q, max + std::log(sum));
       memory_.write_floats(row(operands.out, problem.out, head, q), dtype, out.data(), width);
     }
   }

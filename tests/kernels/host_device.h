@@ -34,6 +34,7 @@ class HostDevice : public Device {
   void prefetch(const std::byte* pinned, std::byte* to, int64_t bytes) override;
   void wait(Queue queue) override { memory_.order_after_other(queue); }
   void zero(std::byte* data, int64_t bytes) override;
+  void copy(const std::byte* from, std::byte* to, int64_t bytes) override;
   void launch(const Kernel& kernel) override;
   void gemm(const Gemm& gemm) override;
   void fused_attention(const FusedProblem& problem, const FusedOperands& operands) override;

@@ -32,7 +32,7 @@ class HostMemory {
   template <class T>
   T get(const T* address) {
     T value;
-    check_alignment(address, sizeof value);
+    check_alignment(address, alignof(T));
     read(address, &value, sizeof value);
     return value;
   }

@@ -179,9 +179,8 @@ TEST_P(Mixing, AConvolutionReachesIntoTheBlockBefore) {
   const Table taps = random(11, 4);
   const Matrix all = floats(in);
   const Matrix out = stage_->matrix(203, 11, Dtype::f32);
-  backend_->convolve({}, all.slice(0, 128), weight(taps), Activation::silu, out.slice(0, 128));
-  backend_->convolve(all.slice(64, 64), all.slice(128, 75), weight(taps), Activation::silu,
-                     out.slice(128, 75));
+  backend_->convolve(all.slice(0, 128), {{}, weight(taps)}, out.slice(0, 128));
+  backend_->convolve(all.slice(128, 75), {all.slice(64, 64), weight(taps)}, out.slice(128, 75));
   EXPECT_TRUE(holds(out,
                     tabulate(203, 11,
                              [&](int64_t r, int64_t c) {

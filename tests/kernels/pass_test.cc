@@ -3,8 +3,10 @@
 
 #include "eval/bench/bench.h"
 #include "eval/bench/shapes.h"
+#include "kernels/cpu/cpu_backend.h"
 #include "tests/kernels/targets.h"
 #include "tests/support/fixtures.h"
+#include "tests/support/passes.h"
 
 namespace ropesearch {
 namespace {
@@ -60,7 +62,7 @@ Model unreadable_model(const std::string& name) {
 
 // Chunks of two blocks, whatever the device prefers, with `streamed` layers left on the host.
 MemoryPlan small_plan(const Model& model, const Backend& backend, int64_t streamed = 0) {
-  MemoryPlan plan = plan_memory(model, backend, kLength, kGiB);
+  MemoryPlan plan = plan_memory(model, backend, {kLength, 400, 12, 2}, kGiB);
   plan.shape.chunk_rows = 2 * kBlockRows;
   plan.resident_layers -= streamed;
   return plan;
@@ -74,6 +76,10 @@ class Pass : public TargetTest {
   Evaluator evaluator(const Model& model, int64_t streamed = 0) {
     return {model, make_backend(), small_plan(model, *backend_, streamed)};
   }
+  std::vector<float> fresh_losses(std::span<const Token> tokens) {
+    Evaluator fresh = evaluator(model_);
+    return token_losses(fresh, tokens, scaling_);
+  }
 
   const Model model_ = small_model();
   const std::vector<Token> tokens_ = ropesearch::random_tokens(model_.config, kLength, 1);
@@ -82,32 +88,56 @@ class Pass : public TargetTest {
 
 // The CPU backend's pass is itself checked against transformers, in tests/oracle.
 TEST_P(Pass, AgreesWithTheCpu) {
-  EXPECT_TRUE(all_close(evaluator(model_).losses(tokens_, scaling_), cpu_losses(model_, tokens_),
-                        pass_tolerance()));
+  EXPECT_TRUE(all_close(fresh_losses(tokens_), cpu_losses(model_, tokens_), pass_tolerance()));
 }
 
 TEST_P(Pass, AgreesWithTheCpuOnTheLastTokensUnderAWindow) {
   const Model model = small_model(37);
   const std::vector<float> all = cpu_losses(model, tokens_);
-  EXPECT_TRUE(all_close(evaluator(model).losses(tokens_, scaling_, kLength - 7),
-                        {all.end() - 7, all.end()}, pass_tolerance()));
+  Evaluator fresh = evaluator(model);
+  EXPECT_TRUE(all_close(last_losses(fresh, tokens_, scaling_, 7), {all.end() - 7, all.end()},
+                        pass_tolerance()));
 }
 
 TEST_P(Pass, DoesNotDependOnThePassBefore) {
   const std::span<const Token> shorter = std::span(tokens_).last(150);
   Evaluator used = evaluator(model_);
-  used.losses(tokens_, linear_scaling(model_.config.rope.rotary, 4));
-  EXPECT_EQ(used.losses(shorter, scaling_), evaluator(model_).losses(shorter, scaling_));
+  token_losses(used, tokens_, linear_scaling(model_.config.rope.rotary, 4));
+  EXPECT_EQ(token_losses(used, shorter, scaling_), fresh_losses(shorter));
 }
 
 TEST_P(Pass, GivesTheSameLossesHoweverManyLayersAreStreamed) {
   const std::span<const Token> tokens = std::span(tokens_).first(40);
-  const std::vector<float> expected = evaluator(model_).losses(tokens, scaling_);
+  const std::vector<float> expected = fresh_losses(tokens);
   for (int64_t streamed = 1; streamed <= model_.config.layers; ++streamed) {
     Evaluator streaming = evaluator(model_, streamed);
-    EXPECT_EQ(streaming.losses(tokens, scaling_), expected) << streamed;
-    EXPECT_EQ(streaming.losses(tokens, scaling_), expected) << streamed << ", second pass";
+    EXPECT_EQ(token_losses(streaming, tokens, scaling_), expected) << streamed;
+    EXPECT_EQ(token_losses(streaming, tokens, scaling_), expected) << streamed << ", second pass";
   }
+}
+
+TEST_P(Pass, BranchesAgreeWithTheCpuAlsoOnAKeptContextUnderAnotherScaling) {
+  const Scaling other = yarn_scaling(model_.config.rope.rotary, 4);
+  const PassInput input = with_branches(tokens_, 10, random_);
+  for (const Model& model : {model_, small_model(150)}) {
+    Evaluator cpu(model, make_cpu_backend(), small_plan(model, *make_cpu_backend()));
+    Evaluator found = evaluator(model, 2);
+    for (const PassRequest& request :
+         {PassRequest{scaling_, input}, PassRequest{other, kept_under(input, scaling_)}}) {
+      EXPECT_TRUE(all_close(branch_losses(found.run(request)), branch_losses(cpu.run(request)),
+                            pass_tolerance()));
+    }
+  }
+}
+
+TEST_P(Pass, AContextInHostMemoryGivesTheSameBits) {
+  const std::vector<Token> tokens(tokens_.begin(), tokens_.begin() + 70);
+  const PassInput input = with_branches(tokens, 3, random_);
+  MemoryPlan plan = small_plan(model_, *backend_);
+  plan.resident_contexts = 0;
+  EXPECT_EQ(
+      Evaluator(model_, make_backend(), plan).run({scaling_, kept_under(input, scaling_)}).branches,
+      evaluator(model_).run({scaling_, input}).branches);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Pass, testing::ValuesIn(cuda_targets()), target_name);
@@ -122,9 +152,9 @@ TEST_P(LongPass, EndsAsItsLastTokensDoAlone) {
   const std::vector<float> alone = cpu_losses(model, std::span(tokens).last(400));
   const int64_t length = std::ssize(tokens);
   auto backend = make_backend({});
-  const MemoryPlan plan = plan_memory(model, *backend, length, 20 * kGiB);
-  EXPECT_TRUE(all_close(Evaluator(model, std::move(backend), plan)
-                            .losses(tokens, no_scaling(model.config.rope.rotary), length - 100),
+  const MemoryPlan plan = plan_memory(model, *backend, {length}, 20 * kGiB);
+  Evaluator evaluator(model, std::move(backend), plan);
+  EXPECT_TRUE(all_close(last_losses(evaluator, tokens, no_scaling(model.config.rope.rotary), 100),
                         {alone.end() - 100, alone.end()}, 2 * tolerance()));
 }
 
@@ -147,13 +177,13 @@ TEST_F(Planner, PredictsExactlyWhatIsAllocatedUnderEveryLimit) {
     int64_t limit = kGiB;
     MemoryPlan plan;
     do {
-      plan = plan_memory(model, *backend(fused), kLength, limit);
+      plan = plan_memory(model, *backend(fused), {kLength}, limit);
       const Evaluator evaluator(model, backend(fused), plan);
       EXPECT_EQ(device_->allocated_bytes(), plan.total_bytes());
       ASSERT_LE(plan.total_bytes(), limit);
       limit = plan.total_bytes() - 1;
     } while (plan.shape.chunk_rows > kBlockRows || plan.resident_layers > 0);
-    EXPECT_THAT([&] { plan_memory(model, *backend(fused), kLength, limit); },
+    EXPECT_THAT([&] { plan_memory(model, *backend(fused), {kLength}, limit); },
                 Refuses("203 tokens need at least"));
   }
   EXPECT_EQ(device_->allocated_bytes(), 0);
@@ -163,7 +193,8 @@ TEST_F(Planner, Fits8BAtTwoMillionTokensIn75GiBWithoutStreaming) {
   const Model model = unreadable_model("llama-3-8b");
   device_->skip_uploads = true;
   for (const bool fused : {true, false}) {
-    const MemoryPlan plan = plan_memory(model, *backend(fused), kTwoMillion, device_->free_bytes());
+    const MemoryPlan plan =
+        plan_memory(model, *backend(fused), {kTwoMillion}, device_->free_bytes());
     const Evaluator evaluator(model, backend(fused), plan);
     EXPECT_EQ(plan.weight_bytes, 2 * 8'030'261'248);  // The published count of parameters.
     EXPECT_EQ(device_->allocated_bytes(), plan.total_bytes());
@@ -172,9 +203,54 @@ TEST_F(Planner, Fits8BAtTwoMillionTokensIn75GiBWithoutStreaming) {
   }
 }
 
+TEST_F(Planner, KeepsThreeContextsOf8BAt128KOnTheDeviceAndMovesTheRestToTheHost) {
+  const Model model = unreadable_model("llama-3-8b");
+  device_->skip_uploads = true;
+  const PassLimits limits{131072, 512, 8, 5};
+  const MemoryPlan plan = plan_memory(model, *backend(), limits, 78 * kGiB, 32 * kGiB);
+  EXPECT_EQ(plan.kept_bytes, 16 * kGiB);  // Keys and values of 32 layers, 8 heads of 128, 2 bytes.
+  EXPECT_EQ(plan.resident_contexts, 3);
+  EXPECT_EQ(plan.resident_layers, 32);
+  const Evaluator evaluator(model, backend(), plan);
+  EXPECT_EQ(device_->allocated_bytes(), plan.total_bytes());
+  EXPECT_EQ(device_->pinned_bytes(), 32 * kGiB);
+
+  // With room for one on the host, layers make way for a fourth.
+  const MemoryPlan tight = plan_memory(model, *backend(), limits, 78 * kGiB, 31 * kGiB);
+  EXPECT_EQ(tight.resident_contexts, 4);
+  EXPECT_LT(tight.resident_layers, 32);
+  EXPECT_THAT([&] { plan_memory(model, *backend(), limits, 78 * kGiB); },
+              Refuses("80.00 GiB of kept contexts"));
+}
+
+// The bytes are those that release 0.1.0 planned, which had neither.
+TEST_F(Planner, APassWithoutBranchesOrKeptContextsPaysNothingForThem) {
+  const Model model = unreadable_model("llama-3-8b");
+  EXPECT_LE(plan_memory(model, *backend(), {131072}, 78 * kGiB).total_bytes(), 19999897088);
+  EXPECT_LE(plan_memory(model, *backend(), {kTwoMillion - 5}, 78 * kGiB).total_bytes(),
+            61311170048);
+}
+
+TEST_F(Planner, AKeptContextIsReadOnceAndTheOneUsedLongestAgoMakesWay) {
+  const Model model = small_model();
+  const Scaling scaling = no_scaling(model.config.rope.rotary);
+  Evaluator evaluator(model, backend(), small_plan(model, *backend()));
+  const auto calls = [&](Token context) {
+    device_->trace.clear();
+    evaluator.run(
+        {scaling, kept_under({.context = {{context, 1, 2}}, .branches = {{3, {4, 5}}}}, scaling)});
+    return device_->trace.size();
+  };
+  const size_t reading = calls(0);
+  const size_t asking = calls(0);
+  EXPECT_LT(asking, reading);
+  EXPECT_THAT((std::array{calls(1), calls(0), calls(2), calls(0), calls(1)}),
+              testing::ElementsAre(reading, asking, reading, asking, reading));
+}
+
 TEST_F(Planner, StreamsTheLayersOf70BThatDoNotFit) {
   const MemoryPlan plan =
-      plan_memory(unreadable_model("llama-3-70b"), *backend(), 131072, 78 * kGiB);
+      plan_memory(unreadable_model("llama-3-70b"), *backend(), {131072}, 78 * kGiB);
   const int64_t layer_bytes = int64_t{2} * 8192 * (2 * 8192 + 2 * 1024 + 3 * 28672 + 2);
   EXPECT_LT(plan.resident_layers, 80);
   EXPECT_LE(plan.total_bytes(), 78 * kGiB);
@@ -184,7 +260,9 @@ TEST_F(Planner, StreamsTheLayersOf70BThatDoNotFit) {
 
 TEST_F(Planner, RefusesWithTheNumbers) {
   EXPECT_THAT(
-      [&] { plan_memory(unreadable_model("llama-3-70b"), *backend(), 2 * kTwoMillion, 78 * kGiB); },
+      [&] {
+        plan_memory(unreadable_model("llama-3-70b"), *backend(), {2 * kTwoMillion}, 78 * kGiB);
+      },
       testing::AllOf(Refuses("4194304 tokens need at least 153."), Refuses("has 78.00 GiB")));
 }
 
@@ -194,7 +272,7 @@ TEST_F(Planner, APassAllocatesNothingAndWaitsOnlyAtItsEnds) {
   for (const bool fused : {true, false}) {
     Evaluator evaluator(model, backend(fused), small_plan(model, *backend(fused), 3));
     device_->trace.clear();
-    evaluator.losses(tokens, no_scaling(model.config.rope.rotary));
+    token_losses(evaluator, tokens, no_scaling(model.config.rope.rotary));
     // Each streamed layer's copy starts before the layer ahead of it computes.
     EXPECT_THAT(device_->trace, MatchesRegex("u+k+(pk+){3}d"));
   }
@@ -210,7 +288,7 @@ TEST_F(Planner, DevicesStreamFromOneCopyOnTheHost) {
   EXPECT_EQ(other->pinned_bytes(), 0);
   const std::vector<Token> tokens = random_tokens(model.config, 40, 1);
   const Scaling scaling = no_scaling(model.config.rope.rotary);
-  EXPECT_EQ(second.losses(tokens, scaling), first.losses(tokens, scaling));
+  EXPECT_EQ(token_losses(second, tokens, scaling), token_losses(first, tokens, scaling));
 }
 
 }  // namespace

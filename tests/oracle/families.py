@@ -165,9 +165,14 @@ def ours(model, *options, ids=IDS):
     return our_losses(model, write_tokens(model / "tokens.jsonl", [ids]), *options)[0]
 
 
+def run_passes(model, device, requests, dtype="fp32"):
+    command = [PROGRAM.with_name("run_passes"), model, device, dtype]
+    return json.loads(subprocess.check_output(command, input=json.dumps(requests).encode()))
+
+
 def on_host_device(model, dtype="fp32"):
-    command = [PROGRAM.with_name("host_device_losses"), model, dtype, *map(str, IDS)]
-    return torch.tensor(json.loads(subprocess.check_output(command)))
+    request = {"input": {"context": {"tokens": IDS}, "outputs": {"token_losses": True}}}
+    return torch.tensor(run_passes(model, "host", [request], dtype)[0]["token_losses"])
 
 
 def theirs(model, ids=IDS):

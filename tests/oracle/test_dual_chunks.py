@@ -13,6 +13,7 @@ from families import (
     on_host_device,
     ours,
     run,
+    run_passes,
     their_losses,
 )
 from models import WINDOW, edit_json
@@ -31,7 +32,7 @@ def query_position(query, key, size, local):
     return min(query % chunk + chunk if apart == 1 else 2 * chunk - 1, size)
 
 
-def plain_loop(folder, size, local, softmax_factor=1.0):
+def plain_loop(folder, size, local, softmax_factor=1.0, ids=IDS):
     model = load_family(folder)
     rotary = model.model.rotary_emb
     frequencies, gain = rotary.inv_freq.double(), rotary.attention_scaling
@@ -56,11 +57,11 @@ def plain_loop(folder, size, local, softmax_factor=1.0):
         return torch.stack(rows)[None], None
 
     # The loop gets queries and keys that are not rotated yet.
-    still = torch.ones(1, len(IDS), 2 * len(frequencies))
+    still = torch.ones(1, len(ids), 2 * len(frequencies))
     rotary.forward = lambda *_: (still, 0 * still)
     AttentionInterface.register("plain_loop", attend)
     model.set_attn_implementation("plain_loop")
-    return their_losses(model, IDS)
+    return their_losses(model, ids)
 
 
 @pytest.fixture
@@ -98,6 +99,25 @@ def test_from_a_config_on_both_backends(qwen, changes):
     assert largest_gap(on_host_device(qwen), expected) < TOLERANCE
     report = ropesearch("check", "--model", qwen, "--engine", "transformers")
     assert "ignores dual_chunk_attention_config" in " ".join(report["warnings"])
+
+
+@pytest.mark.parametrize("device", ["cpu", "host"])
+def test_branches_in_a_pass_and_on_a_kept_context(qwen, device):
+    # They start at 0, at a chunk's edge, just before one, and twice at the end.
+    context, places = IDS[:160], [0, 51, 100, 160, 160]
+    branches = [{"at": at, "tokens": IDS[-9 * (i + 1) :][:9]} for i, at in enumerate(places)]
+    scaling = {"factors": [1] * 8, "dual_chunks": {"size": 60, "local": 9}}
+    asked = {"branches": branches, "outputs": {"token_losses": True}}
+    requests = [
+        {"scaling": scaling, "input": asked | {"context": {"tokens": context} | keeping}}
+        for keeping in ({}, {"kept_under": scaling, "branch_points": places[:-1]})
+    ]
+    direct, kept = (result["branches"] for result in run_passes(qwen, device, requests))
+    assert kept == direct
+    for branch, found in zip(branches, direct, strict=True):
+        expected = plain_loop(qwen, 60, 9, ids=context[: branch["at"]] + branch["tokens"])
+        gap = largest_gap(torch.tensor(found["token_losses"]), expected[branch["at"] :])
+        assert gap < TOLERANCE
 
 
 def test_one_chunk_is_ordinary_attention(qwen):

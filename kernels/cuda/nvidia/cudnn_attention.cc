@@ -14,7 +14,7 @@ namespace fe = cudnn_frontend;
 // A pass needs one plan a chunk: 125 at 2M tokens on an H100.
 constexpr size_t kMaxPlans = 4096;
 
-enum Uid : int64_t { kQueries = 1, kKeys, kValues, kOut };
+enum Uid : int64_t { kQueries = 1, kKeys, kValues, kOut, kLogSums };
 
 // The frontend drops the reason where a kernel does not compile or load.
 std::string last_reason() {
@@ -69,6 +69,7 @@ class Plans final : public CudnnAttention {
                                                 {kKeys, operands.keys},
                                                 {kValues, operands.values},
                                                 {kOut, operands.out}};
+    if (!problem.causal) pointers[kLogSums] = operands.log_sums;
     check(plan->second->execute(handle_.get(), pointers, workspace_), "run attention");
   }
 
@@ -97,18 +98,28 @@ class Plans final : public CudnnAttention {
 
     fe::graph::SDPA_attributes attention;
     attention.set_name("attention")
-        .set_generate_stats(false)
-        .set_attn_scale(problem.scale)
-        .set_diagonal_alignment(problem.bottom_right ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
-                                                     : fe::DiagonalAlignment_t::TOP_LEFT)
-        .set_diagonal_band_right_bound(0);
+        .set_generate_stats(!problem.causal)
+        .set_attn_scale(problem.scale);
+    if (problem.causal) {
+      attention
+          .set_diagonal_alignment(problem.bottom_right ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
+                                                       : fe::DiagonalAlignment_t::TOP_LEFT)
+          .set_diagonal_band_right_bound(0);
+    }
     if (problem.left_bound > 0) {
       attention.set_diagonal_band_left_bound(static_cast<int>(problem.left_bound));
     }
-    const auto out =
+    const auto [out, log_sums] =
         graph->sdpa(input("queries", kQueries, problem.queries), input("keys", kKeys, problem.keys),
-                    input("values", kValues, problem.values), attention)[0];
+                    input("values", kValues, problem.values), attention);
     describe(*out, kOut, problem.out).set_output(true);
+    if (!problem.causal) {
+      const int64_t heads = problem.queries.sizes[1];
+      const int64_t rows = problem.queries.sizes[2];
+      describe(*log_sums, kLogSums, {{1, heads, rows, 1}, {heads * rows, rows, 1, 1}})
+          .set_output(true)
+          .set_data_type(fe::DataType_t::FLOAT);
+    }
 
     // Chosen by heuristic and not by timing, so that every run takes the same kernel.
     check(graph->validate(), "accept this attention");

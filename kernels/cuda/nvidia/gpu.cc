@@ -157,6 +157,11 @@ class Gpu final : public Device {
     check(cudaMemsetAsync(data, 0, bytes, compute()), "cudaMemsetAsync");
   }
 
+  void copy(const std::byte* from, std::byte* to, int64_t bytes) override {
+    select();
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, compute()), "cudaMemcpyAsync");
+  }
+
   void launch(const Kernel& kernel) override {
     select();
     check(launch_on(compute(), kernel), "cudaLaunchKernel");

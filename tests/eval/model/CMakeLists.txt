@@ -1,2 +1,2 @@
-ropesearch_test(model_test SOURCES checkpoint_test.cc forward_test.cc routing_test.cc
-  LIBRARIES ropesearch_pass)
+ropesearch_test(model_test SOURCES checkpoint_test.cc
+  LIBRARIES ropesearch_model)

@@ -1,0 +1,55 @@
+#include "eval/pass/kept.h"
+
+#include <algorithm>
+
+namespace ropesearch {
+
+KeptContext::KeptContext(Backend& backend, int64_t bytes, bool on_host)
+    : backend_(&backend),
+      memory_(on_host ? backend.allocate_pinned(bytes) : backend.allocate(bytes)),
+      on_host_(on_host) {}
+
+int64_t KeptContext::save(const std::vector<Region>& regions, int64_t offset) const {
+  for (const auto& [data, bytes] : regions) {
+    std::byte* kept = memory_.get() + std::exchange(offset, offset + bytes);
+    if (bytes == 0) continue;
+    if (on_host_) {
+      backend_->download(data, {kept, static_cast<size_t>(bytes)});
+    } else {
+      backend_->copy(data, kept, bytes);
+    }
+  }
+  return offset;
+}
+
+int64_t KeptContext::restore(const std::vector<Region>& regions, int64_t offset) const {
+  for (const auto& [data, bytes] : regions) {
+    const std::byte* kept = memory_.get() + std::exchange(offset, offset + bytes);
+    if (bytes == 0) continue;
+    if (on_host_) {
+      backend_->upload({kept, static_cast<size_t>(bytes)}, data);
+    } else {
+      backend_->copy(kept, data, bytes);
+    }
+  }
+  return offset;
+}
+
+KeptContexts::KeptContexts(Backend& backend, const MemoryPlan& plan) {
+  for (int64_t index = 0; index < plan.limits.kept_contexts; ++index) {
+    places_.emplace_back(backend, plan.kept_bytes, index >= plan.resident_contexts);
+  }
+}
+
+KeptContext& KeptContexts::place_for(const Context& context) {
+  auto place = std::ranges::find_if(
+      places_, [&](const KeptContext& kept) { return kept.context == context; });
+  if (place == places_.end()) {
+    place = std::ranges::min_element(places_, {}, &KeptContext::last_use);
+    place->context.reset();
+  }
+  place->last_use = ++uses_;
+  return *place;
+}
+
+}  // namespace ropesearch

@@ -1,0 +1,1 @@
+ropesearch_test(layers_test SOURCES routing_test.cc LIBRARIES ropesearch_pass)

@@ -1,0 +1,1 @@
+ropesearch_test(pass_test SOURCES forward_test.cc LIBRARIES ropesearch_pass)
