@@ -67,10 +67,28 @@ double pass_flops(const ModelConfig& config, int64_t length) {
          2 * static_cast<double>(rows) * static_cast<double>(config.hidden * config.vocabulary);
 }
 
-double Benchmark::median_seconds() const {
-  std::vector<double> sorted = seconds;
-  std::ranges::sort(sorted);
-  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+std::vector<double> repeat_pass(Evaluator& evaluator, const PassRequest& request,
+                                const PassResult& first, int64_t repeats, const std::string& name,
+                                const Notify& notify) {
+  std::vector<double> seconds;
+  for (int64_t pass = 1; pass <= repeats; ++pass) {
+    const PassResult result = evaluator.run(request);
+    seconds.push_back(result.seconds);
+    notify(fmt::format("{} {} of {}: {:.3f} s", name, pass, repeats, result.seconds));
+    if (result.token_losses != first.token_losses || result.branches != first.branches)
+      throw std::runtime_error("two passes gave different losses");
+  }
+  return seconds;
+}
+
+PassRequest whole_pass(const Model& model, std::span<const Token> tokens) {
+  return {model.config.rope.scaling(std::ssize(tokens)),
+          {.context = {{tokens.begin(), tokens.end()}}, .outputs = {.token_losses = true}}};
 }
 
 Benchmark run_benchmark(const Model& model, const WorkerRequest& request,
@@ -85,24 +103,21 @@ Benchmark run_benchmark(const Model& model, const WorkerRequest& request,
       .device = backend->name(),
       .dtype = backend->dtype(),
       .attention_path = backend->attention_path(),
-      .plan = plan_memory(model, *backend, length,
+      .plan = plan_memory(model, *backend, {length},
                           std::min(free_before, request.max_memory.value_or(INT64_MAX))),
       .flops = pass_flops(model.config, length)};
   result.peak_rate = on_gpu ? measure_gpu_peak(*backend) : measure_cpu_peak();
 
   Evaluator evaluator(model, std::move(backend), result.plan);
-  const Scaling scaling = model.config.rope.scaling(length);
-  result.first_seconds = seconds_of([&] { result.nll = evaluator.losses(tokens, scaling); });
+  const PassRequest pass = whole_pass(model, tokens);
+  const PassResult first = evaluator.run(pass);
+  result.first_seconds = first.seconds;
+  result.nll = first.token_losses;
   notify(fmt::format("Warm-up: {:.3f} s", result.first_seconds));
   if (!std::isfinite(mean_loss(result.nll))) {
     throw std::runtime_error("the loss is not a number; check the weights, or try --dtype fp32");
   }
-  for (int64_t pass = 1; pass <= repeats; ++pass) {
-    std::vector<float> nll;
-    result.seconds.push_back(seconds_of([&] { nll = evaluator.losses(tokens, scaling); }));
-    notify(fmt::format("Pass {} of {}: {:.3f} s", pass, repeats, result.seconds.back()));
-    if (nll != result.nll) throw std::runtime_error("two passes gave different losses");
-  }
+  result.seconds = repeat_pass(evaluator, pass, first, repeats, "Pass", notify);
   result.peak_bytes =
       on_gpu ? free_before - evaluator.backend().free_bytes() : peak_resident_bytes();
   return result;
@@ -128,8 +143,8 @@ LossAgreement compare_losses(std::span<const float> found, std::span<const float
 std::vector<float> cpu_losses(const Model& model, std::span<const Token> tokens) {
   auto cpu = make_cpu_backend();
   const int64_t length = std::ssize(tokens);
-  const MemoryPlan plan = plan_memory(model, *cpu, length, cpu->free_bytes());
-  return Evaluator(model, std::move(cpu), plan).losses(tokens, model.config.rope.scaling(length));
+  const MemoryPlan plan = plan_memory(model, *cpu, {length}, cpu->free_bytes());
+  return Evaluator(model, std::move(cpu), plan).run(whole_pass(model, tokens)).token_losses;
 }
 
 }  // namespace ropesearch

@@ -21,9 +21,18 @@ struct Benchmark {
   // The process's resident memory on a CPU. On a GPU, all that it took after the start-up check.
   int64_t peak_bytes = 0;
   std::vector<float> nll;
-
-  double median_seconds() const;
 };
+
+double median(std::vector<double> values);
+
+// Returns the seconds that `request` takes in each of `repeats` passes. Throws unless each gives
+// `first` again.
+std::vector<double> repeat_pass(Evaluator& evaluator, const PassRequest& request,
+                                const PassResult& first, int64_t repeats, const std::string& name,
+                                const Notify& notify);
+
+// Every token's loss, under the model's own scaling.
+PassRequest whole_pass(const Model& model, std::span<const Token> tokens);
 
 // On the first device of the request. Throws if two passes give different losses.
 Benchmark run_benchmark(const Model& model, const WorkerRequest& request,
