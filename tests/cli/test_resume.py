@@ -43,7 +43,7 @@ def test_sigkill_changes_nothing_on_one_thread_or_two(tmp_path, algorithm):
 
 
 def test_a_run_of_format_1_resumes_whole(tmp_path):
-    stored = Path(__file__).with_name("format_1")
+    stored = Path(__file__).parent / "format_1/finished"
     out = shutil.copytree(stored, tmp_path / "run")
     (out / "search.h5").unlink()
     search(out, max_evals=10, holdout_samples=2)

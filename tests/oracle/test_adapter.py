@@ -20,7 +20,7 @@ from reference import (
 )
 from ropesearch import Candidate, apply, read_search
 
-RUN = Path(__file__).parents[1] / "cli/format_1"
+RUN = Path(__file__).parents[1] / "cli/format_1/finished"
 SHORT, LONG = random_ids(WINDOW), random_ids(3 * WINDOW)
 CANDIDATE = Candidate(
     base=1000.0,
