@@ -8,7 +8,7 @@
 
 #include "cli/progress.h"
 #include "kernels/error.h"
-#include "search/run/team.h"
+#include "search/run/cluster.h"
 
 namespace ropesearch::cli {
 namespace {
@@ -82,7 +82,7 @@ ExitCode run_job(const Arguments& arguments, const std::function<ExitCode(const 
   ExitCode code = kDone;
   if (joined != nullptr && joined->rank > 0) {
     catch_signals();
-    serve_team(*joined, worker_request(arguments));
+    serve_rank_0(*joined, worker_request(arguments));
   } else {
     std::optional<ProgressBar> bar;
     // Until the first pass there is nothing to save, and SIGINT and SIGTERM end the process.

@@ -1,9 +1,10 @@
 // `ropesearch score`
 #include "eval/tasks/score.h"
 
+#include <fmt/ranges.h>
+
 #include <atomic>
 #include <cmath>
-#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
@@ -21,7 +22,8 @@ void declare(po::options_description& options) {
   add("length", value("N"), "tokens in a sample from --data");
   add("samples", value("N"), "samples from --data (default: one from the start of each document)");
   add("tokens", value("FILE"),
-      R"(instead of --data: a line {"input_ids": [...]} for each sequence)");
+      R"(instead of --data: a line {"input_ids": [...]} for each sequence, which may also hold )"
+      R"("branches": [{"at": n, "input_ids": [...]}])");
   add("scaling", value("SPEC", "model"),
       "model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, base:B, a run folder or a JSON "
       "file; dca[:SIZE[:LOCAL]] is Dual Chunk Attention, alone or as in yarn:4+dca");
@@ -42,7 +44,7 @@ SampleRecipe recipe_of(const Arguments& arguments) {
   return {.length = arguments.count("length", 2),
           .score_text = objective == Objective::ppl,
           .needles = objective == Objective::needle ? needle_count(arguments) : 0,
-          .wording = arguments.text("needle")};
+          .wording = needle_wording(arguments).value_or(kDefaultNeedle)};
 }
 
 void check_source(const Arguments& arguments) {
@@ -73,22 +75,35 @@ std::vector<Sample> samples_of(const Arguments& arguments, const fs::path& folde
       recipe, count, tokenizer, arguments.count("seed", 0, INT64_MAX));
 }
 
-void print(const Scores& scores, bool as_json) {
-  if (as_json) {
-    Json json = {{"loss", scores.loss},
-                 {"perplexity", std::exp(scores.loss)},
-                 {"scored_tokens", scores.scored_tokens},
-                 {"sample_losses", scores.sample_losses}};
-    if (!scores.nll.empty()) json["nll"] = scores.nll;
-    std::cout << json << "\n";
-    return;
+void print(const Scores& scores, const Arguments& arguments) {
+  Json json = {{"loss", scores.loss},
+               {"perplexity", std::exp(scores.loss)},
+               {"scored_tokens", scores.scored_tokens},
+               {"sample_losses", scores.sample_losses}};
+  std::string text =
+      fmt::format("loss {:.6f}\nperplexity {:.4f}\n", scores.loss, std::exp(scores.loss));
+  const bool branched = std::ranges::any_of(
+      scores.results, [](const PassResult& result) { return !result.branches.empty(); });
+  for (const PassResult& result : scores.results) {
+    if (!arguments.flag("per-token")) break;
+    json["nll"].push_back(result.token_losses);
+    text += fmt::format("nll {:.6f}\n", fmt::join(result.token_losses, " "));
+    if (branched) json["branch_nll"].push_back(Json::array());
+    for (const BranchResult& branch : result.branches) {
+      json["branch_nll"].back().push_back(branch.token_losses);
+      text += fmt::format("branch_nll {:.6f}\n", fmt::join(branch.token_losses, " "));
+    }
   }
-  std::cout << fmt::format("loss {:.6f}\nperplexity {:.4f}\n", scores.loss, std::exp(scores.loss));
-  for (const auto& sequence : scores.nll) {
-    std::cout << "nll";
-    for (const float nll : sequence) std::cout << fmt::format(" {:.6f}", nll);
-    std::cout << "\n";
+  print_result(arguments, json, text);
+}
+
+bool is_finite(const Scores& scores) {
+  for (const PassResult& result : scores.results) {
+    for (const BranchResult& branch : result.branches) {
+      if (!std::isfinite(branch.loss)) return false;
+    }
   }
+  return std::isfinite(scores.loss);
 }
 
 ExitCode run(const Arguments& arguments) {
@@ -98,13 +113,13 @@ ExitCode run(const Arguments& arguments) {
   const Model model = open_model(arguments, folder);
   const ScalingRule scaling = parse_scaling(arguments.text("scaling"), model.config.rope);
   const std::vector<Sample> samples = samples_of(arguments, folder, model);
-  int64_t longest = 0;
+  PassLimits limits;
   int64_t total = 0;
   for (const Sample& sample : samples) {
-    longest = std::max(longest, std::ssize(sample.tokens));
-    total += std::ssize(sample.tokens);
+    limits.cover(sample.input);
+    total += sample.input.tokens();
   }
-  const Workers workers(model, request, {longest}, std::ssize(samples), say);
+  const Workers workers(model, request, limits, std::ssize(samples), say);
 
   std::optional<ProgressBar> bar(std::in_place);
   std::atomic<int64_t> done = 0;
@@ -112,10 +127,10 @@ ExitCode run(const Arguments& arguments) {
       score_samples(workers, samples, scaling, arguments.flag("per-token"),
                     [&](int64_t more) { bar->update("Scoring", done += more, total); });
   bar.reset();
-  if (!std::isfinite(scores.loss)) {
+  if (!is_finite(scores)) {
     throw std::runtime_error("the loss is not a number; check the weights, or try --dtype fp32");
   }
-  print(scores, arguments.flag("json"));
+  print(scores, arguments);
   return kDone;
 }
 

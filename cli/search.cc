@@ -3,9 +3,8 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
 #include "cli/progress.h"
+#include "eval/io/serialise.h"
 #include "search/engines/engines.h"
 #include "search/results/summary.h"
 #include "search/run/folder.h"
@@ -17,34 +16,31 @@ namespace {
 
 constexpr int64_t kMostSamples = 1024;
 
-void announce(const Json& plan, int64_t length) {
-  const auto whole = [&](const char* key) { return plan[key].get<int64_t>(); };
-  say(fmt::format("Text: {} documents; {} windows to search on, and {} held out",
-                  whole("documents"), whole("search_windows"), whole("holdout_windows")));
+void announce(const Plan& plan, int64_t length) {
+  say(fmt::format("Text: {} documents; {} windows to search on, and {} held out", plan.documents,
+                  plan.search_windows, plan.holdout_windows));
   say(fmt::format(
       "Budget: {} candidates; at most {} passes of {} tokens, and {} more for the verdict",
-      whole("evaluations"), whole("passes"), length, whole("verdict_passes")));
-  if (whole("recorded_passes") > 0)
-    say(fmt::format("Resuming: {} passes are in the journal", whole("recorded_passes")));
-  if (whole("workers") > whole("useful_workers")) {
+      plan.evaluations, plan.passes, length, plan.verdict_passes));
+  if (plan.recorded_passes > 0)
+    say(fmt::format("Resuming: {} passes are in the journal", plan.recorded_passes));
+  if (plan.workers > plan.useful_workers) {
     say(
         fmt::format("A generation has {} passes for {} workers; raise --samples and --max-passes "
                     "to use them all",
-                    whole("useful_workers"), whole("workers")));
+                    plan.useful_workers, plan.workers));
   }
   say(fmt::format("ETA {}, at about {:.2g} s a pass for each worker",
-                  format_duration(3600 * plan["hours"].get<double>()),
-                  plan["seconds_per_pass"].get<double>()));
+                  format_duration(3600 * plan.hours), plan.seconds_per_pass));
 }
 
-std::string format_plan(const Json& plan) {
-  const auto whole = [&](const char* key) { return plan[key].get<int64_t>(); };
+std::string format_plan(const Plan& plan) {
   return fmt::format(
       "The model, the data and the output folder are fine.\neligible documents {}\nmemory {} for "
       "each of {} "
       "workers\npasses {}, and {} for the verdict\nestimated hours {:.3g}\n",
-      whole("documents"), format_bytes(whole("bytes_per_worker")), whole("workers"),
-      whole("passes"), whole("verdict_passes"), plan["hours"].get<double>());
+      plan.documents, format_bytes(plan.bytes_per_worker), plan.workers, plan.passes,
+      plan.verdict_passes, plan.hours);
 }
 
 void declare(po::options_description& options) {
@@ -91,7 +87,7 @@ SearchRequest search_request(const Arguments& arguments) {
       parse_objective(arguments.text("objective")),
       arguments.optional_count("samples", 1, kMostSamples).value_or(algorithm.samples),
       needle_count(arguments),
-      arguments.text("needle"),
+      needle_wording(arguments).value_or(kDefaultNeedle),
       static_cast<uint64_t>(arguments.count("seed", 0, INT64_MAX)),
       chat_of(arguments)};
   request.limits = {arguments.optional_count("max-evals", 1, kMostEvaluations),
@@ -104,20 +100,21 @@ SearchRequest search_request(const Arguments& arguments) {
 
 ExitCode search(const Arguments& arguments, const SearchRequest& request,
                 const Observer& observer) {
-  const Json summary = run_search(open_model(arguments, request.model_folder), request, observer,
-                                  [&](const Json& plan) { announce(plan, request.target_length); });
+  const auto [plan, result, summary] =
+      run_search(open_model(arguments, request.model_folder), request, observer,
+                 [&](const Plan& coming) { announce(coming, request.target_length); });
   if (request.dry_run) {
-    print_result(arguments, summary, format_plan(summary));
+    print_result(arguments, serialise_whole(plan), format_plan(plan));
     return kDone;
   }
-  if (summary.contains("best")) {
+  if (result.winners) {
     say(fmt::format("Wrote {}, {}, {}, {} and {} in {}", kScalingFile, kConfigFile, kHdf5File,
                     kSummaryFile, kReportFile, request.out.string()));
   } else {
     say("No candidate has been scored yet");
   }
-  print_result(arguments, summary, format_summary(summary));
-  if (summary["finished"].get<bool>()) return kDone;
+  print_result(arguments, Json::parse(summary), format_summary(result));
+  if (result.verdict) return kDone;
   say("Stopped early, before the verdict. The same command again resumes.");
   return kStoppedEarly;
 }

@@ -77,7 +77,7 @@ ValidateRequest request_of(const Arguments& arguments) {
   request.depths = arguments.count("depths", 1, kMostItems);
   request.text_samples = arguments.count("text-samples", 1, kMostItems);
   request.control_length = arguments.optional_count("control-length", kShortestLength);
-  request.wording = arguments.text("needle");
+  request.wording = needle_wording(arguments).value_or(kDefaultNeedle);
   check_wording(request.wording, 1);
   request.chat = chat_of(arguments);
   request.seed = arguments.count("seed", 0, INT64_MAX);

@@ -9,8 +9,8 @@ add_library(ropesearch_search STATIC
   export/export.cc export/gguf.cc
 
   results/config.cc results/hdf5.cc results/summary.cc
-  run/executor.cc run/folder.cc run/journal.cc run/link.cc run/scheduler.cc run/session.cc
-  run/team.cc run/watchdog.cc
+  run/cluster.cc run/executor.cc run/folder.cc run/job.cc run/journal.cc run/link.cc
+  run/scheduler.cc run/watchdog.cc
   stages/budget.cc stages/inspect.cc stages/race.cc stages/samples.cc stages/search.cc
   stages/settings.cc stages/stages.cc stages/verdict.cc
 

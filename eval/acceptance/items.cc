@@ -24,9 +24,11 @@ Sample ask(Tokens context, const std::string& question, const std::string& answe
   const std::vector<size_t> ends = tokenizer.token_ends(question + answer);
   const int64_t first =
       std::ssize(context) + (std::ranges::upper_bound(ends, question.size()) - ends.begin());
-  Sample sample{.tokens = std::move(context), .detail = Detail::choices};
-  append(sample.tokens, tokenizer.encode(question + answer));
-  sample.spans[kNeedle] = {std::max<int64_t>(first, 1), std::ssize(sample.tokens)};
+  append(context, tokenizer.encode(question + answer));
+  Sample sample;
+  sample.input.sums[kNeedle] = {std::max<int64_t>(first, 1), std::ssize(context)};
+  sample.input.context.tokens = std::move(context);
+  sample.input.outputs.first_choices = true;
   return sample;
 }
 
@@ -70,10 +72,10 @@ Filler make_filler(const Draft& draft, int64_t length, std::span<const Token> bo
 
 }  // namespace
 
-bool Item::matches(std::span<const float> choices) const {
-  return std::ranges::equal(
-      choices, std::span(sample.tokens).subspan(sample.first_scored()),
-      [](float choice, Token token) { return choice == static_cast<float>(token); });
+bool Item::matches(std::span<const Token> choices) const {
+  const int64_t count = sample.scored_tokens(kNeedle);
+  return std::ranges::equal(choices.last(count),
+                            std::span(sample.input.context.tokens).last(count));
 }
 
 std::optional<Item> lay_out(const Draft& draft, const Layout& layout, std::span<const Token> book,
@@ -137,7 +139,7 @@ std::vector<Item> read_ruler(const fs::path& path, const Chat& chat, const Token
       answer += output.get<std::string>();
     }
     items.push_back({ask(chat.opening(tokenizer), question, answer, tokenizer)});
-    if (items.back().sample.tokens.size() < 2) throw InputError("{}: it is a single token", source);
+    if (items.back().sample.length() < 2) throw InputError("{}: it is a single token", source);
   });
   if (items.empty())
     throw InputError("{}: empty; expected a JSON object on each line", path.string());

@@ -11,8 +11,8 @@ struct Item {
   std::vector<Sample> decoys;  // The same with each wrong answer.
   int64_t fact_begin = 0;
 
-  // Whether greedy decoding would write the answer, given a pass's Detail::choices.
-  bool matches(std::span<const float> choices) const;
+  // Whether greedy decoding would write the answer, given a pass's first choices.
+  bool matches(std::span<const Token> choices) const;
 };
 
 struct Layout {

@@ -34,12 +34,15 @@ concept List = std::ranges::range<T> && !std::is_same_v<T, std::string>;
 
 }  // namespace serialisation
 
+// With every field, for files that people and their scripts read.
+template <serialisation::HasFields T>
+Json serialise_whole(const T& value);
+
 // A number that is not finite becomes null, and reads back as NaN.
 template <class T>
 Json serialise(const T& value) {
   if constexpr (serialisation::HasFields<T>) {
-    Json object = Json::object();
-    T::fields(value, [&](const char* name, const auto& field) { object[name] = serialise(field); });
+    Json object = serialise_whole(value);
     const T defaults{};
     T::fields(defaults, [&](const char* name, const auto& field) {
       if (object[name] == serialise(field)) object.erase(name);
@@ -56,6 +59,13 @@ Json serialise(const T& value) {
   } else {
     return value;
   }
+}
+
+template <serialisation::HasFields T>
+Json serialise_whole(const T& value) {
+  Json object = Json::object();
+  T::fields(value, [&](const char* name, const auto& field) { object[name] = serialise(field); });
+  return object;
 }
 
 // Throws Json::exception for JSON of another shape.

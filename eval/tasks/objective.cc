@@ -33,7 +33,7 @@ std::vector<int64_t> needle_places(const SampleRecipe& recipe, std::span<const T
 }
 
 void add_span(Sample& sample, Part part, int64_t begin, int64_t end) {
-  if (begin < end) sample.spans[part].insert(sample.spans[part].end(), {begin, end});
+  if (begin < end) sample.input.sums[part].insert(sample.input.sums[part].end(), {begin, end});
 }
 
 }  // namespace
@@ -51,12 +51,13 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
                    const Tokenizer& tokenizer, Random& random) {
   Sample sample{.document = std::string(passage.document)};
   const auto append = [&](std::span<const Token> tokens) {
-    sample.tokens.insert(sample.tokens.end(), tokens.begin(), tokens.end());
-    return std::ssize(sample.tokens) - std::ssize(tokens);
+    sample.input.context.tokens.insert(sample.input.context.tokens.end(), tokens.begin(),
+                                       tokens.end());
+    return std::ssize(sample.input.context.tokens) - std::ssize(tokens);
   };
   const auto append_text = [&](std::span<const Token> tokens) {
     const int64_t begin = std::max<int64_t>(append(tokens), 1);
-    const int64_t end = std::ssize(sample.tokens);
+    const int64_t end = std::ssize(sample.input.context.tokens);
     if (!recipe.score_text) return;
     add_span(sample, kShortText, begin, std::min(end, recipe.short_length));
     add_span(sample, kText, std::max(begin, recipe.short_length), end);
@@ -66,7 +67,7 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
   append(chat.opening(tokenizer));
 
   std::vector<Needle> needles = draw_needles(recipe.wording, recipe.needles, tokenizer, random);
-  int64_t room = recipe.length - std::ssize(sample.tokens) - std::ssize(suffix);
+  int64_t room = recipe.length - std::ssize(sample.input.context.tokens) - std::ssize(suffix);
   for (const Needle& needle : needles) room -= 2 * std::ssize(needle.tokens);
   if (room < 1) {
     throw InputError(

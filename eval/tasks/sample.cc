@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include "eval/io/fields.h"
-#include "eval/io/hash.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
@@ -13,84 +11,149 @@ namespace {
 
 constexpr const char* kSpansKey = "scored_spans";
 
-Sample parse_sample(const Fields& line, int64_t vocabulary) {
-  const std::vector<int64_t> ids = line.indices("input_ids", vocabulary);
-  const int64_t length = std::ssize(ids);
-  if (length < 2) throw InputError("{}: a sequence needs at least 2 tokens", line.source());
-  Sample sample{.tokens = {ids.begin(), ids.end()}};
+int64_t tokens_in(const Spans& spans) {
+  int64_t count = 0;
+  for (size_t i = 0; i < spans.size(); i += 2) count += spans[i + 1] - spans[i];
+  return count;
+}
+
+std::vector<Token> read_ids(const Fields& object, const char* what, int64_t vocabulary) {
+  const std::vector<int64_t> ids = object.indices("input_ids", vocabulary);
+  if (ids.size() < 2) throw InputError("{}: a {} needs at least 2 tokens", object.source(), what);
+  return {ids.begin(), ids.end()};
+}
+
+void read_branch(const Fields& object, int64_t vocabulary, Sample& sample) {
+  Branch branch{object.count("at", {}, 0), read_ids(object, "branch", vocabulary),
+                object.count("answer_begin", 1)};
+  if (const int64_t length = std::ssize(sample.input.context.tokens); branch.at > length) {
+    throw InputError(R"({}: "at" is {}; expected 0 to {}, which is the line's length)",
+                     object.source(), branch.at, length);
+  }
+  if (branch.scored_tokens() < 1) {
+    throw InputError(R"({}: "answer_begin" is {}; expected 1 to {}, its last token)",
+                     object.source(), branch.first_scored, branch.tokens.size() - 1);
+  }
+  sample.input.branches.push_back(std::move(branch));
+  sample.kinds.push_back(object.has("answer_begin") ? object.text("kind", "answer") : "");
+}
+
+void read_branches(const Json& list, const std::string& source, int64_t vocabulary,
+                   Sample& sample) {
+  if (!list.is_array()) {
+    throw InputError(R"({}: expected "branches": [{{"at": n, "input_ids": [...]}}], found {})",
+                     source, list.type_name());
+  }
+  if (std::ssize(list) > kMostBranches) {
+    throw InputError("{}: {} branches, and the limit is {}; spread them over several lines", source,
+                     list.size(), kMostBranches);
+  }
+  for (size_t i = 0; i < list.size(); ++i)
+    read_branch({list[i], fmt::format("{}: branch {}", source, i + 1)}, vocabulary, sample);
+}
+
+Sample parse_sample(const Json& json, const std::string& source, int64_t vocabulary) {
+  const Fields line(json, source);
+  Sample sample;
+  sample.input.context.tokens = read_ids(line, "sequence", vocabulary);
+  const int64_t length = std::ssize(sample.input.context.tokens);
+  if (line.has("branches")) read_branches(json["branches"], source, vocabulary, sample);
   if (!line.has(kSpansKey)) {
-    sample.spans[kText] = {1, length};
+    sample.input.sums[kText] = {1, length};
     return sample;
   }
   const Fields parts = line.object(kSpansKey);
-  for (int part = 0; part < kParts; ++part) {
-    if (!parts.has(kPartNames[part])) continue;
-    const auto& ends = sample.spans[part] = parts.indices(kPartNames[part], length + 1);
+  int64_t scored = 0;
+  for (const Part part : {kText, kShortText, kNeedle}) {
+    Spans& ends = sample.input.sums[part];
+    if (parts.has(kPartNames[part])) ends = parts.indices(kPartNames[part], length + 1);
     if (ends.size() % 2 != 0 || !std::ranges::is_sorted(ends) || std::ranges::count(ends, 0) > 0) {
       throw InputError("{}: expected ascending begin, end pairs from 1 on", parts.source());
     }
+    scored += sample.scored_tokens(part);
   }
-  if (sample.first_scored() == length) throw InputError("{}: no token is scored", parts.source());
+  if (scored == 0) throw InputError("{}: no token is scored", parts.source());
   return sample;
 }
 
 }  // namespace
 
-int64_t Sample::first_scored() const {
-  int64_t first = std::ssize(tokens);
-  for (const Part part : {kText, kShortText, kNeedle}) {
-    if (scored_tokens(part) > 0) first = std::min(first, spans[part].front());
+PartLosses mean_of(std::span<const PartLosses> losses) {
+  PartLosses mean{};
+  for (const PartLosses& one : losses) {
+    for (int part = 0; part < kParts; ++part)
+      mean[part] += one[part] / static_cast<double>(losses.size());
   }
-  return first;
+  return mean;
+}
+
+int64_t Sample::length() const {
+  int64_t longest = std::ssize(input.context.tokens);
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    const Branch& branch = input.branches[i];
+    if (!kinds[i].empty()) longest = std::max(longest, branch.at + std::ssize(branch.tokens));
+  }
+  return longest;
 }
 
 int64_t Sample::scored_tokens(Part part) const {
-  int64_t count = 0;
-  for (size_t i = 0; i < spans[part].size(); i += 2) count += spans[part][i + 1] - spans[part][i];
+  int64_t count = tokens_in(input.sums[part]);
+  for (size_t i = 0; part == kNeedle && i < kinds.size(); ++i) {
+    if (!kinds[i].empty()) count += input.branches[i].scored_tokens();
+  }
   return count;
 }
 
-PartLosses Sample::losses(const std::vector<float>& nll, int64_t first) const {
+PartLosses Sample::losses(const PassResult& result) const {
   PartLosses means{};
   for (const Part part : {kText, kShortText, kNeedle}) {
     const int64_t count = scored_tokens(part);
     if (count == 0) continue;
-    for (size_t i = 0; i < spans[part].size(); i += 2) {
-      means[part] = std::accumulate(nll.begin() + (spans[part][i] - first),
-                                    nll.begin() + (spans[part][i + 1] - first), means[part]);
+    double sum = result.sums.at(part);
+    for (size_t i = 0; part == kNeedle && i < kinds.size(); ++i) {
+      if (!kinds[i].empty()) sum += result.branches.at(i).loss;
     }
-    means[part] /= static_cast<double>(count);
+    means[part] = sum / static_cast<double>(count);
   }
   return means;
 }
 
-std::vector<float> Sample::profile(const std::vector<float>& nll, int64_t first) const {
-  std::array<double, kProfileBins> sums{};
-  std::array<double, kProfileBins> counts{};
-  for (const Part part : {kText, kShortText}) {
-    for (size_t i = 0; i < spans[part].size(); i += 2) {
-      for (int64_t at = spans[part][i]; at < spans[part][i + 1]; ++at) {
-        const int64_t bin = at * kProfileBins / std::ssize(tokens);
-        sums[bin] += nll[at - first];
-        ++counts[bin];
+void Sample::add_profile() {
+  const int64_t whole = length();
+  for (int64_t bin = 0; bin < kProfileBins; ++bin) {
+    Spans band;
+    for (const Part part : {kShortText, kText}) {
+      const Spans& spans = input.sums[part];
+      for (size_t i = 0; i < spans.size(); i += 2) {
+        const int64_t begin = std::max(spans[i], ceil_div(bin * whole, kProfileBins));
+        const int64_t end = std::min(spans[i + 1], ceil_div((bin + 1) * whole, kProfileBins));
+        if (begin < end) band.insert(band.end(), {begin, end});
       }
     }
+    input.sums.push_back(std::move(band));
   }
-  std::vector<float> means(kProfileBins);
-  std::ranges::transform(sums, counts, means.begin(), std::divides());
-  return means;
 }
 
-uint64_t Sample::hash() const {
-  uint64_t hash = hash_of(tokens);
-  for (const auto& ends : spans) hash = hash_of(ends, hash);
-  return hash;
+std::vector<double> mean_profile(std::span<const Sample* const> samples,
+                                 std::span<const PassResult> results) {
+  std::vector<double> means(kProfileBins);
+  std::vector<double> counts(kProfileBins);
+  for (size_t i = 0; i < samples.size(); ++i) {
+    const std::vector<Spans>& sums = samples[i]->input.sums;
+    for (size_t sum = kParts; sum < sums.size(); ++sum) {
+      if (sums[sum].empty()) continue;
+      means[sum - kParts] += results[i].sums.at(sum) / static_cast<double>(tokens_in(sums[sum]));
+      ++counts[sum - kParts];
+    }
+  }
+  std::ranges::transform(means, counts, means.begin(), std::divides());
+  return means;
 }
 
 std::vector<Sample> read_samples(const fs::path& path, int64_t vocabulary) {
   std::vector<Sample> samples;
   read_json_lines(path, [&](const Json& line, const std::string& source) {
-    samples.push_back(parse_sample(Fields(line, source), vocabulary));
+    samples.push_back(parse_sample(line, source, vocabulary));
   });
   if (samples.empty()) {
     throw InputError(R"({}: empty; expected a line {{"input_ids": [...]}} for each sequence)",
@@ -99,13 +162,21 @@ std::vector<Sample> read_samples(const fs::path& path, int64_t vocabulary) {
   return samples;
 }
 
-void write_sample(const fs::path& path, const Sample& sample) {
-  Json line = {{"document", sample.document}};
+std::string sample_line(const Sample& sample) {
+  const PassInput& input = sample.input;
+  Json line = {{"document", sample.document}, {kSpansKey, Json::object()}};
   for (int part = 0; part < kParts; ++part) {
-    if (!sample.spans[part].empty()) line[kSpansKey][kPartNames[part]] = sample.spans[part];
+    if (!input.sums[part].empty()) line[kSpansKey][kPartNames[part]] = input.sums[part];
   }
-  line["input_ids"] = sample.tokens;
-  write_atomically(path, json_line(line));
+  line["input_ids"] = input.context.tokens;
+  for (size_t i = 0; i < input.branches.size(); ++i) {
+    const Branch& branch = input.branches[i];
+    Json object = {{"at", branch.at}, {"input_ids", branch.tokens}};
+    if (!sample.kinds.at(i).empty())
+      object.update({{"answer_begin", branch.first_scored}, {"kind", sample.kinds[i]}});
+    line["branches"].push_back(std::move(object));
+  }
+  return json_line(line);
 }
 
 }  // namespace ropesearch

@@ -1,4 +1,4 @@
-// A sequence with the tokens that count, and its losses.
+// A pass's input whose losses fall into parts, and the files that hold such inputs.
 #pragma once
 
 #include <array>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "eval/io/files.h"
-#include "kernels/tensor.h"
+#include "eval/pass/request.h"
 
 namespace ropesearch {
 
@@ -17,32 +17,37 @@ inline constexpr std::array<const char*, kParts> kPartNames = {"text", "short_te
 // Each part's mean loss a token, or zero for a part that the sample lacks.
 using PartLosses = std::array<double, kParts>;
 
-inline constexpr int64_t kProfileBins = 16;
+PartLosses mean_of(std::span<const PartLosses> losses);
 
-// What a pass reports beside the losses.
-enum class Detail {
-  none,
-  profile,  // The mean text loss in each of kProfileBins bands of positions; NaN without text.
-  choices,  // The model's first choice for each token from the first scored one.
-};
+inline constexpr int64_t kProfileBins = 16;
+// Of one line of a file.
+inline constexpr int64_t kMostBranches = 4096;
 
 struct Sample {
   std::string document;
-  std::vector<Token> tokens;
-  // For each part, its tokens as ascending [begin, end) pairs.
-  std::array<std::vector<int64_t>, kParts> spans;
-  Detail detail = Detail::none;  // It is neither stored nor hashed.
+  // Its first sums are the parts', in their order.
+  PassInput input{.sums = std::vector<Spans>(kParts)};
+  // For each branch, the kind of fact that it asks for. Those answers belong to the needle part; a
+  // branch of no kind belongs to none.
+  std::vector<std::string> kinds;
 
-  int64_t first_scored() const;
+  // The context's, with its longest question and answer.
+  int64_t length() const;
   int64_t scored_tokens(Part part) const;
-  // `nll` is of tokens[first..].
-  PartLosses losses(const std::vector<float>& nll, int64_t first) const;
-  std::vector<float> profile(const std::vector<float>& nll, int64_t first) const;
-  uint64_t hash() const;
+  PartLosses losses(const PassResult& result) const;
+
+  // Asks for the text's loss in each of kProfileBins equal bands of positions, too.
+  void add_profile();
 };
 
-// JSON Lines of {"input_ids": [...]}. A line that names no part has all its tokens scored as text.
+// Each band's mean loss, over samples with a profile and their results. NaN where none has text.
+std::vector<double> mean_profile(std::span<const Sample* const> samples,
+                                 std::span<const PassResult> results);
+
+// JSON Lines, as docs/formats.md gives them. A line that names no part has all its tokens scored as
+// text. Throws InputError.
 std::vector<Sample> read_samples(const fs::path& path, int64_t vocabulary);
-void write_sample(const fs::path& path, const Sample& sample);
+// It leaves out the profile.
+std::string sample_line(const Sample& sample);
 
 }  // namespace ropesearch

@@ -27,24 +27,20 @@ std::vector<Sample> draw_samples(const std::vector<Document>& documents, const S
 Scores score_samples(const Workers& workers, const std::vector<Sample>& samples,
                      const ScalingRule& scaling, bool per_token,
                      const std::function<void(int64_t)>& finished) {
-  Scores scores;
-  scores.nll.resize(per_token ? samples.size() : 0);
-  std::vector<PartLosses> losses(samples.size());
+  Scores scores{.results = std::vector<PassResult>(samples.size())};
   workers.run(std::ssize(samples), [&](Evaluator& evaluator, int64_t index) {
-    const Sample& sample = samples[index];
-    const int64_t length = std::ssize(sample.tokens);
-    const int64_t first = per_token ? 1 : sample.first_scored();
-    std::vector<float> nll = evaluator.losses(sample.tokens, scaling(length), first);
-    losses[index] = sample.losses(nll, first);
-    if (per_token) scores.nll[index] = std::move(nll);
-    finished(length);
+    PassRequest request{scaling(samples[index].length()), samples[index].input};
+    request.input.outputs.token_losses = per_token;
+    scores.results[index] = evaluator.run(request);
+    finished(request.input.tokens());
     return true;
   });
   for (size_t index = 0; index < samples.size(); ++index) {
+    const PartLosses losses = samples[index].losses(scores.results[index]);
     double sum = 0;
     int64_t count = 0;
     for (const Part part : {kText, kShortText, kNeedle}) {
-      sum += losses[index][part] * static_cast<double>(samples[index].scored_tokens(part));
+      sum += losses[part] * static_cast<double>(samples[index].scored_tokens(part));
       count += samples[index].scored_tokens(part);
     }
     scores.sample_losses.push_back(sum / static_cast<double>(count));

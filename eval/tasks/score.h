@@ -16,10 +16,10 @@ struct Scores {
   double loss = 0;  // The mean over all scored tokens.
   int64_t scored_tokens = 0;
   std::vector<double> sample_losses;
-  std::vector<std::vector<float>> nll;  // With `per_token`: each sample's n - 1 losses.
+  std::vector<PassResult> results;
 };
 
-// `finished` is called, from any thread, with the length of each sample that is done.
+// `finished` is called, from any thread, with the tokens of each sample that is done.
 Scores score_samples(const Workers& workers, const std::vector<Sample>& samples,
                      const ScalingRule& scaling, bool per_token,
                      const std::function<void(int64_t)>& finished);

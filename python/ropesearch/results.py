@@ -6,7 +6,7 @@ from typing import Any
 
 import h5py
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Candidate:
     start_tokens: int
     loss: float
     short_factors: tuple[float, ...] | None = None
+    # Multiplies whole attention scores, as the model itself does. Format 1 did not record it.
+    softmax_factor: float | None = None
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,10 @@ def read_search(path: str | Path) -> Search:
     path = Path(path) / "search.h5" if Path(path).is_dir() else Path(path)
     with h5py.File(path, "r") as file:
         root = dict(file.attrs)
-        if root.get("format_version") != FORMAT_VERSION:
+        if root.get("format_version") not in FORMAT_VERSIONS:
             raise ValueError(
                 f"{path} has format {root.get('format_version')}, and this package reads a "
-                f"search.h5 of format {FORMAT_VERSION}"
+                f"search.h5 of format 1 to {FORMAT_VERSIONS[-1]}"
             )
         if "best" not in file:
             raise ValueError(f"{path} has no scored candidate yet; resume the search")
@@ -58,6 +60,7 @@ def read_search(path: str | Path) -> Search:
             start_tokens=row["start_tokens"],
             loss=row["loss"],
             short_factors=tuple(row["short_factors"]) if "short_factors" in row else None,
+            softmax_factor=row.get("softmax_factor"),
         )
 
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))

@@ -29,7 +29,7 @@ class Algorithm {
   // The losses of the carried candidates and then of the new ones; NaN for one that failed. The
   // last call may leave out some new ones from the end.
   virtual void tell(std::span<const double> losses) = 0;
-  // At most kMostFinalists candidates that did not fail, the favourite first.
+  // At most kMostFinalists candidates that did not fail, the incumbent first.
   virtual std::vector<Finalist> finalists() const = 0;
 };
 

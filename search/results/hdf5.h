@@ -6,7 +6,8 @@
 namespace ropesearch {
 
 // The file's bytes. It is built in memory: HDF5's own writes are not safe against a kill, and its
-// locks fail on many cluster file systems. `settings` is settings.json, and `config` config.json.
-std::string hdf5_image(const Result& result, const Json& settings, const std::string& config);
+// locks fail on many cluster file systems. `settings` and `config` are those files' texts.
+std::string hdf5_image(const Result& result, const std::string& settings,
+                       const std::string& config);
 
 }  // namespace ropesearch

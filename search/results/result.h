@@ -6,6 +6,7 @@
 
 #include "eval/rope/scaling.h"
 #include "eval/tasks/objective.h"
+#include "search/results/settings.h"
 
 namespace ropesearch {
 
@@ -16,7 +17,8 @@ struct Candidate {
   int64_t samples = 0;
 };
 
-struct Entrant {
+// A scaling in a race.
+struct Trial {
   std::string name;
   Scaling scaling;
   double loss = NAN;  // On the first `samples` of its race: those that it lasted for.
@@ -52,7 +54,7 @@ inline constexpr const char* kOverall = "searched_with_start_tokens";
 struct Step {
   int64_t evaluations = 0;
   double lowest_loss = NAN;  // In that generation.
-  int64_t favourite = -1;    // The algorithm's, as a candidate's number.
+  int64_t incumbent = -1;    // The algorithm's, as a candidate's number.
 };
 
 // The held-out loss of what a search would have answered after so many evaluations.
@@ -73,22 +75,30 @@ struct Verdict {
 };
 
 struct Winners {
-  Entrant exportable;  // It has no start tokens.
-  Entrant overall;
+  Trial exportable;  // It has no start tokens.
+  Trial overall;
   Scaling short_scaling;
 };
 
 struct Result {
+  SearchSettings settings;
+  std::string dtype;
   std::optional<Calibration> calibration;
   PartWeights weights;
   std::vector<Candidate> candidates;
   std::vector<Step> history;
-  std::map<std::string, std::vector<Entrant>> races;  // By stage, the winner first.
+  std::map<std::string, std::vector<Trial>> races;  // By stage, the winner first.
   std::optional<Winners> winners;
   std::optional<Verdict> verdict;  // Present once the run is finished.
   // Over all invocations.
   std::map<std::string, int64_t> tokens;  // By stage.
   double seconds = 0;
+
+  int64_t total_tokens() const {
+    int64_t sum = 0;
+    for (const auto& [stage, count] : tokens) sum += count;
+    return sum;
+  }
 };
 
 }  // namespace ropesearch

@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "search/run/folder.h"
+
 namespace ropesearch {
 namespace {
 
@@ -15,22 +17,26 @@ Json by_part(const PartLosses& values, const PartWeights& weights) {
   return json;
 }
 
-Json describe(const Entrant& winner) {
+Json describe(const Trial& winner) {
   return {{"name", winner.name},
           {"start_tokens", winner.scaling.start_tokens},
           {"attention_factor", winner.scaling.attention_factor}};
 }
 
+double start_token_cost(const Verdict& verdict) {
+  const auto overall = std::ranges::find(verdict.rows, kOverall, &Comparison::name);
+  return overall == verdict.rows.end() ? 0 : overall->difference.mean;
+}
+
 void add_verdict(Json& summary, const Verdict& verdict, const PartWeights& weights) {
   summary["holdout_samples"] = verdict.samples;
-  summary["start_token_cost"] = 0.0;
+  summary["start_token_cost"] = start_token_cost(verdict);
   for (const Comparison& row : verdict.rows) {
     summary["holdout"][row.name] = row.loss;
     summary["holdout_parts"][row.name] = by_part(row.parts, weights);
     if (weights.weights[kText] > 0) summary["loss_by_position"][row.name] = row.profile;
     summary["trace"]["holdout"][row.name] = row.trace_loss;
     if (row.name == kSearched) continue;
-    if (row.name == kOverall) summary["start_token_cost"] = row.difference.mean;
     summary["verdict"][row.name] = {{"difference", row.difference.mean},
                                     {"low", row.difference.low},
                                     {"high", row.difference.high},
@@ -58,39 +64,37 @@ void add_curves(Json& summary, const Result& result, const Extension& extension)
   }
 }
 
-std::string format_table(const Json& summary) {
-  const bool several_parts = summary["weights"].size() > 1;
-  std::string text = fmt::format("{:<15}{:>9}", "scaling", "loss");
-  for (const auto& [part, weight] : summary["weights"].items()) {
-    if (several_parts) text += fmt::format("{:>11}", part);
+std::string format_table(const Verdict& verdict, const PartWeights& weights) {
+  std::vector<int> parts;
+  for (int part = 0; part < kParts; ++part) {
+    if (weights.weights[part] > 0) parts.push_back(part);
   }
+  if (parts.size() == 1) parts.clear();
+  std::string text = fmt::format("{:<15}{:>9}", "scaling", "loss");
+  for (const int part : parts) text += fmt::format("{:>11}", kPartNames[part]);
   text += "   searched minus it [95% interval]\n";
-  for (const auto& [name, loss] : summary["holdout"].items()) {
-    text += fmt::format("{:<15}{:>9.4f}", name == kOverall ? "+ start tokens" : name,
-                        number_or_nan(loss));
-    for (const Json& part : summary["holdout_parts"][name]) {
-      if (several_parts) text += fmt::format("{:>11.4f}", number_or_nan(part));
-    }
-    if (name != kSearched) {
-      const Json& row = summary["verdict"][name];
-      text += fmt::format("   {:+.4f} ", number_or_nan(row["difference"]));
-      if (summary["holdout_samples"] > 1) {
-        text += fmt::format("[{:+.4f}, {:+.4f}] ", number_or_nan(row["low"]),
-                            number_or_nan(row["high"]));
-      }
-      text += row["searched_is"].get<std::string>();
+  for (const Comparison& row : verdict.rows) {
+    text +=
+        fmt::format("{:<15}{:>9.4f}", row.name == kOverall ? "+ start tokens" : row.name, row.loss);
+    for (const int part : parts) text += fmt::format("{:>11.4f}", row.parts[part]);
+    if (row.name != kSearched) {
+      const Difference& difference = row.difference;
+      text += fmt::format("   {:+.4f} ", difference.mean);
+      if (verdict.samples > 1)
+        text += fmt::format("[{:+.4f}, {:+.4f}] ", difference.low, difference.high);
+      text += judgement(difference);
     }
     text += "\n";
   }
   return text;
 }
 
-std::string format_outcome(const Json& summary) {
+std::string format_outcome(const Verdict& verdict, const Winners& winners) {
   std::vector<std::string> lost;
   std::vector<std::string> behind;
-  for (const auto& [name, row] : summary["verdict"].items()) {
-    if (name == kOverall || !(number_or_nan(row["difference"]) > 0)) continue;
-    (row["searched_is"] == "worse" ? lost : behind).push_back(name);
+  for (const Comparison& row : verdict.rows) {
+    if (row.name == kOverall || !(row.difference.mean > 0)) continue;
+    (row.difference.low > 0 ? lost : behind).push_back(row.name);
   }
   std::string text;
   if (!lost.empty()) text += fmt::format("The search lost to {}.\n", fmt::join(lost, ", "));
@@ -98,48 +102,46 @@ std::string format_outcome(const Json& summary) {
     text +=
         fmt::format("The search is behind {}, but within the noise.\n", fmt::join(behind, ", "));
   }
-  const auto winner = summary["best"]["exportable"]["name"].get<std::string>();
-  if (summary["holdout"].contains(winner)) {
+  if (std::ranges::count(verdict.rows, winners.exportable.name, &Comparison::name) > 0) {
     text += fmt::format("No candidate beat {} in the final race, so that is what was exported.\n",
-                        winner);
+                        winners.exportable.name);
   }
-  const int64_t start_tokens = summary["best"]["overall"]["start_tokens"];
+  const int64_t start_tokens = winners.overall.scaling.start_tokens;
   text += start_tokens == 0
               ? "Start tokens did not help, so leaving them out costs nothing.\n"
               : fmt::format(
                     "No engine runs the best overall's {} start tokens; leaving them out "
                     "costs {:+.4f}.\n",
-                    start_tokens, number_or_nan(summary["start_token_cost"]));
+                    start_tokens, start_token_cost(verdict));
   return text;
 }
 
-std::string format_short_loss(const Json& summary) {
-  const Json& losses = summary["short_loss"];
-  const double original = number_or_nan(losses["original"]);
-  const auto versus = [&](const char* key) {
-    return fmt::format("{:.4f} ({:+.2f}%)", number_or_nan(losses[key]),
-                       100 * (number_or_nan(losses[key]) / original - 1));
+std::string format_short_loss(const Verdict& verdict, int64_t length) {
+  const auto versus = [&](double loss) {
+    return fmt::format("{:.4f} ({:+.2f}%)", loss, 100 * (loss / verdict.short_original - 1));
   };
   return fmt::format("Text loss at {} tokens: original {:.4f}, short factors {}, long factors {}\n",
-                     summary["original_length"].get<int64_t>(), original, versus("short_factors"),
-                     versus("long_factors"));
+                     length, verdict.short_original, versus(verdict.short_with_short_factors),
+                     versus(verdict.short_with_long_factors));
 }
 
 }  // namespace
 
-Json summarise(const Result& result, const Extension& extension, const Json& settings) {
-  Json summary = {{"finished", result.verdict.has_value()}};
-  for (const char* key : {"format_version", "algorithm", "objective", "original_length",
-                          "target_length", "seed", "dtype"}) {
-    summary[key] = settings.at(key);
-  }
-  int64_t tokens = 0;
-  for (const auto& [stage, count] : result.tokens) tokens += count;
-  summary.update({{"evaluations", result.candidates.size()},
-                  {"tokens", tokens},
+Json summarise(const Result& result, const Extension& extension) {
+  const SearchSettings& settings = result.settings;
+  Json summary = {{"finished", result.verdict.has_value()},
+                  {"format_version", kFormatVersion},
+                  {"algorithm", settings.algorithm},
+                  {"objective", settings.objective},
+                  {"original_length", settings.original_length},
+                  {"target_length", settings.target_length},
+                  {"seed", settings.seed},
+                  {"dtype", result.dtype},
+                  {"evaluations", result.candidates.size()},
+                  {"tokens", result.total_tokens()},
                   {"tokens_by_stage", result.tokens},
                   {"seconds", result.seconds},
-                  {"weights", by_part(result.weights.weights, result.weights)}});
+                  {"weights", by_part(result.weights.weights, result.weights)}};
   if (const auto& calibration = result.calibration) {
     summary["calibration"] = {{"text_loss", calibration->text_loss},
                               {"needle_loss", calibration->needle_loss},
@@ -156,17 +158,17 @@ Json summarise(const Result& result, const Extension& extension, const Json& set
   return summary;
 }
 
-std::string format_summary(const Json& summary) {
-  std::string text = fmt::format(
-      "{} candidates scored; {} tokens run in {:.0f} s.\n", summary["evaluations"].get<int64_t>(),
-      summary["tokens"].get<int64_t>(), number_or_nan(summary["seconds"]));
-  if (!summary["finished"].get<bool>()) return text;
+std::string format_summary(const Result& result) {
+  std::string text = fmt::format("{} candidates scored; {} tokens run in {:.0f} s.\n",
+                                 result.candidates.size(), result.total_tokens(), result.seconds);
+  if (!result.verdict || !result.winners) return text;
+  const Verdict& verdict = *result.verdict;
+  const SearchSettings& settings = result.settings;
   return text +
-         fmt::format("\nHeld-out {} loss at {} tokens, on {} samples:\n\n",
-                     summary["objective"].get<std::string>(),
-                     summary["target_length"].get<int64_t>(),
-                     summary["holdout_samples"].get<int64_t>()) +
-         format_table(summary) + "\n" + format_outcome(summary) + format_short_loss(summary);
+         fmt::format("\nHeld-out {} loss at {} tokens, on {} samples:\n\n", settings.objective,
+                     settings.target_length, verdict.samples) +
+         format_table(verdict, result.weights) + "\n" + format_outcome(verdict, *result.winners) +
+         format_short_loss(verdict, settings.original_length);
 }
 
 }  // namespace ropesearch

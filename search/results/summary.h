@@ -6,9 +6,8 @@
 
 namespace ropesearch {
 
-// `settings` is settings.json.
-Json summarise(const Result& result, const Extension& extension, const Json& settings);
+Json summarise(const Result& result, const Extension& extension);
 
-std::string format_summary(const Json& summary);
+std::string format_summary(const Result& result);
 
 }  // namespace ropesearch

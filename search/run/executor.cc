@@ -7,34 +7,19 @@
 
 namespace ropesearch {
 
-Outcome run_pass(Evaluator& evaluator, const Pass& pass) {
-  using Clock = std::chrono::steady_clock;
-  const Sample& sample = *pass.sample;
-  const int64_t first = sample.first_scored();
-  Outcome outcome;
-  const Clock::time_point began = Clock::now();
-  const std::vector<float> nll =
-      evaluator.losses(sample.tokens, *pass.scaling, first,
-                       sample.detail == Detail::choices ? &outcome.details : nullptr);
-  outcome.seconds = std::chrono::duration<double>(Clock::now() - began).count();
-  outcome.losses = sample.losses(nll, first);
-  if (sample.detail == Detail::profile) outcome.details = sample.profile(nll, first);
-  return outcome;
-}
-
 std::string kind_of(const Workers& workers) {
   const Backend& backend = workers.front().backend();
   return fmt::format("{}, {}, {}", backend.name(), name_of(backend.dtype()),
                      backend.attention_path());
 }
 
-Executor make_executor(std::string kind, const Workers* local, std::vector<Scorer> others) {
+Executor make_executor(std::string kind, const Workers* local, std::vector<Worker> others) {
   auto run = [local, others = std::move(others)](int64_t count, const auto& work) {
     std::atomic<int64_t> next = 0;
-    const auto take_one = [&](const Scorer& scorer) {
+    const auto take_one = [&](const Worker& worker) {
       try {
         const int64_t index = next++;
-        if (index < count && work(scorer, index)) return true;
+        if (index < count && work(worker, index)) return true;
       } catch (...) {
         next = count;
         throw;
@@ -51,7 +36,7 @@ Executor make_executor(std::string kind, const Workers* local, std::vector<Score
     if (local != nullptr) {
       local->run(count, [&](Evaluator& evaluator, int64_t) {
         return take_one(
-            {"a worker of rank 0", [&](const Pass& pass) { return run_pass(evaluator, pass); }});
+            {"a worker of rank 0", [&](const PassRequest& pass) { return evaluator.run(pass); }});
       });
     }
     for (auto& result : running) result.get();

@@ -62,7 +62,8 @@ RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
     refuse_foreign_files();
     return;
   }
-  read_settings(path_);
+  if (read_settings(path_)["format_version"] != kFormatVersion)
+    throw InputError("{} has format 1, which cannot be resumed; give a new --out", path_.string());
   lock();
 }
 

@@ -11,7 +11,7 @@
 namespace ropesearch {
 
 // Of the run folder, its journal and search.h5 together.
-inline constexpr int64_t kFormatVersion = 1;
+inline constexpr int64_t kFormatVersion = 2;
 
 inline constexpr const char* kSettingsFile = "settings.json";
 inline constexpr const char* kJournalFile = "journal.log";

@@ -3,10 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
-#include <cmath>
-#include <nlohmann/json.hpp>
-
-#include "eval/io/hash.h"
+#include "eval/io/serialise.h"
 
 namespace ropesearch {
 namespace {
@@ -19,16 +16,6 @@ std::string checksum(std::string_view text) { return to_hex(hash_of(text)) + " "
 uint64_t from_hex(const Json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
 
 }  // namespace
-
-uint64_t hash_scaling(const Scaling& scaling) {
-  uint64_t rest = hash_of(std::span(&scaling.attention_factor, 1), scaling.start_tokens);
-  // Journals hold these hashes, so a further field counts only where it is in use.
-  if (scaling.softmax_factor != 1) rest = hash_of(std::span(&scaling.softmax_factor, 1), rest);
-  if (const auto [size, local] = scaling.dual_chunks; size > 0) {
-    rest = hash_of(std::vector{size, local}, rest);
-  }
-  return hash_of(scaling.factors, rest);
-}
 
 Journal::Journal(const fs::path& path, const Notify& notify)
     : file_(path, O_WRONLY | O_CREAT | O_APPEND) {
@@ -51,11 +38,8 @@ Journal::Journal(const fs::path& path, const Notify& notify)
 
 const Scaling& Journal::settle(int64_t candidate, const Scaling& proposed) {
   if (!proposals_.contains(candidate)) {
-    Json record = {{"candidate", candidate},
-                   {"start_tokens", proposed.start_tokens},
-                   {"attention_factor", proposed.attention_factor},
-                   {"factors", proposed.factors}};
-    if (proposed.softmax_factor != 1) record["softmax_factor"] = proposed.softmax_factor;
+    Json record = {{"candidate", candidate}};
+    record.update(serialise(proposed));
     append(record);
   }
   return proposals_.at(candidate);
@@ -67,25 +51,22 @@ const Scaling* Journal::proposal(int64_t candidate) const {
 }
 
 void Journal::add(std::string_view stage, const std::string& device, PassKey key,
-                  const Outcome& outcome, int64_t tokens) {
+                  const PassResult& result, int64_t tokens) {
   const std::chrono::duration<double> elapsed = Clock::now() - opened_;
-  Json record = {{"stage", stage},
-                 {"device", device},
-                 {"scaling", to_hex(key.scaling)},
-                 {"sample", to_hex(key.sample)},
-                 {"losses", outcome.losses},
-                 {"tokens", tokens},
-                 {"pass_seconds", outcome.seconds},
-                 {"seconds", earlier_seconds_ + elapsed.count()}};
-  if (!outcome.details.empty()) record["details"] = outcome.details;
-  append(record);
+  append({{"stage", stage},
+          {"device", device},
+          {"scaling", to_hex(key.scaling)},
+          {"input", to_hex(key.input)},
+          {"tokens", tokens},
+          {"seconds", earlier_seconds_ + elapsed.count()},
+          {"result", serialise(result)}});
 }
 
-const Outcome* Journal::find(const std::string& device, PassKey key) const {
-  const auto scores = scores_.find(device);
-  if (scores == scores_.end()) return nullptr;
-  const auto found = scores->second.find(key);
-  return found == scores->second.end() ? nullptr : &found->second;
+const PassResult* Journal::find(const std::string& device, PassKey key) const {
+  const auto results = results_.find(device);
+  if (results == results_.end()) return nullptr;
+  const auto found = results->second.find(key);
+  return found == results->second.end() ? nullptr : &found->second;
 }
 
 void Journal::sync() {
@@ -105,25 +86,19 @@ bool Journal::try_absorb(std::string_view text) try {
 // Every field is read before any is kept, so that a bad record leaves no trace.
 void Journal::absorb(const Json& record) {
   if (record.contains("candidate")) {
-    proposals_.emplace(
-        record.at("candidate"),
-        Scaling{record.at("factors").get<std::vector<float>>(), record.at("start_tokens"),
-                record.at("attention_factor"), record.value("softmax_factor", 1.0F)});
+    auto scaling = deserialise<Scaling>(record);
+    if (scaling.factors.empty()) throw std::invalid_argument("a proposal without factors");
+    proposals_.emplace(record.at("candidate"), std::move(scaling));
     return;
   }
   const auto device = record.at("device").get<std::string>();
-  Outcome outcome{.seconds = record.at("pass_seconds")};
-  for (int part = 0; part < kParts; ++part)
-    outcome.losses[part] = number_or_nan(record.at("losses").at(part));
-  for (const Json& detail : record.value("details", Json())) {
-    outcome.details.push_back(static_cast<float>(number_or_nan(detail)));
-  }
-  const PassKey key{from_hex(record.at("scaling")), from_hex(record.at("sample"))};
+  auto result = deserialise<PassResult>(record.at("result"));
+  const PassKey key{from_hex(record.at("scaling")), from_hex(record.at("input"))};
   const auto stage = record.at("stage").get<std::string>();
   const auto tokens = record.at("tokens").get<uint32_t>();
   seconds_ = record.at("seconds");
-  if (!scores_.contains(device)) devices_.push_back(device);
-  scores_[device][key] = std::move(outcome);
+  if (!results_.contains(device)) devices_.push_back(device);
+  results_[device][key] = std::move(result);
   tokens_[stage] += tokens;
 }
 

@@ -6,18 +6,19 @@
 #include <optional>
 
 #include "eval/io/descriptor.h"
-#include "search/run/executor.h"
+#include "eval/io/files.h"
+#include "eval/pass/request.h"
+#include "kernels/notify.h"
 
 namespace ropesearch {
 
+// The hash_value of a request's two halves.
 struct PassKey {
   uint64_t scaling = 0;
-  uint64_t sample = 0;
+  uint64_t input = 0;
 
   auto operator<=>(const PassKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
-
-uint64_t hash_scaling(const Scaling& scaling);
 
 // Not for use by two threads at once.
 class Journal {
@@ -29,9 +30,9 @@ class Journal {
   const Scaling& settle(int64_t candidate, const Scaling& proposed);
   const Scaling* proposal(int64_t candidate) const;
 
-  void add(std::string_view stage, const std::string& device, PassKey key, const Outcome& outcome,
+  void add(std::string_view stage, const std::string& device, PassKey key, const PassResult& result,
            int64_t tokens);
-  const Outcome* find(const std::string& device, PassKey key) const;
+  const PassResult* find(const std::string& device, PassKey key) const;
   // The kinds of device that have scored anything, in order of appearance.
   const std::vector<std::string>& devices() const { return devices_; }
 
@@ -51,7 +52,7 @@ class Journal {
 
   Descriptor file_;
   std::map<int64_t, Scaling> proposals_;
-  std::map<std::string, std::map<PassKey, Outcome>> scores_;
+  std::map<std::string, std::map<PassKey, PassResult>> results_;
   std::vector<std::string> devices_;
   std::map<std::string, int64_t> tokens_;
   double seconds_ = 0;

@@ -5,32 +5,9 @@
 #include <algorithm>
 #include <mutex>
 
+#include "eval/io/serialise.h"
+
 namespace ropesearch {
-namespace {
-
-std::vector<std::vector<PassKey>> keys_of(std::span<const Scaling> scalings,
-                                          const SampleList& samples) {
-  std::vector<PassKey> row;
-  for (const Sample* sample : samples) row.push_back({0, sample->hash()});
-  std::vector<std::vector<PassKey>> keys;
-  for (const Scaling& scaling : scalings) {
-    for (PassKey& key : row) key.scaling = hash_scaling(scaling);
-    keys.push_back(row);
-  }
-  return keys;
-}
-
-}  // namespace
-
-PartLosses mean_of(const std::vector<PartLosses>& row) {
-  PartLosses mean{};
-  for (const PartLosses& losses : row) {
-    for (int part = 0; part < kParts; ++part) {
-      mean[part] += losses[part] / static_cast<double>(row.size());
-    }
-  }
-  return mean;
-}
 
 Scheduler::Scheduler(Journal& journal, Executor executor, Observer observer, const Pace& pace)
     : journal_(journal),
@@ -47,42 +24,25 @@ Scheduler::Scheduler(Journal& journal, Executor executor, Observer observer, con
             worker, seconds));
       }) {}
 
-LossTable Scheduler::score(std::string_view stage, std::span<const Scaling> scalings,
-                           const SampleList& samples) {
-  const KeyTable keys = keys_of(scalings, samples);
-  const bool recorded = longest_table(keys).size() == keys.size();
-  progress_.stage = stage;
-  std::vector<std::pair<PassKey, Pass>> passes;
-  std::set<PassKey> queued;
-  for (size_t row = 0; row < keys.size(); ++row) {
-    for (size_t column = 0; column < samples.size(); ++column) {
-      const PassKey key = keys[row][column];
-      const bool first_time = counted_.insert(key).second;
-      if (!recorded && journal_.find(executor_.kind, key) == nullptr) {
-        if (queued.insert(key).second) passes.push_back({key, {&scalings[row], samples[column]}});
-      } else if (first_time) {
-        progress_.tokens += std::ssize(samples[column]->tokens);
-        progress_.reused_tokens += std::ssize(samples[column]->tokens);
-      }
-    }
-  }
-  run(passes);
-  LossTable table = longest_table(keys);
-  if (table.size() < keys.size()) throw Stopped(std::move(table));
-  return table;
+ResultTable Scheduler::run(std::string_view stage, std::span<const Scaling> scalings,
+                           const InputList& inputs) {
+  return run_table(stage, table_of(scalings, inputs));
 }
 
-bool Scheduler::holds(const Scaling& scaling, const SampleList& samples) const {
-  return !longest_table(keys_of({&scaling, 1}, samples)).empty();
+std::vector<PassResult> Scheduler::run(std::string_view stage, std::span<const PassView> passes) {
+  std::map<const PassInput*, uint64_t> hashes;
+  PassTable rows;
+  for (const PassView& pass : passes) {
+    if (!hashes.contains(pass.input)) hashes[pass.input] = hash_value(*pass.input);
+    rows.push_back({{pass, {hash_value(*pass.scaling), hashes[pass.input]}}});
+  }
+  std::vector<PassResult> results;
+  for (auto& row : run_table(stage, rows)) results.push_back(std::move(row.front()));
+  return results;
 }
 
-const Outcome& Scheduler::outcome(const Scaling& scaling, const Sample& sample) const {
-  const PassKey key{hash_scaling(scaling), sample.hash()};
-  if (const Outcome* found = journal_.find(executor_.kind, key)) return *found;
-  for (const std::string& device : journal_.devices()) {
-    if (const Outcome* found = journal_.find(device, key)) return *found;
-  }
-  throw std::logic_error("a pass that was never scored");
+bool Scheduler::holds(const Scaling& scaling, const InputList& inputs) const {
+  return !recorded(table_of({&scaling, 1}, inputs)).empty();
 }
 
 void Scheduler::note_generation(int64_t evaluations, double best_loss) {
@@ -90,67 +50,91 @@ void Scheduler::note_generation(int64_t evaluations, double best_loss) {
   progress_.best_loss = best_loss;
 }
 
-LossTable Scheduler::leading_rows(const std::string& device, const KeyTable& keys) const {
-  LossTable table;
-  for (const auto& row : keys) {
-    std::vector<PartLosses> losses;
-    for (const PassKey key : row) {
-      const Outcome* found = journal_.find(device, key);
-      if (found == nullptr) return table;
-      losses.push_back(found->losses);
+Scheduler::PassTable Scheduler::table_of(std::span<const Scaling> scalings,
+                                         const InputList& inputs) {
+  std::vector<KeyedPass> row;
+  for (const PassInput* input : inputs) row.push_back({{nullptr, input}, {0, hash_value(*input)}});
+  PassTable table;
+  for (const Scaling& scaling : scalings) {
+    const uint64_t hash = hash_value(scaling);
+    for (KeyedPass& pass : row) {
+      pass.scaling = &scaling;
+      pass.key.scaling = hash;
     }
-    table.push_back(std::move(losses));
+    table.push_back(row);
   }
   return table;
 }
 
-LossTable Scheduler::longest_table(const KeyTable& keys) const {
-  LossTable longest;
+ResultTable Scheduler::run_table(std::string_view stage, const PassTable& passes) {
+  ResultTable table = recorded(passes);
+  const bool whole = table.size() == passes.size();
+  progress_.stage = stage;
+  std::vector<KeyedPass> missing;
+  std::set<PassKey> queued;
+  for (const auto& row : passes) {
+    for (const KeyedPass& pass : row) {
+      const bool first_time = counted_.insert(pass.key).second;
+      if (!whole && journal_.find(executor_.kind, pass.key) == nullptr) {
+        if (queued.insert(pass.key).second) missing.push_back(pass);
+      } else if (first_time) {
+        progress_.tokens += pass.input->tokens();
+        progress_.reused_tokens += pass.input->tokens();
+      }
+    }
+  }
+  if (whole) return table;
+  execute(missing);
+  table = recorded(passes);
+  if (table.size() < passes.size()) throw Stopped(std::move(table));
+  return table;
+}
+
+ResultTable Scheduler::recorded(const PassTable& passes) const {
+  const auto leading_rows = [&](const std::string& device) {
+    ResultTable table;
+    for (const auto& row : passes) {
+      std::vector<PassResult> results;
+      for (const KeyedPass& pass : row) {
+        const PassResult* found = journal_.find(device, pass.key);
+        if (found == nullptr) return table;
+        results.push_back(*found);
+      }
+      table.push_back(std::move(results));
+    }
+    return table;
+  };
+  // Rows of no passes need no device.
+  ResultTable longest = leading_rows("");
   for (const std::string& device : journal_.devices()) {
-    LossTable table = leading_rows(device, keys);
+    ResultTable table = leading_rows(device);
     if (table.size() > longest.size()) longest = std::move(table);
   }
   return longest;
 }
 
-void Scheduler::run(const std::vector<std::pair<PassKey, Pass>>& passes) {
+void Scheduler::execute(const std::vector<KeyedPass>& passes) {
   using Clock = std::chrono::steady_clock;
   using Seconds = std::chrono::duration<double>;
-  executor_.run(std::ssize(passes), [&](const Scorer& scorer, int64_t index) {
-    const auto& [key, pass] = passes[index];
+  executor_.run(std::ssize(passes), [&](const Worker& worker, int64_t index) {
+    const KeyedPass& pass = passes[index];
     std::unique_lock lock(mutex_);
     const double expected = std::max(longest_pass_, pace_.pass_seconds);
     if (observer_.should_stop(expected)) return false;
     lock.unlock();
-    const Watchdog::Watch watch(watchdog_, scorer.name,
+    const Watchdog::Watch watch(watchdog_, worker.name,
                                 pace_.pass_timeout.value_or(std::max(10 * expected, 120.0)));
-    const Outcome found = scorer.score(pass);
+    const PassResult found = worker.run({*pass.scaling, *pass.input});
 
     lock.lock();
-    const int64_t tokens = std::ssize(pass.sample->tokens);
-    journal_.add(progress_.stage, executor_.kind, key, found, tokens);
+    const int64_t tokens = pass.input->tokens();
+    journal_.add(progress_.stage, executor_.kind, pass.key, found, tokens);
     longest_pass_ = std::max(longest_pass_, found.seconds);
     progress_.tokens += tokens;
     progress_.seconds = Seconds(Clock::now() - began_).count();
     observer_.progress(progress_);
     return true;
   });
-}
-
-std::vector<double> mean_profile(const Scheduler& scheduler, const Scaling& scaling,
-                                 const SampleList& samples) {
-  std::vector<double> means(kProfileBins);
-  std::vector<double> counts(kProfileBins);
-  for (const Sample* sample : samples) {
-    const std::vector<float>& profile = scheduler.outcome(scaling, *sample).details;
-    for (size_t bin = 0; bin < profile.size(); ++bin) {
-      if (std::isnan(profile[bin])) continue;
-      means[bin] += profile[bin];
-      ++counts[bin];
-    }
-  }
-  std::ranges::transform(means, counts, means.begin(), std::divides());
-  return means;
 }
 
 }  // namespace ropesearch

@@ -1,24 +1,30 @@
-// Turns scalings and samples into passes, and runs those that the journal does not hold.
+// Requests in, results out: runs the passes that the journal does not hold.
 #pragma once
 
 #include <set>
 
+#include "search/run/executor.h"
 #include "search/run/journal.h"
 #include "search/run/observer.h"
 #include "search/run/watchdog.h"
 
 namespace ropesearch {
 
-// For each scaling, its losses on each sample.
-using LossTable = std::vector<std::vector<PartLosses>>;
-using SampleList = std::vector<const Sample*>;
+// A request whose halves are shared with others. It is put together only while a worker runs it.
+struct PassView {
+  const Scaling* scaling = nullptr;
+  const PassInput* input = nullptr;
+};
 
-PartLosses mean_of(const std::vector<PartLosses>& row);
+using InputList = std::vector<const PassInput*>;
+// For each scaling, its result on each input.
+using ResultTable = std::vector<std::vector<PassResult>>;
 
-// The search was asked to stop. `done` holds the leading rows that were finished.
+// The job was asked to stop. `done` holds the leading rows that were finished; in a list of passes,
+// each is a row.
 struct Stopped : std::exception {
-  explicit Stopped(LossTable finished) : done(std::move(finished)) {}
-  LossTable done;
+  explicit Stopped(ResultTable finished) : done(std::move(finished)) {}
+  ResultTable done;
 };
 
 struct Pace {
@@ -32,26 +38,29 @@ class Scheduler {
  public:
   Scheduler(Journal& journal, Executor executor, Observer observer, const Pace& pace = {});
 
-  // The whole table comes from one kind of device: the first that has it all in the journal, or
-  // else the present one. Throws Stopped.
-  LossTable score(std::string_view stage, std::span<const Scaling> scalings,
-                  const SampleList& samples);
+  // All results of one call come from one kind of device: the first that has them all in the
+  // journal, or else the present one. Equal passes run once. Both throw Stopped.
+  ResultTable run(std::string_view stage, std::span<const Scaling> scalings,
+                  const InputList& inputs);
+  std::vector<PassResult> run(std::string_view stage, std::span<const PassView> passes);
 
-  // Whether `score` would have nothing to run.
-  bool holds(const Scaling& scaling, const SampleList& samples) const;
-
-  // Of a pass that has been scored.
-  const Outcome& outcome(const Scaling& scaling, const Sample& sample) const;
+  // Whether `run` would have nothing to do.
+  bool holds(const Scaling& scaling, const InputList& inputs) const;
 
   const Progress& progress() const { return progress_; }
   void note_generation(int64_t evaluations, double best_loss);
 
  private:
-  using KeyTable = std::vector<std::vector<PassKey>>;
+  struct KeyedPass : PassView {
+    PassKey key;
+  };
+  using PassTable = std::vector<std::vector<KeyedPass>>;
 
-  LossTable leading_rows(const std::string& device, const KeyTable& keys) const;
-  LossTable longest_table(const KeyTable& keys) const;
-  void run(const std::vector<std::pair<PassKey, Pass>>& passes);
+  static PassTable table_of(std::span<const Scaling> scalings, const InputList& inputs);
+  ResultTable run_table(std::string_view stage, const PassTable& passes);
+  // The most leading rows that any one kind of device has finished.
+  ResultTable recorded(const PassTable& passes) const;
+  void execute(const std::vector<KeyedPass>& passes);
 
   Journal& journal_;
   Executor executor_;
@@ -64,9 +73,5 @@ class Scheduler {
   std::mutex mutex_;
   Watchdog watchdog_;
 };
-
-// The mean over samples that were scored with Detail::profile.
-std::vector<double> mean_profile(const Scheduler& scheduler, const Scaling& scaling,
-                                 const SampleList& samples);
 
 }  // namespace ropesearch

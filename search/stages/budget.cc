@@ -11,21 +11,21 @@ double Budget::passes(const Extension& extension) const {
 }
 
 Budget budget_for(const Settings& settings, int64_t evaluations) {
-  // The winner, the winner with each trial, and the algorithm's own favourite.
-  constexpr int64_t kStartEntrants = std::ssize(kStartTokenTrials) + 2;
-  constexpr int64_t kShortEntrants = 6;
+  // The winner, the winner with each count, and the algorithm's own incumbent.
+  constexpr int64_t kStartTrials = std::ssize(kStartTokenCounts) + 2;
+  constexpr int64_t kShortTrials = 6;
   const int64_t search_passes = evaluations * settings.samples;
   const int64_t samples = std::clamp<int64_t>(search_passes / 10, 4, 48);
   const int64_t few = ceil_div(samples, 4);
   const int64_t half = ceil_div(samples, 2);
 
-  Budget budget{.evaluations = evaluations, .short_race = {{kShortEntrants, few}, {2, samples}}};
+  Budget budget{.evaluations = evaluations, .short_race = {{kShortTrials, few}, {2, samples}}};
   if (settings.algorithm->paper_evaluations) {
     budget.final_race = {{kMostFinalists, settings.samples}};
-    budget.start_race = {{kStartEntrants, settings.samples}};
+    budget.start_race = {{kStartTrials, settings.samples}};
   } else {
     budget.final_race = {{kMostFinalists, few}, {3, half}, {2, samples}};
-    budget.start_race = {{kStartEntrants - 1, ceil_div(samples, 8)}, {2, half}};
+    budget.start_race = {{kStartTrials - 1, ceil_div(samples, 8)}, {2, half}};
   }
   // The winner comes to the start tokens' race with its scores from the final one.
   budget.long_passes = search_passes + passes_in(budget.final_race) + passes_in(budget.start_race) -

@@ -13,7 +13,7 @@ inline constexpr int64_t kDefaultPasses = 360;
 inline constexpr int64_t kMostEvaluations = 1 << 20;
 inline constexpr int64_t kCalibrationSamples = 4;
 // Tried on the winner.
-inline constexpr std::array<int64_t, 3> kStartTokenTrials = {4, 16, 64};
+inline constexpr std::array<int64_t, 3> kStartTokenCounts = {4, 16, 64};
 
 struct Budget {
   int64_t evaluations = 0;

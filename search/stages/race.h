@@ -8,8 +8,8 @@
 namespace ropesearch {
 
 struct Round {
-  int64_t entrants = 0;  // At most.
-  int64_t samples = 0;   // In all: those of the earlier rounds count.
+  int64_t trials = 0;   // At most.
+  int64_t samples = 0;  // In all: those of the earlier rounds count.
 };
 
 using Rounds = std::vector<Round>;
@@ -20,10 +20,10 @@ int64_t passes_in(const Rounds& rounds);
 // Each scaling's mean loss on the race's first `samples` samples.
 using MeanLosses = std::function<std::vector<double>(std::span<const Scaling>, int64_t samples)>;
 
-// Returns the entrants, without repeats, in their order of finishing. The first is the favourite:
+// Returns the trials, without repeats, in their order of finishing. The first is the incumbent:
 // it has more evidence behind it than an early round can give, so only the last round can drop it.
 // The winner's loss is NaN only if all in the last round failed.
-std::vector<Entrant> race(const std::vector<Entrant>& entrants, const Rounds& rounds,
-                          const MeanLosses& mean_losses);
+std::vector<Trial> race(const std::vector<Trial>& trials, const Rounds& rounds,
+                        const MeanLosses& mean_losses);
 
 }  // namespace ropesearch

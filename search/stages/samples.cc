@@ -31,6 +31,26 @@ int64_t needles_that_fit(const Settings& settings, int64_t length, const Tokeniz
 
 }  // namespace
 
+InputList inputs_of(const SampleList& samples) {
+  InputList inputs;
+  for (const Sample* sample : samples) inputs.push_back(&sample->input);
+  return inputs;
+}
+
+LossTable losses_of(const ResultTable& results, const SampleList& samples) {
+  LossTable table(results.size());
+  for (size_t row = 0; row < results.size(); ++row) {
+    for (size_t i = 0; i < samples.size(); ++i)
+      table[row].push_back(samples[i]->losses(results[row][i]));
+  }
+  return table;
+}
+
+LossTable score(Scheduler& scheduler, std::string_view stage, std::span<const Scaling> scalings,
+                const SampleList& samples) {
+  return losses_of(scheduler.run(stage, scalings, inputs_of(samples)), samples);
+}
+
 Samples::Samples(const Settings& settings, const Extension& extension, const SplitWindows& windows,
                  const Tokenizer& tokenizer, fs::path folder)
     : settings_(settings),
@@ -59,9 +79,9 @@ SampleList Samples::get(Pool pool, int64_t first, int64_t count) {
           stored ? read_samples(path, INT32_MAX).front() : make(pool, index);
       if (!stored) {
         fs::create_directories(folder_);
-        write_sample(path, sample);
+        write_atomically(path, sample_line(sample));
       }
-      if (pool == Pool::holdout && sample.scored_tokens(kText) > 0) sample.detail = Detail::profile;
+      if (pool == Pool::holdout && sample.scored_tokens(kText) > 0) sample.add_profile();
     }
     samples.push_back(&made_.at({pool, index}));
   }

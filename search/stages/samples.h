@@ -8,6 +8,16 @@
 
 namespace ropesearch {
 
+using SampleList = std::vector<const Sample*>;
+// For each scaling, its losses on each sample.
+using LossTable = std::vector<std::vector<PartLosses>>;
+
+InputList inputs_of(const SampleList& samples);
+LossTable losses_of(const ResultTable& results, const SampleList& samples);
+// Throws Stopped.
+LossTable score(Scheduler& scheduler, std::string_view stage, std::span<const Scaling> scalings,
+                const SampleList& samples);
+
 // Race windows are taken from the far end of the search's, so they are new for as long as the text
 // lasts. The last two pools come from the held-out text.
 enum class Pool { calibration, search, race, short_race, holdout, short_holdout };

@@ -1,13 +1,12 @@
 #include "search/stages/search.h"
 
-#include <nlohmann/json.hpp>
-
+#include "eval/io/serialise.h"
 #include "kernels/error.h"
 #include "search/report/report.h"
 #include "search/results/config.h"
 #include "search/results/hdf5.h"
 #include "search/results/summary.h"
-#include "search/run/session.h"
+#include "search/run/job.h"
 #include "search/stages/settings.h"
 #include "search/stages/stages.h"
 #include "search/stages/verdict.h"
@@ -20,7 +19,7 @@ constexpr double kSecondsBetweenOutputs = 30;
 Json write_outputs(const fs::path& folder, const Result& result, const Extension& extension,
                    const Json& model_config) {
   const Json settings = read_settings(folder);
-  Json summary = summarise(result, extension, settings);
+  Json summary = summarise(result, extension);
   auto files = report_files(folder, settings, summary);
   std::string config_text;
   if (result.winners) {
@@ -33,39 +32,38 @@ Json write_outputs(const fs::path& folder, const Result& result, const Extension
     files.emplace_back(folder / kScalingFile, json_text(scaling));
     files.emplace_back(folder / kConfigFile, config_text);
   }
-  files.emplace_back(folder / kHdf5File, hdf5_image(result, settings, config_text));
+  files.emplace_back(folder / kHdf5File, hdf5_image(result, settings.dump(), config_text));
   files.emplace_back(folder / kSummaryFile, json_text(summary));
   write_together(files);
   return summary;
 }
 
-// The figures are upper bounds, and passes are of the target length, by tokens.
-Json plan_of(const Session& session, const SearchRequest& request, const Extension& extension,
+Plan plan_of(const Job& job, const SearchRequest& request, const Extension& extension,
              const Budget& budget, int64_t holdout) {
   const double searching = budget.passes(extension);
   const double judging = verdict_passes(extension, holdout);
   const double recorded =
-      static_cast<double>(session.recorded_tokens()) / static_cast<double>(request.target_length);
+      static_cast<double>(job.recorded_tokens()) / static_cast<double>(request.target_length);
   const int64_t side_by_side =
       request.settings.algorithm->generation_size * request.settings.samples;
-  const int64_t workers = session.team().size();
-  const double seconds = std::max(searching + judging - recorded, 0.0) * session.pass_seconds() /
+  const int64_t workers = job.cluster().size();
+  const double seconds = std::max(searching + judging - recorded, 0.0) * job.pass_seconds() /
                          static_cast<double>(std::min(workers, side_by_side));
-  return {{"evaluations", budget.evaluations},
-          {"passes", std::ceil(searching)},
-          {"verdict_passes", std::ceil(judging)},
-          {"recorded_passes", std::floor(recorded)},
-          {"workers", workers},
-          {"useful_workers", side_by_side},
-          {"bytes_per_worker", session.team().local().front().plan().total_bytes()},
-          {"seconds_per_pass", session.pass_seconds()},
-          {"hours", seconds / 3600}};
+  return {.evaluations = budget.evaluations,
+          .passes = std::llround(std::ceil(searching)),
+          .verdict_passes = std::llround(std::ceil(judging)),
+          .recorded_passes = std::llround(std::floor(recorded)),
+          .workers = workers,
+          .useful_workers = side_by_side,
+          .bytes_per_worker = job.cluster().local().front().plan().total_bytes(),
+          .seconds_per_pass = job.pass_seconds(),
+          .hours = seconds / 3600};
 }
 
 }  // namespace
 
-Json run_search(const Model& model, const SearchRequest& request, const Observer& observer,
-                const std::function<void(const Json&)>& announce) {
+SearchOutput run_search(const Model& model, const SearchRequest& request, const Observer& observer,
+                        const std::function<void(const Plan&)>& announce) {
   const Notify& notify = observer.notify;
   const Settings& settings = request.settings;
   const Extension extension = make_extension(request, model.config, notify);
@@ -85,30 +83,30 @@ Json run_search(const Model& model, const SearchRequest& request, const Observer
                        settings.needles));
   }
 
-  Session session(model, request, folder, describe(request, extension, model, documents), length,
-                  budget.long_passes, observer);
+  const SearchSettings tied = describe(request, extension, model, documents);
+  Job job(model, request, folder, serialise_whole(tied), {length}, budget.long_passes, observer);
   const int64_t holdout = std::min(request.limits.holdout_samples, windows.holdout.size());
-  Json plan = {{"documents", documents.size()},
-               {"search_windows", windows.search.size()},
-               {"holdout_windows", windows.holdout.size()}};
-  plan.update(plan_of(session, request, extension, budget, holdout));
+  Plan plan = plan_of(job, request, extension, budget, holdout);
+  plan.documents = std::ssize(documents);
+  plan.search_windows = windows.search.size();
+  plan.holdout_windows = windows.holdout.size();
   announce(plan);
-  if (request.dry_run) return plan;
+  if (request.dry_run) return {plan};
 
   const double passes = budget.passes(extension) + verdict_passes(extension, holdout);
-  Scheduler& scheduler = session.begin(std::llround(passes) * length);
+  Scheduler& scheduler = job.begin(std::llround(passes) * length);
   double written = 0;
   const auto offer = [&](const std::function<Result()>& so_far) {
     if (scheduler.progress().seconds < written + kSecondsBetweenOutputs) return;
     written = scheduler.progress().seconds;
     write_outputs(request.out, so_far(), extension, model_config);
   };
-  const Result result =
-      run_stages({settings, extension, model.config.rope.scaling, budget.evaluations, holdout,
-                  samples, session.journal(), scheduler, notify, offer});
-  Json summary = write_outputs(request.out, result, extension, model_config);
-  session.end(result.verdict.has_value());
-  return summary;
+  Result result = run_stages({settings, extension, model.config.rope.scaling, budget.evaluations,
+                              holdout, samples, job.journal(), scheduler, notify, offer},
+                             {tied, job.dtype()});
+  const Json summary = write_outputs(request.out, result, extension, model_config);
+  job.end(result.verdict.has_value());
+  return {plan, std::move(result), json_line(summary)};
 }
 
 }  // namespace ropesearch

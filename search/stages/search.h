@@ -1,14 +1,22 @@
 // The whole job: checks the input, opens the run folder, searches and writes the outputs.
 #pragma once
 
+#include "search/results/result.h"
 #include "search/run/observer.h"
+#include "search/stages/plan.h"
 #include "search/stages/request.h"
 
 namespace ropesearch {
 
-// Returns what summary.json holds, or for a dry run the plan, which `announce` gets in either case.
-// Throws InputError before anything is written.
-Json run_search(const Model& model, const SearchRequest& request, const Observer& observer,
-                const std::function<void(const Json& plan)>& announce);
+// A dry run has only the plan.
+struct SearchOutput {
+  Plan plan;
+  Result result;
+  std::string summary;  // What summary.json holds, on one line.
+};
+
+// `announce` is called before the long work. Throws InputError before anything is written.
+SearchOutput run_search(const Model& model, const SearchRequest& request, const Observer& observer,
+                        const std::function<void(const Plan&)>& announce);
 
 }  // namespace ropesearch

@@ -7,7 +7,6 @@
 #include "eval/rope/spec.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
-#include "search/run/journal.h"
 
 namespace ropesearch {
 namespace {
@@ -81,29 +80,30 @@ Extension make_extension(const SearchRequest& request, const ModelConfig& config
   return extension;
 }
 
-Json describe(const SearchRequest& request, const Extension& extension, const Model& model,
-              const std::vector<Document>& documents) {
+SearchSettings describe(const SearchRequest& request, const Extension& extension,
+                        const Model& model, const std::vector<Document>& documents) {
   const Settings& settings = request.settings;
-  const bool needles = settings.objective != Objective::ppl;
-  return {{"command", "search"},
-          {"model_fingerprint", fingerprint(model)},
-          {"rotary_pairs", extension.rotary.pairs},
-          {"base", extension.rotary.base},
-          {"model_scaling", summarise(extension.folded)},
-          {"original_length", extension.rotary.original_length},
-          {"target_length", extension.target_length},
-          {"algorithm", settings.algorithm->name},
-          {"objective", name_of(settings.objective)},
-          {"samples", settings.samples},
-          {"seed", settings.seed},
-          {"needle", needles ? Json(settings.wording) : Json()},
-          {"needles", needles ? settings.needles : 0},
-          {"chat_prefix", needles ? settings.chat.prefix : ""},
-          {"chat_suffix", needles ? settings.chat.suffix : ""},
-          {"init", extension.init ? Json(summarise(*extension.init)) : Json()},
-          {"engine", name_of(extension.restriction)},
-          {"pack", request.data.pack},
-          {"data_fingerprint", fingerprint(documents)}};
+  SearchSettings tied{.model_fingerprint = fingerprint(model),
+                      .rotary_pairs = extension.rotary.pairs,
+                      .base = extension.rotary.base,
+                      .model_scaling = summarise(extension.folded),
+                      .original_length = extension.rotary.original_length,
+                      .target_length = extension.target_length,
+                      .algorithm = std::string(settings.algorithm->name),
+                      .objective = std::string(name_of(settings.objective)),
+                      .samples = settings.samples,
+                      .seed = static_cast<int64_t>(settings.seed),
+                      .engine = std::string(name_of(extension.restriction)),
+                      .pack = request.data.pack,
+                      .data_fingerprint = fingerprint(documents)};
+  if (extension.init) tied.init = summarise(*extension.init);
+  if (settings.objective != Objective::ppl) {
+    tied.needle = settings.wording;
+    tied.needles = settings.needles;
+    tied.chat_prefix = settings.chat.prefix;
+    tied.chat_suffix = settings.chat.suffix;
+  }
+  return tied;
 }
 
 }  // namespace ropesearch

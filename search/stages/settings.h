@@ -1,6 +1,7 @@
-// What a run is tied to, as settings.json holds it.
+// From a request to what is searched for, and to what the run is tied to.
 #pragma once
 
+#include "search/results/settings.h"
 #include "search/stages/request.h"
 
 namespace ropesearch {
@@ -9,8 +10,7 @@ namespace ropesearch {
 Extension make_extension(const SearchRequest& request, const ModelConfig& config,
                          const Notify& notify);
 
-// Everything but the device's part. Paths are no part of it: a run may move, and so may its inputs.
-Json describe(const SearchRequest& request, const Extension& extension, const Model& model,
-              const std::vector<Document>& documents);
+SearchSettings describe(const SearchRequest& request, const Extension& extension,
+                        const Model& model, const std::vector<Document>& documents);
 
 }  // namespace ropesearch

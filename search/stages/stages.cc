@@ -19,9 +19,10 @@ std::vector<double> weigh(const LossTable& table, const PartWeights& weights) {
 
 class Search : Stages {
  public:
-  explicit Search(const Stages& stages)
+  Search(const Stages& stages, Result blank)
       : Stages(stages),
-        algorithm_(settings.algorithm->make(extension, settings.samples, settings.seed)) {}
+        algorithm_(settings.algorithm->make(extension, settings.samples, settings.seed)),
+        result_(std::move(blank)) {}
 
   Result run() {
     try {
@@ -44,7 +45,7 @@ class Search : Stages {
     if (settings.objective == Objective::ppl) return;
     const Scaling own = shipped(extension.rotary.original_length);
     const SampleList used = samples.get(Pool::calibration, 0, kCalibrationSamples);
-    const PartLosses losses = mean_of(scheduler.score("calibration", {&own, 1}, used)[0]);
+    const PartLosses losses = mean_of(score(scheduler, "calibration", {&own, 1}, used)[0]);
     if (std::isnan(PartWeights{}(losses))) {
       throw std::runtime_error(fmt::format("the model's own loss is not a number; {}", kAdvice));
     }
@@ -83,13 +84,15 @@ class Search : Stages {
     int64_t next = first;
     for (const Scaling& multiplier : generation.candidates) {
       const Scaling* recorded = journal.proposal(next);
-      if (next >= evaluations && (recorded == nullptr || !scheduler.holds(*recorded, used))) break;
+      if (next >= evaluations &&
+          (recorded == nullptr || !scheduler.holds(*recorded, inputs_of(used))))
+        break;
       scalings.push_back(journal.settle(next++, extension.candidate(multiplier)));
     }
     try {
-      tell(generation, scalings, scheduler.score("search", scalings, used));
+      tell(generation, scalings, score(scheduler, "search", scalings, used));
     } catch (const Stopped& stopped) {
-      tell(generation, scalings, stopped.done);
+      tell(generation, scalings, losses_of(stopped.done, used));
       throw;
     }
     return next == first + std::ssize(generation.candidates);
@@ -106,73 +109,73 @@ class Search : Stages {
     Step step{std::ssize(result_.candidates)};
     for (const double loss : losses) step.lowest_loss = std::fmin(step.lowest_loss, loss);
     if (const auto best = algorithm_->finalists(); !best.empty())
-      step.favourite = best[0].candidate;
+      step.incumbent = best[0].candidate;
     result_.history.push_back(step);
     scheduler.note_generation(step.evaluations, step.lowest_loss);
   }
 
-  std::vector<Entrant> finalists() const {
-    std::vector<Entrant> entrants;
+  std::vector<Trial> finalists() const {
+    std::vector<Trial> trials;
     for (const Finalist& finalist : algorithm_->finalists()) {
       const Candidate& candidate = result_.candidates[finalist.candidate];
-      entrants.push_back({finalist.name, candidate.scaling, candidate.loss, candidate.samples});
+      trials.push_back({finalist.name, candidate.scaling, candidate.loss, candidate.samples});
     }
-    return entrants;
+    return trials;
   }
 
-  Scaling plain_short_scaling(const Entrant& winner) const {
+  Scaling plain_short_scaling(const Trial& winner) const {
     return short_scalings(winner.scaling, extension).front().scaling;
   }
 
-  // Before the final race, the winners are the algorithm's favourites.
+  // Before the final race, the winners are the algorithm's incumbents.
   Result so_far() const {
     Result result = result_;
     result.tokens = journal.tokens();
     result.seconds = journal.seconds();
-    const std::vector<Entrant> entrants = finalists();
+    const std::vector<Trial> trials = finalists();
     const auto plain = std::ranges::find_if(
-        entrants, [](const Entrant& entrant) { return entrant.scaling.start_tokens == 0; });
-    if (!result.winners && plain != entrants.end()) {
-      result.winners = {*plain, entrants.front(), plain_short_scaling(*plain)};
+        trials, [](const Trial& trial) { return trial.scaling.start_tokens == 0; });
+    if (!result.winners && plain != trials.end()) {
+      result.winners = {*plain, trials.front(), plain_short_scaling(*plain)};
     }
     return result;
   }
 
   const Winners& choose(const Budget& budget) {
     const Pool pool = settings.algorithm->paper_evaluations ? Pool::search : Pool::race;
-    std::vector<Entrant> entrants = finalists();
-    if (entrants.empty()) {
+    std::vector<Trial> trials = finalists();
+    if (trials.empty()) {
       throw std::runtime_error(fmt::format("no candidate's loss is a number; {}", kAdvice));
     }
-    const Entrant favourite = entrants.front();
-    for (Entrant& entrant : entrants) entrant.scaling.start_tokens = 0;
-    const Entrant winner = win("final_race", entrants, budget.final_race, pool, result_.weights);
+    const Trial incumbent = trials.front();
+    for (Trial& trial : trials) trial.scaling.start_tokens = 0;
+    const Trial winner = win("final_race", trials, budget.final_race, pool, result_.weights);
     Winners& winners =
         result_.winners.emplace(Winners{winner, winner, plain_short_scaling(winner)});
 
-    entrants = {winner};
-    if (favourite.scaling.start_tokens > 0) entrants.push_back(favourite);
-    for (const int64_t start_tokens : kStartTokenTrials) {
-      entrants.push_back(winner);
-      entrants.back().scaling.start_tokens = start_tokens;
+    trials = {winner};
+    if (incumbent.scaling.start_tokens > 0) trials.push_back(incumbent);
+    for (const int64_t start_tokens : kStartTokenCounts) {
+      trials.push_back(winner);
+      trials.back().scaling.start_tokens = start_tokens;
     }
-    winners.overall = win("start_race", entrants, budget.start_race, pool, result_.weights);
+    winners.overall = win("start_race", trials, budget.start_race, pool, result_.weights);
 
-    entrants.clear();
+    trials.clear();
     for (const auto& [name, scaling] : short_scalings(winner.scaling, extension)) {
-      entrants.push_back({name, scaling});
+      trials.push_back({name, scaling});
     }
     winners.short_scaling =
-        win("short_race", entrants, budget.short_race, Pool::short_race, short_weights_).scaling;
+        win("short_race", trials, budget.short_race, Pool::short_race, short_weights_).scaling;
     return winners;
   }
 
-  Entrant win(const char* stage, const std::vector<Entrant>& entrants, const Rounds& rounds,
-              Pool pool, const PartWeights& weights) {
+  Trial win(const char* stage, const std::vector<Trial>& trials, const Rounds& rounds, Pool pool,
+            const PartWeights& weights) {
     const auto mean_losses = [&](std::span<const Scaling> scalings, int64_t count) {
-      return weigh(scheduler.score(stage, scalings, samples.get(pool, 0, count)), weights);
+      return weigh(score(scheduler, stage, scalings, samples.get(pool, 0, count)), weights);
     };
-    const std::vector<Entrant>& order = result_.races[stage] = race(entrants, rounds, mean_losses);
+    const std::vector<Trial>& order = result_.races[stage] = race(trials, rounds, mean_losses);
     if (std::isnan(order.front().loss)) {
       throw std::runtime_error(fmt::format("no finalist's loss is a number; {}", kAdvice));
     }
@@ -187,6 +190,8 @@ class Search : Stages {
 
 }  // namespace
 
-Result run_stages(const Stages& stages) { return Search(stages).run(); }
+Result run_stages(const Stages& stages, Result blank) {
+  return Search(stages, std::move(blank)).run();
+}
 
 }  // namespace ropesearch

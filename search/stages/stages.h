@@ -22,6 +22,7 @@ struct Stages {
 
 // Always starts from the beginning: what the journal holds costs nothing, and that is all there is
 // to resuming. If the scheduler stops, the result is the best so far and has no verdict.
-Result run_stages(const Stages& stages);
+// `blank` has only the settings and the dtype.
+Result run_stages(const Stages& stages, Result blank = {});
 
 }  // namespace ropesearch

@@ -29,14 +29,14 @@ std::vector<Milestone> trace(const Result& result, const SampleList& samples,
   std::vector<Scaling> scalings;
   for (int64_t i = 0; i < kMilestones; ++i) {
     const Step& step = result.history[i * std::ssize(result.history) / kMilestones];
-    if (step.favourite < 0 ||
+    if (step.incumbent < 0 ||
         (!milestones.empty() && milestones.back().evaluations == step.evaluations))
       continue;
     milestones.push_back({step.evaluations});
-    scalings.push_back(result.candidates[step.favourite].scaling);
+    scalings.push_back(result.candidates[step.incumbent].scaling);
     scalings.back().start_tokens = 0;
   }
-  const LossTable table = scheduler.score(kStage, scalings, samples);
+  const LossTable table = score(scheduler, kStage, scalings, samples);
   for (size_t i = 0; i < table.size(); ++i) milestones[i].loss = result.weights(mean_of(table[i]));
   return milestones;
 }
@@ -70,7 +70,8 @@ Verdict judge(const Result& result, const Winners& winners, const Extension& ext
   std::vector<Scaling> scalings(named.size());
   std::ranges::transform(named, scalings.begin(), &NamedScaling::scaling);
   const SampleList held_out = samples.get(Pool::holdout, 0, count);
-  const LossTable table = scheduler.score(kStage, scalings, held_out);
+  const ResultTable results = scheduler.run(kStage, scalings, inputs_of(held_out));
+  const LossTable table = losses_of(results, held_out);
 
   const int64_t few = std::min(count, kTraceSamples);
   Verdict verdict{.samples = count,
@@ -80,15 +81,15 @@ Verdict judge(const Result& result, const Winners& winners, const Extension& ext
   for (size_t row = 0; row < table.size(); ++row) {
     for (const PartLosses& parts : table[row]) losses[row].push_back(weights(parts));
     const PartLosses parts = mean_of(table[row]);
-    verdict.rows.push_back({named[row].name, weights(parts), parts,
-                            paired_difference(losses[0], losses[row]),
-                            mean_profile(scheduler, scalings[row], held_out),
-                            weights(mean_of({table[row].begin(), table[row].begin() + few}))});
+    verdict.rows.push_back(
+        {named[row].name, weights(parts), parts, paired_difference(losses[0], losses[row]),
+         mean_profile(held_out, results[row]), weights(mean_of(std::span(table[row]).first(few)))});
   }
 
   const std::array ways = {shipped(extension.rotary.original_length), winners.short_scaling,
                            winners.exportable.scaling};
-  const LossTable brief = scheduler.score(kStage, ways, samples.get(Pool::short_holdout, 0, count));
+  const LossTable brief =
+      score(scheduler, kStage, ways, samples.get(Pool::short_holdout, 0, count));
   verdict.short_original = mean_of(brief[0])[kText];
   verdict.short_with_short_factors = mean_of(brief[1])[kText];
   verdict.short_with_long_factors = mean_of(brief[2])[kText];

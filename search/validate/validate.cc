@@ -1,6 +1,7 @@
 #include "search/validate/validate.h"
 
 #include <bit>
+#include <deque>
 #include <nlohmann/json.hpp>
 
 #include "eval/acceptance/items.h"
@@ -9,7 +10,8 @@
 #include "eval/tasks/objective.h"
 #include "kernels/error.h"
 #include "search/report/report.h"
-#include "search/run/session.h"
+#include "search/run/job.h"
+#include "search/stages/samples.h"
 #include "search/validate/findings.h"
 
 namespace ropesearch {
@@ -58,7 +60,7 @@ class Validator {
       samples += request_.items * (1 + std::ssize(draft(*task, 0).decoys));
     int64_t each = request_.text_samples * (2 * window_ + request_.lengths.back());
     for (const int64_t length : request_.lengths) each += samples * length;
-    for (const Question& question : ruler_) each += std::ssize(question.item.sample.tokens);
+    for (const Question& question : ruler_) each += question.item.sample.length();
     return 2 * samples * found.control_length + std::ssize(found.subjects) * each;
   }
 
@@ -97,7 +99,7 @@ class Validator {
     if (std::ranges::count(found.tasks, name, &TaskFindings::name) == 0)
       found.tasks.push_back({name, false});
     for (Item& item : read_ruler(path, request_.chat, tokenizer_)) {
-      const int64_t length = std::ssize(item.sample.tokens);
+      const int64_t length = item.sample.length();
       longest = std::max(longest, length);
       ruler_.push_back(
           {name, static_cast<int64_t>(std::bit_ceil<uint64_t>(length)), NAN, std::move(item)});
@@ -135,34 +137,36 @@ class Validator {
   }
 
   static Scaling scaling_for(const Subject& subject, const Question& question) {
-    return subject.rule(std::ssize(question.item.sample.tokens));
+    return subject.rule(question.item.sample.length());
   }
 
-  // Neighbours that take the same scalings are scored together.
   void score(std::string_view stage, std::span<const Subject> subjects,
              const std::vector<Question>& questions) {
-    std::vector<Scaling> scalings;
-    SampleList samples;
+    std::deque<Scaling> scalings;
+    std::vector<PassView> passes;
     for (const Question& question : questions) {
-      std::vector<Scaling> own;
-      for (const Subject& subject : subjects) own.push_back(scaling_for(subject, question));
-      if (own != scalings)
-        scheduler_->score(stage, std::exchange(scalings, own), std::exchange(samples, {}));
-      samples.push_back(&question.item.sample);
-      for (const Sample& decoy : question.item.decoys) samples.push_back(&decoy);
+      for (const Subject& subject : subjects) {
+        const Scaling* scaling = &scalings.emplace_back(scaling_for(subject, question));
+        passes.push_back({scaling, &question.item.sample.input});
+        for (const Sample& decoy : question.item.decoys) passes.push_back({scaling, &decoy.input});
+      }
     }
-    scheduler_->score(stage, scalings, samples);
+    scheduler_->run(stage, passes);
+  }
+
+  // Of a pass that has been scored.
+  PassResult result(std::string_view stage, const Scaling& scaling, const Sample& sample) {
+    return scheduler_->run(stage, {&scaling, 1}, {&sample.input})[0][0];
   }
 
   void mark(const Subject& subject, const Question& question, std::string_view stage, Cell& cell) {
     const Scaling scaling = scaling_for(subject, question);
     const auto loss = [&](const Sample& sample) {
-      return scheduler_->outcome(scaling, sample).losses[kNeedle] *
-             static_cast<double>(sample.scored_tokens(kNeedle));
+      return result(stage, scaling, sample).sums.at(kNeedle);
     };
     const Item& item = question.item;
     const bool right = std::isfinite(loss(item.sample)) &&
-                       item.matches(scheduler_->outcome(scaling, item.sample).details);
+                       item.matches(result(stage, scaling, item.sample).first_choices);
     cell.tally.add(right);
     if (!std::isnan(question.depth)) cell.by_depth[question.depth].add(right);
     cell.answer_loss += loss(item.sample);
@@ -175,8 +179,8 @@ class Validator {
                        {"scaling", subject.name},
                        {"depth", question.depth},
                        {"right", right},
-                       {"answer_begin", item.sample.first_scored()},
-                       {"input_ids", item.sample.tokens}};
+                       {"answer_begin", item.sample.input.sums[kNeedle].front()},
+                       {"input_ids", item.sample.input.context.tokens}};
     kept_items += json_line(line);
   }
 
@@ -205,25 +209,23 @@ class Validator {
         if (std::isnan(question.depth) || std::ranges::count(timed, scaling) > 0) continue;
         timed.push_back(scaling);
         found.pass_seconds[question.length].push_back(
-            scheduler_->outcome(scaling, question.item.sample).seconds);
+            result("matrix", scaling, question.item.sample).seconds);
       }
     }
   }
 
-  std::vector<Sample> texts(int64_t length, Detail detail) const {
+  std::vector<Sample> texts(int64_t length, bool profile) const {
     std::vector<Passage> passages(documents_.size());
     std::ranges::transform(documents_, passages.begin(), [](const Document& one) {
       return Passage{one.name, one.tokens};
     });
-    Random random(request_.seed, "acceptance text", static_cast<int64_t>(detail));
+    Random random(request_.seed, "acceptance text", profile ? 1 : 2);
     const Windows windows(passages, length, &random);
     std::vector<Sample> samples(std::min(request_.text_samples, windows.size()));
     for (int64_t i = 0; i < std::ssize(samples); ++i) {
       samples[i] = make_sample({.length = length}, windows.at(i, random), i, tokenizer_, random);
-      samples[i].detail = detail;
-      // Keeps apart two passes that differ only in their detail.
-      if (detail == Detail::choices)
-        std::swap(samples[i].spans[kText], samples[i].spans[kShortText]);
+      if (profile) samples[i].add_profile();
+      samples[i].input.outputs.first_choices = !profile;
     }
     return samples;
   }
@@ -235,34 +237,37 @@ class Validator {
   }
 
   void run_short_context() {
-    const std::vector<Sample> samples = texts(window_, Detail::choices);
+    const std::vector<Sample> samples = texts(window_, false);
     std::vector<Scaling> scalings;
     for (const Subject& subject : found.subjects) {
       scalings.push_back(subject.rule(window_));
       scalings.push_back(subject.rule(std::max(request_.lengths.back(), window_ + 1)));
     }
-    const LossTable table = scheduler_->score("short_context", scalings, list(samples));
+    const ResultTable results =
+        scheduler_->run("short_context", scalings, inputs_of(list(samples)));
+    const LossTable table = losses_of(results, list(samples));
     for (size_t row = 0; row < table.size(); ++row) {
       Tally agreement;
-      for (const Sample& sample : samples) {
-        const std::vector<float>& before = scheduler_->outcome(scalings[0], sample).details;
-        const std::vector<float>& after = scheduler_->outcome(scalings[row], sample).details;
+      for (size_t text = 0; text < samples.size(); ++text) {
+        const std::vector<Token>& before = results[0][text].first_choices;
+        const std::vector<Token>& after = results[row][text].first_choices;
         for (size_t i = 0; i < before.size(); ++i) agreement.add(before[i] == after[i]);
       }
       Subject& subject = found.subjects[row / 2];
       ShortContext& side = row % 2 == 0 ? subject.short_factors : subject.long_factors;
-      side = {mean_of(table[row])[kShortText], agreement.accuracy()};
+      side = {mean_of(table[row])[kText], agreement.accuracy()};
     }
   }
 
   void run_positions() {
-    const std::vector<Sample> samples = texts(request_.lengths.back(), Detail::profile);
+    const std::vector<Sample> samples = texts(request_.lengths.back(), true);
     std::vector<Scaling> scalings(found.subjects.size());
     std::ranges::transform(found.subjects, scalings.begin(),
                            [&](const Subject& one) { return one.rule(request_.lengths.back()); });
-    scheduler_->score("loss_by_position", scalings, list(samples));
+    const ResultTable results =
+        scheduler_->run("loss_by_position", scalings, inputs_of(list(samples)));
     for (size_t i = 0; i < scalings.size(); ++i) {
-      found.subjects[i].loss_by_position = mean_profile(*scheduler_, scalings[i], list(samples));
+      found.subjects[i].loss_by_position = mean_profile(list(samples), results[i]);
     }
   }
 
@@ -283,24 +288,24 @@ Json run_validation(const Model& model, const ValidateRequest& request, const Ob
   const Json settings = {{"command", "validate"},
                          {"model_fingerprint", fingerprint(model)},
                          {"base", model.config.rope.rotary.base}};
-  Session session(model, request, folder, settings, validator.longest, INT32_MAX, observer);
+  Job job(model, request, folder, settings, {validator.longest}, INT32_MAX, observer);
   observer.notify(fmt::format("At most {} tokens to run; a task that is not measurable is left out",
                               validator.total_tokens()));
   try {
-    validator.run(session.begin(validator.total_tokens()));
+    validator.run(job.begin(validator.total_tokens()));
   } catch (const Stopped&) {
     observer.notify("Stopping; the outputs hold the lengths that are done");
   }
-  session.journal().sync();
-  validator.found.device = kind_of(session.team().local());
-  validator.found.workers = session.team().size();
+  job.journal().sync();
+  validator.found.device = kind_of(job.cluster().local());
+  validator.found.workers = job.cluster().size();
   Json summary = summarise(validator.found, request, model);
   auto files = report_files(request.out, read_settings(request.out), summary);
   if (request.keep_items)
     files.emplace_back(request.out / kItemsFile, std::move(validator.kept_items));
   files.emplace_back(request.out / kSummaryFile, json_text(summary));
   write_together(files);
-  session.end(validator.found.finished);
+  job.end(validator.found.finished);
   return summary;
 }
 

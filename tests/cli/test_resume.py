@@ -2,11 +2,9 @@
 
 import os
 import random
-import shutil
 import signal
 import time
 from itertools import count
-from pathlib import Path
 
 import pytest
 from runs import datasets, outcome, read, records, search, search_command, start
@@ -40,16 +38,6 @@ def test_sigkill_changes_nothing_on_one_thread_or_two(tmp_path, algorithm):
         if kills >= KILLS and attempt > 0:
             break
     print(f"{algorithm}: {kills} kills, {in_outputs} of them while outputs were written")
-
-
-def test_a_run_of_format_1_resumes_whole(tmp_path):
-    stored = Path(__file__).parent / "format_1/finished"
-    out = shutil.copytree(stored, tmp_path / "run")
-    (out / "search.h5").unlink()
-    search(out, max_evals=10, holdout_samples=2)
-    assert records(out) == records(stored)
-    assert datasets(stored / "search.h5").items() <= datasets(out / "search.h5").items()
-    assert read(out / "summary.json")["holdout"] == read(stored / "summary.json")["holdout"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])

@@ -16,14 +16,22 @@ def test_the_hdf5_file_agrees_with_the_other_outputs(finished):
     assert found["best/exportable/short_factors"] == scaling["short_factor"]
     assert found["best/exportable/attention_factor"] == scaling["attention_factor"]
     assert found["best/exportable/start_tokens"] == 0
+    assert found["best/exportable/softmax_factor"] == 1
     assert found["best/overall/loss"] <= found["races/start_race/loss"][1]
     assert scaling["long_factor"] in found["candidates/factors"]
-    for column in ("factors", "start_tokens", "attention_factor", "loss", "samples_scored"):
+    for column in (
+        "factors",
+        "start_tokens",
+        "attention_factor",
+        "softmax_factor",
+        "loss",
+        "samples_scored",
+    ):
         assert len(found[f"candidates/{column}"]) == summary["evaluations"] == 20
     assert set(found["candidates/status"]) == {b"scored"}
     with h5py.File(finished / "search.h5") as file:
         keys = ("format_version", "base", "original_length", "target_length")
-        assert [file.attrs[key] for key in keys] == [1, 1000, 256, 384]
+        assert [file.attrs[key] for key in keys] == [2, 1000, 256, 384]
         assert json.loads(file.attrs["config"]) == config
 
 

@@ -39,7 +39,7 @@ struct Trace {
   size_t first_generation = 0;
   std::vector<Finalist> finalists;
 
-  const Scaling& favourite() const { return candidates.at(finalists.at(0).candidate); }
+  const Scaling& incumbent() const { return candidates.at(finalists.at(0).candidate); }
 };
 
 Trace drive(const AlgorithmKind& kind, const Extension& extension, uint64_t seed,
@@ -121,7 +121,7 @@ TEST_P(Contract, ApproachesTheOptimumThroughNoise) {
     const int64_t evaluations = kind().paper_evaluations.value_or(kEvaluations);
     // LongRoPE moves each factor only between its neighbours, which is slow with many pairs.
     const double share = GetParam() == "longrope" ? 0.6 : 0.3;
-    EXPECT_LT(exact(drive(kind(), extension, seed, evaluations, noisy).favourite()), share * first)
+    EXPECT_LT(exact(drive(kind(), extension, seed, evaluations, noisy).incumbent()), share * first)
         << "seed " << seed;
   }
 }
@@ -139,7 +139,7 @@ TEST_P(Contract, NamesNoFailedCandidateAndStillImproves) {
       EXPECT_FALSE(std::isnan(trace.losses.at(finalist.candidate)));
     }
     const auto first = std::span(trace.losses).first(trace.first_generation);
-    EXPECT_LT(distance(trace.favourite(), best), first[ranking(first).front()]);
+    EXPECT_LT(distance(trace.incumbent(), best), first[ranking(first).front()]);
   }
 }
 

@@ -33,9 +33,9 @@ class JournalTest : public testing::Test {
   static std::vector<uint64_t> passes_of(const Journal& journal) {
     std::vector<uint64_t> passes;
     for (uint64_t pass = 0; pass < 6; ++pass) {
-      const Outcome* found = journal.find("cpu", {pass, ~pass});
+      const PassResult* found = journal.find("cpu", {pass, ~pass});
       if (found == nullptr) continue;
-      EXPECT_EQ(found->losses.at(kText), static_cast<double>(pass) / 3);
+      EXPECT_EQ(found->sums.at(0), static_cast<double>(pass) / 3);
       passes.push_back(pass);
     }
     return passes;
@@ -86,7 +86,7 @@ TEST_F(JournalTest, ARightChecksumOnWhatIsNoRecordIsDamage) {
 }
 
 TEST_F(JournalTest, TheFirstProposalUnderANumberStands) {
-  const Scaling first{{1.0F / 3, 2e7F}, 4, 1.1F};
+  const Scaling first{{1.0F / 3, 2e7F}, 4, 1.1F, 1.2F, {6, 2}};
   open().settle(0, first);
   EXPECT_EQ(open().settle(0, Scaling{{1, 1}}), first);
 }
@@ -94,45 +94,98 @@ TEST_F(JournalTest, TheFirstProposalUnderANumberStands) {
 TEST_F(JournalTest, AFailedPassComesBackAsNan) {
   open().add("search", "cpu", {1, 2}, {{INFINITY, NAN, 1}}, 10);
   const Journal journal = open();
-  EXPECT_THAT(journal.find("cpu", {1, 2})->losses,
+  EXPECT_THAT(journal.find("cpu", {1, 2})->sums,
               ElementsAre(testing::IsNan(), testing::IsNan(), 1));
+}
+
+using Losses = std::vector<std::vector<double>>;
+
+Losses first_sums(const ResultTable& table) {
+  Losses losses(table.size());
+  for (size_t row = 0; row < table.size(); ++row) {
+    for (const PassResult& result : table[row]) losses[row].push_back(result.sums.at(0));
+  }
+  return losses;
 }
 
 class SchedulerTest : public JournalTest {
  protected:
   // A pass's loss is `offset` plus its factor times its token. It stops after `most` passes.
-  LossTable score(const std::string& kind, double offset, size_t rows, int most = 100) {
+  auto with_scheduler(const std::string& kind, double offset, int most, const auto& use) {
     passes_ = 0;
-    const Scorer scorer{
-        "the worker", [&](const Pass& pass) {
-          ++passes_;
-          return Outcome{{offset + double{pass.scaling->factors[0]} * pass.sample->tokens[0]}};
-        }};
+    const Worker worker{"the worker", [&](const PassRequest& pass) {
+                          ++passes_;
+                          return PassResult{{offset + double{pass.scaling.factors[0]} *
+                                                          pass.input.context.tokens[0]}};
+                        }};
     Journal journal = open();
-    Scheduler scheduler(journal, make_executor(kind, nullptr, {scorer}),
+    Scheduler scheduler(journal, make_executor(kind, nullptr, {worker}),
                         {.should_stop = [&](double) { return passes_ >= most; }});
-    return scheduler.score("search", std::span(scalings_).first(rows), {&one_, &ten_});
+    return use(scheduler);
   }
 
-  static LossTable table(double offset) {
-    return {{{offset + 2}, {offset + 20}}, {{offset + 3}, {offset + 30}}};
+  Losses score(const std::string& kind, double offset, size_t rows, int most = 100) {
+    return with_scheduler(kind, offset, most, [&](Scheduler& scheduler) {
+      return first_sums(scheduler.run("search", std::span(scalings_).first(rows), {&one_, &ten_}));
+    });
+  }
+
+  std::vector<double> score(const std::vector<PassView>& passes) {
+    return with_scheduler("cpu", 0, 100, [&](Scheduler& scheduler) {
+      return first_sums({scheduler.run("search", passes)})[0];
+    });
+  }
+
+  static Losses table(double offset) {
+    return {{offset + 2, offset + 20}, {offset + 3, offset + 30}};
   }
 
   const std::vector<Scaling> scalings_ = {{{2}}, {{3}}, {{2}}};
-  const Sample one_{.tokens = {1}};
-  const Sample ten_{.tokens = {10}};
+  const PassInput one_{.context = {{1}}};
+  const PassInput ten_{.context = {{10}}};
   int passes_ = 0;
 };
 
 TEST_F(SchedulerTest, ARepeatedScalingIsScoredOnce) {
-  const LossTable scored = score("cpu", 0, 3);
+  const Losses scored = score("cpu", 0, 3);
   EXPECT_EQ(scored[2], scored[0]);
   EXPECT_EQ(passes_, 4);
 }
 
+TEST_F(SchedulerTest, AListOfPassesSharesTheJournalWithATable) {
+  score("cpu", 0, 1);
+  EXPECT_THAT(score({{&scalings_[1], &ten_}, {&scalings_[2], &one_}}), ElementsAre(30, 2));
+  EXPECT_EQ(passes_, 1);
+}
+
+TEST_F(SchedulerTest, WhateverChangesAResultMakesAnotherPass) {
+  std::vector<Scaling> scalings(5, scalings_[0]);
+  scalings[1].start_tokens = 1;
+  scalings[2].attention_factor = 2;
+  scalings[3].softmax_factor = 2;
+  scalings[4].dual_chunks = {4, 1};
+  std::vector<PassInput> inputs(8, one_);
+  inputs[1].sums = {{1, 2}};
+  inputs[2].outputs.token_losses = true;
+  inputs[3].outputs.first_choices = true;
+  inputs[4].branches = {{0, {1, 2, 3}}};
+  inputs[5].branches = {{1, {1, 2, 3}}};
+  inputs[6].branches = {{1, {1, 2, 3}, 2}};
+  inputs[7].context.kept_under = scalings_[1];
+  std::vector<PassView> passes;
+  for (const Scaling& scaling : scalings) {
+    for (const PassInput& input : inputs) passes.push_back({&scaling, &input});
+  }
+  score(passes);
+  EXPECT_EQ(passes_, 5 * 8);
+  score(passes);
+  EXPECT_EQ(passes_, 0);
+}
+
 TEST_F(SchedulerTest, AStopKeepsTheFinishedRowsAndARerunDoesTheRest) {
   EXPECT_THAT([&] { score("cpu", 0, 2, 3); },
-              testing::Throws<Stopped>(testing::Field(&Stopped::done, ElementsAre(table(0)[0]))));
+              testing::Throws<Stopped>(testing::Field(
+                  &Stopped::done, testing::ResultOf(first_sums, ElementsAre(table(0)[0])))));
   EXPECT_EQ(score("cpu", 0, 2), table(0));
   EXPECT_EQ(passes_, 1);
 }
@@ -151,14 +204,14 @@ TEST_F(SchedulerTest, AnotherDeviceRescoresAPartOfATable) {
 TEST_F(SchedulerTest, AStuckWorkerHoldsOnlyItsOwnPassAndIsNamed) {
   std::latch taken(1);
   std::latch alarmed(1);
-  const Scorer stuck{"the stuck one", [&](const Pass&) {
+  const Worker stuck{"the stuck one", [&](const PassRequest&) {
                        taken.count_down();
                        alarmed.wait();
-                       return Outcome{};
+                       return PassResult{};
                      }};
-  const Scorer quick{"the quick one", [&](const Pass&) {
+  const Worker quick{"the quick one", [&](const PassRequest&) {
                        taken.wait();
-                       return Outcome{};
+                       return PassResult{};
                      }};
   Journal journal = open();
   const auto abort = [&](const std::string& message) {
@@ -168,7 +221,7 @@ TEST_F(SchedulerTest, AStuckWorkerHoldsOnlyItsOwnPassAndIsNamed) {
   };
   Scheduler scheduler(journal, make_executor("cpu", nullptr, {stuck, quick}), {.abort = abort},
                       {.pass_timeout = 1});
-  scheduler.score("search", scalings_, {&one_, &ten_});
+  scheduler.run("search", scalings_, {&one_, &ten_});
 }
 
 }  // namespace

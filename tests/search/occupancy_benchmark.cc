@@ -37,17 +37,18 @@ double occupancy(int64_t workers, int64_t samples_each, const fs::path& folder) 
   Journal journal(folder / "journal.log", quiet);
 
   std::atomic<double> busy = 0;
-  const auto sleep = [&](const Pass& pass) {
-    Random noise(hash_scaling(*pass.scaling), "loss", static_cast<int64_t>(pass.sample->hash()));
-    const double seconds = kPassSeconds * static_cast<double>(pass.sample->tokens.size()) /
-                           kLength * (0.98 + 0.04 * noise.uniform());
+  const auto sleep = [&](const PassRequest& pass) {
+    Random noise(hash_of(pass.scaling.factors, hash_of(pass.input.context.tokens)), "loss");
+    const double seconds = kPassSeconds * static_cast<double>(pass.input.tokens()) / kLength *
+                           (0.98 + 0.04 * noise.uniform());
     std::this_thread::sleep_for(Seconds(seconds));
     busy += seconds;
-    return Outcome{{3 + noise.uniform(), 3, 0.1}};
+    return PassResult{std::vector(pass.input.sums.size(), kLength * (3 + noise.uniform())),
+                      std::vector<BranchResult>(pass.input.branches.size(), {0.1})};
   };
   Scheduler scheduler(
       journal,
-      make_executor("stand-in", nullptr, std::vector(workers, Scorer{"a stand-in", sleep})), {});
+      make_executor("stand-in", nullptr, std::vector(workers, Worker{"a stand-in", sleep})), {});
   const Limits limits{.max_passes = kDefaultPasses * samples_each};
   const ScalingRule shipped = [&](int64_t) { return extension.folded; };
   const Clock::time_point began = Clock::now();

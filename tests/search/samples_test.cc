@@ -60,13 +60,14 @@ TEST(Samples, EachScoredValueWasPlantedOnceInTheTextBeforeIt) {
         .length = random.between(400, 900), .short_length = 128, .needles = random.between(1, 5)};
     const auto documents = numbered_documents(1, recipe.length, random);
     const Sample sample = make_sample(recipe, {"", documents[0].tokens}, index, tokenizer, random);
-    ASSERT_EQ(std::ssize(sample.tokens), recipe.length);
+    ASSERT_EQ(std::ssize(sample.input.context.tokens), recipe.length);
 
-    const std::vector<int64_t>& values = sample.spans[kNeedle];
+    const std::vector<int64_t>& values = sample.input.sums[kNeedle];
     ASSERT_EQ(std::ssize(values), 2 * recipe.needles);
-    const auto text = std::span(sample.tokens).first(values.front());
+    const auto text = std::span(sample.input.context.tokens).first(values.front());
     for (size_t i = 0; i < values.size(); i += 2) {
-      const auto value = std::span(sample.tokens).subspan(values[i], values[i + 1] - values[i]);
+      const auto value =
+          std::span(sample.input.context.tokens).subspan(values[i], values[i + 1] - values[i]);
       const auto planted = std::search(text.begin(), text.end(), value.begin(), value.end());
       ASSERT_TRUE(planted != text.end());
       EXPECT_TRUE(std::search(planted + 1, text.end(), value.begin(), value.end()) == text.end());
@@ -76,26 +77,30 @@ TEST(Samples, EachScoredValueWasPlantedOnceInTheTextBeforeIt) {
     // The text parts are the document's tokens, all of them but the first, and nothing else.
     int64_t scored = 0;
     for (const Part part : {kText, kShortText}) {
-      const std::vector<int64_t>& spans = sample.spans[part];
+      const std::vector<int64_t>& spans = sample.input.sums[part];
       for (size_t i = 0; i < spans.size(); i += 2) {
         for (int64_t at = spans[i]; at < spans[i + 1]; ++at, ++scored) {
-          ASSERT_GE(sample.tokens[at], 100'000);
+          ASSERT_GE(sample.input.context.tokens[at], 100'000);
           ASSERT_EQ(at < recipe.short_length, part == kShortText);
         }
       }
     }
     const auto from_document = [](Token token) { return token >= 100'000; };
-    EXPECT_EQ(scored, std::ranges::count_if(std::span(sample.tokens).subspan(1), from_document));
+    EXPECT_EQ(scored, std::ranges::count_if(std::span(sample.input.context.tokens).subspan(1),
+                                            from_document));
   }
 }
 
 TEST(Samples, ASavedSampleReadsBackTheSame) {
   const TempFolder folder;
-  const Sample sample{"a \"book\"", {5, 6, 7, 8, 9}, {{{2, 4}, {1, 2}, {4, 5}}}};
-  write_sample(folder.path() / "s.jsonl", sample);
-  const Sample read = read_samples(folder.path() / "s.jsonl", 10).at(0);
-  EXPECT_EQ(read.tokens, sample.tokens);
-  EXPECT_EQ(read.losses({1, 2, 4, 8}, 1), (PartLosses{3, 1, 8}));
+  const Sample sample{
+      "a \"book\"",
+      {{{5, 6, 7, 8, 9}}, {{2, 4}, {1, 2}, {}}, {{5, {1, 2, 3, 4}, 2}, {0, {1, 2}}}},
+      {"date", ""}};
+  const Sample read = read_samples(folder.write("s.jsonl", sample_line(sample)), 10).at(0);
+  EXPECT_EQ(read.input, sample.input);
+  EXPECT_EQ(read.length(), 9);
+  EXPECT_EQ(read.losses({{6, 1, 0}, {{16}, {99}}}), (PartLosses{3, 1, 8}));
 }
 
 TEST(Mixed, TheBalanceDoesNotDependOnTheSizeOfATokensLoss) {

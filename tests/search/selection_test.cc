@@ -10,11 +10,11 @@ namespace {
 
 using testing::ElementsAre;
 
-// Entrant i has the one factor i, and losses[i][round] in each round.
+// Trial i has the one factor i, and losses[i][round] in each round.
 std::vector<std::string> finish(const std::vector<std::vector<double>>& losses) {
-  std::vector<Entrant> entrants(losses.size());
+  std::vector<Trial> trials(losses.size());
   for (size_t i = 0; i < losses.size(); ++i) {
-    entrants[i] = {std::to_string(i), {{static_cast<float>(i)}}};
+    trials[i] = {std::to_string(i), {{static_cast<float>(i)}}};
   }
   const auto mean_losses = [&](std::span<const Scaling> scalings, int64_t samples) {
     std::vector<double> means;
@@ -24,18 +24,18 @@ std::vector<std::string> finish(const std::vector<std::vector<double>>& losses) 
     return means;
   };
   std::vector<std::string> names;
-  for (const Entrant& one : race(entrants, {{4, 1}, {2, 2}}, mean_losses)) {
+  for (const Trial& one : race(trials, {{4, 1}, {2, 2}}, mean_losses)) {
     names.push_back(one.name);
   }
   return names;
 }
 
-TEST(Race, TheFavouriteReachesTheLastRoundAndCanLoseIt) {
+TEST(Race, TheIncumbentReachesTheLastRoundAndCanLoseIt) {
   EXPECT_THAT(finish({{4, 1}, {3}, {1, 2}, {2}}), ElementsAre("0", "2", "3", "1"));
   EXPECT_THAT(finish({{4, 3}, {3}, {1, 2}, {2}}), ElementsAre("2", "0", "3", "1"));
 }
 
-TEST(Race, AFailedEntrantComesLast) {
+TEST(Race, AFailedTrialComesLast) {
   EXPECT_THAT(finish({{NAN}, {3}, {1, NAN}, {2, 9}}), ElementsAre("3", "2", "1", "0"));
 }
 

@@ -54,7 +54,7 @@ class EachTask : public testing::TestWithParam<size_t> {
 
 TEST_P(EachTask, HoldsItsAnswerOnceAtTheDepthInTheExactLength) {
   for_items(false, [](const Draft& draft, const Layout& layout, const Item& item) {
-    const std::span<const Token> tokens = item.sample.tokens;
+    const std::span<const Token> tokens = item.sample.input.context.tokens;
     ASSERT_EQ(std::ssize(tokens), layout.length);
     const Tokens fact = tokenizer().encode(draft.fact);
     EXPECT_THAT(draft.fact, HasSubstr(draft.value));
@@ -74,10 +74,10 @@ TEST_P(EachTask, ScoresOnlyItsAnswer) {
     EXPECT_FALSE(draft.question.ends_with(' '));
     EXPECT_THAT(draft.question, Not(HasSubstr(draft.value)));
     const Tokens answer = tokenizer().encode(draft.answer);
-    EXPECT_THAT(item.sample.spans[kNeedle],
+    EXPECT_THAT(item.sample.input.sums[kNeedle],
                 testing::ElementsAre(layout.length - std::ssize(answer), layout.length));
     EXPECT_EQ(item.sample.scored_tokens(kText) + item.sample.scored_tokens(kShortText), 0);
-    std::vector<float> choices(answer.begin(), answer.end());
+    Tokens choices = answer;
     EXPECT_TRUE(item.matches(choices));
     ++choices.back();
     EXPECT_FALSE(item.matches(choices));
@@ -86,8 +86,9 @@ TEST_P(EachTask, ScoresOnlyItsAnswer) {
 
 TEST_P(EachTask, HasNoAnswerWithoutItsFact) {
   for_items(true, [](const Draft& draft, const Layout& layout, const Item& item) {
-    ASSERT_EQ(std::ssize(item.sample.tokens), layout.length);
-    const auto prompt = std::span(item.sample.tokens).first(item.sample.first_scored());
+    ASSERT_EQ(std::ssize(item.sample.input.context.tokens), layout.length);
+    const auto prompt =
+        std::span(item.sample.input.context.tokens).first(item.sample.input.sums[kNeedle][0]);
     EXPECT_EQ(occurrences(prompt, tokenizer().encode(draft.value)), 0);
     EXPECT_EQ(occurrences(prompt, tokenizer().encode(" " + draft.value)), 0);
   });
@@ -101,7 +102,7 @@ TEST(Items, AChatTemplateGoesAroundTheContext) {
   const Tokens tokens =
       lay_out(draft, {200, 0, false, {"User:", "\nBot:"}}, book(), tokenizer(), random)
           .value_or(Item{})
-          .sample.tokens;
+          .sample.input.context.tokens;
   ASSERT_EQ(tokens.size(), 200);
   EXPECT_EQ(occurrences(tokens, tokenizer().encode("User:" + draft.fact)), 1);
   EXPECT_EQ(occurrences(tokens, tokenizer().encode("\nBot:" + draft.question + draft.answer)), 1);
@@ -113,8 +114,8 @@ TEST(Ruler, TheAnswerIsAllOutputsAfterThePrefix) {
   const fs::path file = folder.write(
       "a.jsonl", R"({"input": "Text.", "answer_prefix": " They are ", "outputs": ["12", "34"]})");
   const Sample sample = read_ruler(file, {}, tokenizer()).at(0).sample;
-  EXPECT_EQ(sample.tokens, tokenizer().encode("Text. They are 12, 34"));
-  EXPECT_EQ(sample.first_scored(), tokenizer().encode("Text. They are").size());
+  EXPECT_EQ(sample.input.context.tokens, tokenizer().encode("Text. They are 12, 34"));
+  EXPECT_EQ(sample.input.sums[kNeedle][0], tokenizer().encode("Text. They are").size());
   folder.write("a.jsonl",
                "\n"
                R"({"input": "Text.", "outputs": "12"})");

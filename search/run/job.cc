@@ -1,4 +1,4 @@
-#include "search/run/session.h"
+#include "search/run/job.h"
 
 #include <nlohmann/json.hpp>
 
@@ -22,17 +22,19 @@ WorkerRequest pinned(WorkerRequest request, const fs::path& folder) {
 // Times an eighth of a pass on every worker. The first try warms up.
 double time_a_pass(const Model& model, const Workers& workers, int64_t length) {
   using Clock = std::chrono::steady_clock;
-  const std::vector<Token> tokens(std::max<int64_t>(length / 8, 2));
+  const int64_t tokens = std::max<int64_t>(length / 8, 2);
+  const PassRequest request{model.config.rope.folded,
+                            {.context = {std::vector<Token>(tokens)}, .sums = {{1, tokens}}}};
   std::chrono::duration<double> took{};
   for (int tries = 0; tries < 2; ++tries) {
     const Clock::time_point began = Clock::now();
     workers.run(workers.size(), [&](Evaluator& evaluator, int64_t) {
-      return !evaluator.losses(tokens, model.config.rope.folded).empty();
+      evaluator.run(request);
+      return true;
     });
     took = Clock::now() - began;
   }
-  return took.count() * pass_flops(model.config, length) /
-         pass_flops(model.config, std::ssize(tokens));
+  return took.count() * pass_flops(model.config, length) / pass_flops(model.config, tokens);
 }
 
 // Relative where the model lies inside the run folder, so that the two can move together.
@@ -43,9 +45,8 @@ fs::path path_for_export(const RunRequest& request) {
 
 }  // namespace
 
-Session::Session(const Model& model, const RunRequest& request, RunFolder& folder,
-                 const Json& settings, int64_t length, int64_t most_workers,
-                 const Observer& observer)
+Job::Job(const Model& model, const RunRequest& request, RunFolder& folder, const Json& settings,
+         const PassLimits& limits, int64_t most_workers, const Observer& observer)
     : request_(request),
       folder_(folder),
       observer_(observer),
@@ -53,31 +54,33 @@ Session::Session(const Model& model, const RunRequest& request, RunFolder& folde
   folder.check(settings);
   const Assignment assignment{
       request.model_folder, settings.at("model_fingerprint"),
-      folder.resumes() ? pinned(request.workers, request.out) : request.workers, length,
+      folder.resumes() ? pinned(request.workers, request.out) : request.workers, limits,
       most_workers};
-  team_ = std::make_unique<Team>(model, assignment, observer.link, observer.notify);
-  const Backend& backend = team_->local().front().backend();
+  cluster_ = std::make_unique<Cluster>(model, assignment, observer.link, observer.notify);
+  const Backend& backend = cluster_->local().front().backend();
   folder.check({{"dtype", name_of(backend.dtype())}});
   settings_->update({{"dtype", name_of(backend.dtype())},
                      {"attention", backend.name() == "cpu" ? "auto" : backend.attention_path()},
                      {"model_folder", path_for_export(request).string()},
                      {"command_line", request.command_line}});
   for (const fs::path& path : request.data.paths) (*settings_)["data"].push_back(path.string());
-  pass_seconds_ = time_a_pass(model, team_->local(), length);
+  pass_seconds_ = time_a_pass(model, cluster_->local(), limits.length);
   if (folder.resumes())
     journal_ = std::make_unique<Journal>(request.out / kJournalFile, observer.notify);
 }
 
-Session::~Session() = default;
+Job::~Job() = default;
 
-int64_t Session::recorded_tokens() const {
+std::string Job::dtype() const { return settings_->at("dtype"); }
+
+int64_t Job::recorded_tokens() const {
   int64_t sum = 0;
   if (!journal_) return sum;
   for (const auto& [stage, tokens] : journal_->tokens()) sum += tokens;
   return sum;
 }
 
-Scheduler& Session::begin(int64_t total_tokens) {
+Scheduler& Job::begin(int64_t total_tokens) {
   folder_.create(*settings_);
   if (!journal_)
     journal_ = std::make_unique<Journal>(request_.out / kJournalFile, observer_.notify);
@@ -89,19 +92,19 @@ Scheduler& Session::begin(int64_t total_tokens) {
     write_progress(progress, "running");
   };
   scheduler_ =
-      std::make_unique<Scheduler>(*journal_, team_->executor(), watching,
+      std::make_unique<Scheduler>(*journal_, cluster_->executor(), watching,
                                   Pace{total_tokens, pass_seconds_, request_.pass_timeout});
   write_progress(scheduler_->progress(), "running");
   return *scheduler_;
 }
 
-void Session::end(bool finished) {
+void Job::end(bool finished) {
   Progress progress = scheduler_->progress();
   if (finished) progress.total_tokens = progress.tokens;
   write_progress(progress, finished ? "finished" : "stopped");
 }
 
-void Session::write_progress(const Progress& progress, const char* state) {
+void Job::write_progress(const Progress& progress, const char* state) {
   write_json(request_.out / kProgressFile,
              {{"state", state},
               {"stage", progress.stage},
@@ -111,7 +114,7 @@ void Session::write_progress(const Progress& progress, const char* state) {
               {"best_loss", progress.best_loss},
               {"tokens_per_second", progress.tokens_per_second()},
               {"seconds_left", progress.seconds_left()},
-              {"workers", team_->size()},
+              {"workers", cluster_->size()},
               {"updated", std::time(nullptr)}});
 }
 

@@ -11,18 +11,18 @@ struct Assignment {
   fs::path model_folder;
   std::string fingerprint;
   WorkerRequest workers;
-  int64_t length = 0;
+  PassLimits limits;
   int64_t most_workers = 0;
 };
 
 // On rank 0. Throws InputError if another rank has other weights or another kind of device.
-class Team {
+class Cluster {
  public:
-  // `link` may be null. It and `model` must outlive the team.
-  Team(const Model& model, const Assignment& assignment, Link* link, const Notify& notify);
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
-  ~Team();
+  // `link` may be null. It and `model` must outlive the cluster.
+  Cluster(const Model& model, const Assignment& assignment, Link* link, const Notify& notify);
+  Cluster(const Cluster&) = delete;
+  Cluster& operator=(const Cluster&) = delete;
+  ~Cluster();
 
   const Workers& local() const { return local_; }
   int64_t size() const { return local_.size() + std::ssize(remote_); }
@@ -40,7 +40,7 @@ class Team {
   std::vector<Remote> remote_;
 };
 
-// On every other rank: scores passes until the team is destroyed. `request` is this rank's own.
-void serve_team(Link& link, WorkerRequest request);
+// On every other rank: scores passes until the cluster is destroyed. `request` is this rank's own.
+void serve_rank_0(Link& link, WorkerRequest request);
 
 }  // namespace ropesearch

@@ -1,23 +1,24 @@
 // One invocation's hold on a run folder: its workers, its journal and its progress file.
 #pragma once
 
+#include "search/run/cluster.h"
 #include "search/run/folder.h"
 #include "search/run/request.h"
 #include "search/run/scheduler.h"
-#include "search/run/team.h"
 
 namespace ropesearch {
 
 // The arguments must outlive it.
-class Session {
+class Job {
  public:
-  // Opens at most `most_workers` workers for `length` tokens. Throws InputError if the folder is
-  // tied to other `settings`, which must hold the model_fingerprint. Creates nothing.
-  Session(const Model& model, const RunRequest& request, RunFolder& folder, const Json& settings,
-          int64_t length, int64_t most_workers, const Observer& observer);
-  ~Session();
+  // Opens at most `most_workers` workers for passes within `limits`. Throws InputError if the
+  // folder is tied to other `settings`, which must hold the model_fingerprint. Creates nothing.
+  Job(const Model& model, const RunRequest& request, RunFolder& folder, const Json& settings,
+      const PassLimits& limits, int64_t most_workers, const Observer& observer);
+  ~Job();
 
-  const Team& team() const { return *team_; }
+  const Cluster& cluster() const { return *cluster_; }
+  std::string dtype() const;
   // For one worker, extrapolated from a short pass.
   double pass_seconds() const { return pass_seconds_; }
   int64_t recorded_tokens() const;
@@ -34,7 +35,7 @@ class Session {
   RunFolder& folder_;
   const Observer& observer_;
   std::unique_ptr<Json> settings_;
-  std::unique_ptr<Team> team_;
+  std::unique_ptr<Cluster> cluster_;
   double pass_seconds_ = 0;
   std::unique_ptr<Journal> journal_;
   std::unique_ptr<Scheduler> scheduler_;

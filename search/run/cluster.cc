@@ -1,0 +1,148 @@
+// Channel 0 carries the assignment and its answer. Each worker of a rank then has a channel of its
+// own, on which it gets a pass, answers with the result, and stops at an empty message.
+#include "search/run/cluster.h"
+
+#include <unistd.h>
+
+#include "eval/io/serialise.h"
+#include "eval/model/fingerprint.h"
+#include "kernels/error.h"
+
+namespace ropesearch {
+namespace {
+
+// The part of an Assignment that is the same on every rank.
+struct Opening {
+  std::string model_folder;
+  std::optional<Dtype> dtype;
+  std::string attention;
+  PassLimits limits;
+  int64_t most_workers = 0;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [folder, its_dtype, its_attention, its_limits, most] = self;
+    visit("model_folder", folder);
+    visit("dtype", its_dtype);
+    visit("attention", its_attention);
+    visit("limits", its_limits);
+    visit("most_workers", most);
+  }
+};
+
+// What a rank has opened.
+struct Opened {
+  std::string host;
+  std::string fingerprint;
+  std::string kind;
+  int64_t workers = 0;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_host, its_fingerprint, its_kind, its_workers] = self;
+    visit("host", its_host);
+    visit("fingerprint", its_fingerprint);
+    visit("kind", its_kind);
+    visit("workers", its_workers);
+  }
+};
+
+struct Reply {
+  PassResult result;
+  std::optional<std::string> failure;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_result, its_failure] = self;
+    visit("result", its_result);
+    visit("failure", its_failure);
+  }
+};
+
+WorkerRequest own_share(WorkerRequest request, const Link& link) {
+  request.device.share = link.share;
+  request.device.shares = link.shares;
+  return request;
+}
+
+// The other ranks are told first, so that all load their weights at the same time.
+Workers open_all(const Model& model, const Assignment& given, Link* link, const Notify& notify) {
+  if (link == nullptr) return {model, given.workers, given.limits, given.most_workers, notify};
+  const DeviceRequest& device = given.workers.device;
+  const std::string message = to_bytes(Opening{fs::absolute(given.model_folder), device.dtype,
+                                               device.attention, given.limits, given.most_workers});
+  for (int rank = 1; rank < link->ranks; ++rank) link->send(rank, 0, message);
+  return {model, own_share(given.workers, *link), given.limits, given.most_workers, notify};
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+void serve_passes(Link& link, int channel, Evaluator& evaluator) {
+  for (std::string pass; !(pass = link.receive(0, channel)).empty();) {
+    Reply reply;
+    try {
+      reply.result = evaluator.run(from_bytes<PassRequest>(pass));
+    } catch (const std::exception& error) {
+      reply.failure = error.what();
+    }
+    link.send(0, channel, to_bytes(reply));
+  }
+}
+
+}  // namespace
+
+Cluster::Cluster(const Model& model, const Assignment& assignment, Link* link, const Notify& notify)
+    : link_(link), local_(open_all(model, assignment, link, notify)) {
+  if (link == nullptr) return;
+  for (int rank = 1; rank < link->ranks; ++rank) {
+    const auto [host, weights, kind, workers] = from_bytes<Opened>(link->receive(rank, 0));
+    if (weights != assignment.fingerprint) {
+      throw InputError("rank {} on {} has other weights in {} than rank 0", rank, host,
+                       assignment.model_folder.string());
+    }
+    if (kind != kind_of(local_)) {
+      throw InputError("rank {} on {} has {}, and rank 0 has {}; their scores would not compare",
+                       rank, host, kind, kind_of(local_));
+    }
+    for (int channel = 1; channel <= workers; ++channel) remote_.push_back({rank, channel, host});
+  }
+  notify(fmt::format("Ranks: {}, with {} workers in all", link->ranks, size()));
+}
+
+// After an error a rank may be past listening, and the caller ends them all.
+Cluster::~Cluster() {
+  if (std::uncaught_exceptions() > 0) return;
+  for (const Remote& remote : remote_) link_->send(remote.rank, remote.channel, "");
+}
+
+Executor Cluster::executor() const {
+  std::vector<Worker> others;
+  for (const Remote& remote : remote_) {
+    const std::string name = fmt::format("a worker of rank {} on {}", remote.rank, remote.host);
+    const auto run = [link = link_, remote, name](const PassRequest& pass) {
+      link->send(remote.rank, remote.channel, to_bytes(pass));
+      auto [result, failure] = from_bytes<Reply>(link->receive(remote.rank, remote.channel));
+      if (failure) throw std::runtime_error(fmt::format("{} failed: {}", name, *failure));
+      return result;
+    };
+    others.push_back({name, run});
+  }
+  return make_executor(kind_of(local_), &local_, std::move(others));
+}
+
+void serve_rank_0(Link& link, WorkerRequest request) {
+  const auto opening = from_bytes<Opening>(link.receive(0, 0));
+  request.device.dtype = opening.dtype;
+  request.device.attention = opening.attention;
+  const Model model = load_model(opening.model_folder);
+  const Workers workers(model, own_share(request, link), opening.limits, opening.most_workers,
+                        [](const std::string&) {});
+  link.send(0, 0,
+            to_bytes(Opened{host_name(), fingerprint(model), kind_of(workers), workers.size()}));
+  workers.run_each([&](Evaluator& evaluator, int64_t worker) {
+    serve_passes(link, static_cast<int>(worker) + 1, evaluator);
+  });
+}
+
+}  // namespace ropesearch
