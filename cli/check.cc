@@ -1,6 +1,8 @@
 // `ropesearch check`
 #include "search/engines/check.h"
 
+#include <fmt/ranges.h>
+
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
@@ -13,11 +15,63 @@ void declare(po::options_description& options) {
   add_choice(options, "engine", engine_names());
 }
 
+// docs/engines.md gives the fields.
+Json json_of(const Check& check, const Engine& engine) {
+  const auto describe = [](const Scaling& scaling) {
+    return Json{{"factors", scaling.factors}, {"attention_factor", scaling.attention_factor}};
+  };
+  Json json = {{"engine", engine.name},
+               {"version", engine.version},
+               {"family", check.family},
+               {"known", check.known}};
+  if (const auto& reading = check.reading) {
+    json.update({{"type", name_of(reading->type)},
+                 {"base", reading->base},
+                 {"original_length", reading->original_length},
+                 {"max_length", reading->max_length},
+                 {"short", describe(reading->at_short)},
+                 {"long", describe(reading->at_long)},
+                 {"ignored_keys", reading->ignored_keys},
+                 {"serve", check.serve}});
+    if (reading->type == RopeType::longrope) json["long_factors_apply"] = engine.long_factors_apply;
+  }
+  json.update({{"warnings", check.findings.warnings}, {"faults", check.findings.faults}});
+  return json;
+}
+
+std::string text_of(const Check& check, const Engine& engine) {
+  const auto describe = [](const Scaling& scaling) {
+    return fmt::format("attention factor {:.6g}; factors {:.3g}", scaling.attention_factor,
+                       fmt::join(scaling.factors, " "));
+  };
+  std::string text =
+      fmt::format("{} ({}) on this {} model:\n", engine.name, engine.version, check.family);
+  const auto line = [&](std::string_view label, const std::string& value) {
+    if (!value.empty()) text += fmt::format("  {:<14}{}\n", label, value);
+  };
+  if (const auto& reading = check.reading) {
+    line("type", fmt::format("{}, base {}", name_of(reading->type), reading->base));
+    line("length", fmt::format("{}, from {}", reading->max_length, reading->original_length));
+    line("short inputs", describe(reading->at_short));
+    line("long inputs", describe(reading->at_long));
+    if (reading->type == RopeType::longrope)
+      line("long factors", fmt::format("apply {}", engine.long_factors_apply));
+    line("ignored keys", fmt::format("{}", fmt::join(reading->ignored_keys, ", ")));
+    line("whole length", check.serve);
+  }
+  for (const std::string& warning : check.findings.warnings) text += "Warning: " + warning + "\n";
+  for (const std::string& fault : check.findings.faults) text += "Fault: " + fault + "\n";
+  if (!check.findings.faults.empty()) return text;
+  if (check.known) return text + "No fault found.\n";
+  return text + fmt::format("The keys agree, but how {} runs {} is not known.\n", engine.name,
+                            check.family);
+}
+
 ExitCode run(const Arguments& arguments) {
   const Engine& engine = find_engine(arguments.text("engine"));
-  const Json report = check_model(model_folder(arguments, ModelFiles::without_weights), engine);
-  print_result(arguments, report, format_check(report));
-  return report["faults"].empty() ? kDone : kFailed;
+  const Check check = check_model(model_folder(arguments, ModelFiles::without_weights), engine);
+  print_result(arguments, json_of(check, engine), text_of(check, engine));
+  return check.findings.faults.empty() ? kDone : kFailed;
 }
 
 }  // namespace

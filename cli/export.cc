@@ -36,11 +36,11 @@ ExitCode run(const Arguments& arguments) {
   }
   const Exported done = export_model(request, say);
   say(fmt::format("Wrote {} in the {} form, for {} tokens. To serve it:", request.out.string(),
-                  done.form, done.length));
+                  name_of(done.form), done.length));
   print_result(arguments,
                {{"out", request.out.string()},
                 {"engine", request.engine->name},
-                {"form", done.form},
+                {"form", name_of(done.form)},
                 {"length", done.length},
                 {"serve", done.serve}},
                done.serve + "\n");

@@ -4,6 +4,7 @@ target_link_libraries(ropesearch_io
   PUBLIC ropesearch_options nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zstd ZLIB::ZLIB)
 
+add_subdirectory(rope)
 add_subdirectory(model)
 add_subdirectory(pass)
 add_subdirectory(bench)

@@ -5,8 +5,10 @@ add_library(ropesearch_algorithms STATIC
 target_link_libraries(ropesearch_algorithms PUBLIC ropesearch_tasks PRIVATE Eigen3::Eigen)
 
 add_library(ropesearch_search STATIC
-  engines/check.cc engines/engines.cc engines/reading.cc
-  export/export.cc export/gguf.cc
+  engines/check.cc engines/engines.cc engines/faults.cc engines/reading.cc
+  engines/tokenizer_faults.cc
+  export/export.cc export/form.cc export/gguf.cc export/gguf_scaling.cc export/model_folder.cc
+  export/source.cc
 
   results/config.cc results/hdf5.cc results/summary.cc
   run/cluster.cc run/executor.cc run/folder.cc run/job.cc run/journal.cc run/link.cc

@@ -19,6 +19,14 @@ bool Fields::has(const std::string& key) const {
   return found != object_->end() && !found->is_null();
 }
 
+std::vector<std::string> Fields::keys() const {
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : object_->items()) {
+    if (!value.is_null()) keys.push_back(key);
+  }
+  return keys;
+}
+
 Fields Fields::object(const std::string& key) const { return {at(key), source_ + ": " + key}; }
 
 std::string Fields::text(const std::string& key,

@@ -17,6 +17,7 @@ class Fields {
 
   const std::string& source() const { return source_; }
   bool has(const std::string& key) const;
+  std::vector<std::string> keys() const;
   Fields object(const std::string& key) const;
   std::string text(const std::string& key, const std::optional<std::string>& otherwise = {}) const;
   bool flag(const std::string& key, bool otherwise) const;

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "eval/model/tensors.h"
-#include "eval/model/text_config.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
@@ -30,7 +29,6 @@ void read(const Fields& config, ModelConfig& model) {
       config.positive("query_pre_attn_scalar", static_cast<double>(shape.head_dim));
   shape.scale = static_cast<float>(1 / std::sqrt(divisor));
   shape.cap = read_cap(config, "attn_logit_softcapping");
-  model.rotary_width = rotary_width(config, shape.head_dim);
   if (family.keys.has("use_qk_norm") && !config.flag("use_qk_norm", false)) {
     family.qk_norm = QkNorm::none;
   }

@@ -8,6 +8,8 @@
 
 namespace ropesearch {
 
+struct TextConfig;
+
 inline constexpr int64_t kMaxLayers = 4096;
 inline constexpr int64_t kMaxHeadDim = 4096;
 
@@ -126,9 +128,9 @@ float read_cap(const Fields& config, const char* key);
 // Of a whole config.json, which may be a multimodal one.
 bool is_supported_architecture(const Json& json);
 
-// The sizes and the kinds of layers, from what text_config gives. It leaves out the activation and
-// the scaling, and lets pass keys that are not implemented.
-ModelConfig read_shape(const Fields& config, const Family& family);
+// The sizes and the kinds of layers, for a family that runs. It leaves out the activation and the
+// scaling, and lets pass keys that are not implemented.
+ModelConfig read_shape(const TextConfig& text);
 
 // Throws InputError for an architecture or a key whose mathematics is not implemented.
 ModelConfig parse_config(const Json& json, const std::string& source);

@@ -1,38 +1,123 @@
+// An engine is listed for a family only once its source was read for that family, or an export run.
 #include "eval/model/family.h"
 
 namespace ropesearch {
 namespace {
 
-constexpr Family kFamilies[] = {
-    {.model_type = "llama", .keys = {"attention_bias mlp_bias"}},
-    {.model_type = "mistral", .keys = {"sliding_window layer_types"}, .sliding = Sliding::all},
+constexpr EngineSupport kVector{Takes::vector};
+constexpr EngineSupport kYarn{Takes::yarn};
+constexpr EngineSupport kNothing{Takes::nothing};
+constexpr EngineSupport kNoExport{Takes::no_export};
+
+// The longrope modules of vLLM, SGLang and TensorRT-LLM take only pairs that lie half a head apart.
+constexpr EngineSupport kYarnForAdjacentPairs = kYarn;
+// TensorRT-LLM's Qwen models do not load with a longrope dict.
+constexpr EngineSupport kYarnForQwen = kYarn;
+// llama.cpp keeps DeepSeek's softmax factor under keys and rules of its own.
+constexpr EngineSupport kDeepSeekInGguf = kNoExport;
+
+std::vector<ConfigKey> sizes(int vocabulary, int hidden, int intermediate, int layers, int heads,
+                             ConfigValue kv_heads, int max_positions) {
+  return {{"vocab_size", vocabulary},
+          {"hidden_size", hidden},
+          {"intermediate_size", intermediate},
+          {"num_hidden_layers", layers},
+          {"num_attention_heads", heads},
+          {"num_key_value_heads", kv_heads},
+          {"max_position_embeddings", max_positions}};
+}
+
+// clang-format off
+std::vector<ConfigKey> deepseek_v3_defaults(std::vector<ConfigKey> own = {}) {
+  own.insert(own.end(), {
+      {"q_lora_rank", 1536}, {"kv_lora_rank", 512}, {"num_experts", 256},
+      {"num_experts_per_tok", 8}, {"moe_intermediate_size", 2048}, {"n_shared_experts", 1},
+      {"first_k_dense_replace", 3}, {"n_group", 8}, {"topk_group", 4}, {"norm_topk_prob", true},
+      {"routed_scaling_factor", 2.5}});
+  return own;
+}
+
+const std::vector<Family>& families() {
+  static const std::vector<Family> kFamilies = {
+    {.model_type = "llama",
+     .llama_like = true,
+     .keys = {"attention_bias mlp_bias"},
+     .nested_defaults = sizes(32000, 4096, 11008, 32, 32, nullptr, 2048),
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .sglang = kVector, .llama_cpp = kVector, .mlx = kVector, .tensorrt_llm = kVector}},
+
+    {.model_type = "mistral",
+     .llama_like = true,
+     .keys = {"sliding_window layer_types"},
+     .sliding = Sliding::all,
+     .defaults = {{"sliding_window", 4096}},
+     .nested_defaults = sizes(32000, 4096, 14336, 32, 32, 8, 131072),
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .sglang = kVector, .llama_cpp = kVector, .mlx = kVector, .tensorrt_llm = kVector}},
+
     {.model_type = "qwen2",
+     .llama_like = true,
      .keys = {"use_sliding_window sliding_window layer_types dual_chunk_attention_config"},
      .sliding = Sliding::from_max_window_layers,
-     .always_qkv_bias = true},
+     .always_qkv_bias = true,
+     .defaults = {{"sliding_window", 4096}, {"max_window_layers", 28}},
+     .nested_defaults = sizes(151936, 4096, 22016, 32, 32, 32, 32768),
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kVector,
+                 .tensorrt_llm = kYarnForQwen}},
+
     {.model_type = "qwen3",
      .keys = {"attention_bias use_sliding_window sliding_window layer_types "
               "dual_chunk_attention_config"},
      .qk_norm = QkNorm::each_head,
-     .sliding = Sliding::from_max_window_layers},
+     .sliding = Sliding::from_max_window_layers,
+     .defaults = {{"sliding_window", 4096}, {"max_window_layers", 28}, {"head_dim", 128}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kVector,
+                 .tensorrt_llm = kYarnForQwen}},
+
     {.model_type = "phi3",
      .keys = {"sliding_window partial_rotary_factor"},
      .layout = TensorLayout::phi3,
-     .sliding = Sliding::all},
+     .sliding = Sliding::all,
+     .rope = {.original_length = 4096, .yarn_means_longrope = true},
+     .defaults = {{"rms_norm_eps", 1e-5}},
+     .engines = {.transformers = kVector,
+                 .transformers4 = {.takes = Takes::vector, .bare_longrope = true},
+                 .vllm = kVector, .sglang = kVector,
+                 .llama_cpp = {.takes = Takes::vector, .converts_longrope = true},
+                 .mlx = {.takes = Takes::vector, .original_length = LengthPlace::top},
+                 .tensorrt_llm = kVector}},
+
     {.model_type = "smollm3",
-     .keys =
-         {"attention_bias mlp_bias use_sliding_window sliding_window layer_types no_rope_layers"},
-     .sliding = Sliding::those_without_rope},
+     .keys = {"attention_bias mlp_bias use_sliding_window sliding_window layer_types "
+              "no_rope_layers"},
+     .sliding = Sliding::those_without_rope,
+     .rope = {.base = 2e6},
+     .defaults = {{"tie_word_embeddings", true}, {"no_rope_layer_interval", 4}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .llama_cpp = kYarn, .mlx = kVector}},
+
     {.model_type = "gpt_neox",
-     .keys =
-         {"attention_bias partial_rotary_factor use_parallel_residual rotary_pct rotary_emb_base"},
+     .keys = {"attention_bias partial_rotary_factor use_parallel_residual rotary_pct "
+              "rotary_emb_base"},
      .layout = TensorLayout::gpt_neox,
      .layer_norm = true,
-     .plain_mlp = true},
+     .plain_mlp = true,
+     .rope = {.partial_rotary_factor = 0.25, .neox_keys = true},
+     .defaults = {{"hidden_act", "gelu"}, {"attention_bias", true},
+                  {"use_parallel_residual", true}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .llama_cpp = kYarn, .mlx = kNothing}},
+
     {.model_type = "olmo2",
      .keys = {"attention_bias"},
      .norms = NormPlaces::after,
-     .qk_norm = QkNorm::all_heads},
+     .qk_norm = QkNorm::all_heads,
+     .defaults = {{"rms_norm_eps", 1e-5}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kVector}},
+
     {.model_type = "gemma2",
      .keys = {"attention_bias sliding_window layer_types query_pre_attn_scalar "
               "attn_logit_softcapping final_logit_softcapping"},
@@ -40,7 +125,14 @@ constexpr Family kFamilies[] = {
      .sliding = Sliding::all_but_each_nth,
      .gain_offset = 1,
      .scaled_embedding = true,
-     .activation_key = "hidden_activation"},
+     .activation_key = "hidden_activation",
+     .defaults = {{"sliding_window", 4096}, {"sliding_window_pattern", 2}, {"head_dim", 256},
+                  {"tie_word_embeddings", true}, {"hidden_activation", "gelu_pytorch_tanh"},
+                  {"query_pre_attn_scalar", 256}, {"attn_logit_softcapping", 50},
+                  {"final_logit_softcapping", 30}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .sglang = kNothing, .llama_cpp = kYarn, .mlx = kNothing}},
+
     {.model_type = "gemma3_text",
      .keys = {"attention_bias sliding_window layer_types query_pre_attn_scalar "
               "final_logit_softcapping rope_local_base_freq"},
@@ -49,69 +141,174 @@ constexpr Family kFamilies[] = {
      .sliding = Sliding::all_but_each_nth,
      .gain_offset = 1,
      .scaled_embedding = true,
-     .activation_key = "hidden_activation"},
+     .activation_key = "hidden_activation",
+     .rope = {.base = 1e6, .local_base = 1e4, .local_base_key = "rope_local_base_freq"},
+     .defaults = {{"sliding_window", 4096}, {"sliding_window_pattern", 6}, {"head_dim", 256},
+                  {"tie_word_embeddings", true}, {"hidden_activation", "gelu_pytorch_tanh"},
+                  {"query_pre_attn_scalar", 256}, {"num_attention_heads", 8},
+                  {"num_key_value_heads", 4}, {"vocab_size", 262208},
+                  {"max_position_embeddings", 131072}},
+     .nested_defaults = sizes(262208, 2304, 9216, 26, 8, 4, 131072),
+     .engines = {.transformers = {.takes = Takes::vector, .original_length = LengthPlace::inner,
+                                  .longrope_warning = "Gemma 3 can raise on its second long pass"},
+                 .transformers4 = kVector, .vllm = kVector,
+                 // It never takes the long factors.
+                 .sglang = kYarn,
+                 // It gives the attention factor to the sliding layers too.
+                 .llama_cpp = {Takes::plain_yarn},
+                 .mlx = kVector, .tensorrt_llm = kVector}},
+
     {.model_type = "mixtral",
      .keys = {"sliding_window num_experts num_local_experts"},
      .experts = ExpertStyle::mixtral,
-     .sliding = Sliding::all},
+     .sliding = Sliding::all,
+     .rope = {.base = 1e6},
+     .defaults = {{"rms_norm_eps", 1e-5}, {"num_experts", 8}, {"num_experts_per_tok", 2}},
+     .engines = {.transformers = {.takes = Takes::vector, .needs_head_dim = true},
+                 .transformers4 = kVector, .vllm = kVector, .sglang = kNothing,
+                 .llama_cpp = kVector, .mlx = kNothing, .tensorrt_llm = kVector}},
+
     {.model_type = "qwen3_moe",
      .keys = {"attention_bias use_sliding_window sliding_window num_experts num_local_experts "
               "dual_chunk_attention_config"},
      .experts = ExpertStyle::qwen,
      .qk_norm = QkNorm::each_head,
-     .sliding = Sliding::all},
+     .sliding = Sliding::all,
+     .defaults = {{"sliding_window", 4096}, {"num_experts", 128}, {"num_experts_per_tok", 8},
+                  {"moe_intermediate_size", 768}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kNothing,
+                 .tensorrt_llm = kYarnForQwen}},
+
     {.model_type = "deepseek_v2",
      .keys = {"attention_bias mlp_bias kv_lora_rank num_experts n_routed_experts"},
      .attention = &kLatentAttention,
      .experts = ExpertStyle::deepseek_v2,
-     .adjacent_pairs = true},
+     .adjacent_pairs = true,
+     .defaults = {{"q_lora_rank", 1536}, {"kv_lora_rank", 512}, {"num_experts", 64},
+                  {"moe_intermediate_size", 1407}, {"n_shared_experts", 2}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kYarnForAdjacentPairs,
+                 .sglang = kYarnForAdjacentPairs, .llama_cpp = kDeepSeekInGguf, .mlx = kYarn}},
+
     {.model_type = "deepseek_v3",
      .keys = {"attention_bias kv_lora_rank num_experts num_local_experts n_routed_experts "
               "rope_interleave"},
      .attention = &kLatentAttention,
      .experts = ExpertStyle::deepseek_v3,
-     .adjacent_pairs = true},
+     .adjacent_pairs = true,
+     .defaults = deepseek_v3_defaults(),
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kYarnForAdjacentPairs,
+                 .sglang = kYarnForAdjacentPairs, .llama_cpp = kDeepSeekInGguf, .mlx = kYarn,
+                 .tensorrt_llm = kYarnForAdjacentPairs}},
+
     {.model_type = "deepseek_v32",
      .keys = {"attention_bias kv_lora_rank num_experts num_local_experts n_routed_experts "
               "index_topk mlp_layer_types"},
      .attention = &kLatentAttention,
      .experts = ExpertStyle::deepseek_v3,
-     .adjacent_pairs = true},
+     .adjacent_pairs = true,
+     .defaults = deepseek_v3_defaults(
+         {{"index_topk", 2048}, {"index_head_dim", 128}, {"index_n_heads", 64}}),
+     .engines = {.transformers = kVector, .vllm = kYarnForAdjacentPairs,
+                 .sglang = kYarnForAdjacentPairs, .llama_cpp = kDeepSeekInGguf, .mlx = kYarn,
+                 .tensorrt_llm = kYarnForAdjacentPairs}},
+
     {.model_type = "llama4_text",
      .keys = {"attention_bias attention_chunk_size layer_types no_rope_layers use_qk_norm "
               "attn_temperature_tuning num_experts num_local_experts"},
      .experts = ExpertStyle::llama4,
      .qk_norm = QkNorm::after_rotation,
      .sliding = Sliding::those_with_rope,
-     .adjacent_pairs = true},
+     .adjacent_pairs = true,
+     .rope = {.base = 5e5},
+     .defaults = {{"rms_norm_eps", 1e-5}, {"head_dim", 128}, {"num_experts", 16},
+                  {"num_experts_per_tok", 1}, {"intermediate_size_mlp", 16384},
+                  {"use_qk_norm", true}, {"attention_chunk_size", 8192},
+                  {"no_rope_layer_interval", 4}, {"attn_temperature_tuning", true}},
+     .nested_defaults = sizes(202048, 5120, 8192, 48, 40, 8, 131072),
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kYarnForAdjacentPairs,
+                 .sglang = kYarnForAdjacentPairs, .llama_cpp = kNoExport, .mlx = kNothing,
+                 .tensorrt_llm = kYarnForAdjacentPairs}},
+
     {.model_type = "qwen3_next",
      .keys = {"attention_bias partial_rotary_factor num_experts shared_expert_intermediate_size"},
      .linear_attention = &kDeltaNet,
      .experts = ExpertStyle::qwen,
      .qk_norm = QkNorm::each_head,
      .gain_offset = 1,
-     .gated_attention = true},
+     .gated_attention = true,
+     .rope = {.partial_rotary_factor = 0.25},
+     .defaults = {{"full_attention_interval", 4}, {"head_dim", 256}, {"num_experts", 512},
+                  {"num_experts_per_tok", 10}, {"moe_intermediate_size", 512},
+                  {"shared_expert_intermediate_size", 512}, {"norm_topk_prob", true}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kVector,
+                 .tensorrt_llm = kYarnForQwen}},
+
     {.model_type = "minimax",
      .keys = {"sliding_window num_experts num_local_experts"},
      .linear_attention = &kLightning,
      .experts = ExpertStyle::mixtral,
      .norms = NormPlaces::in_stream,
-     .sliding = Sliding::all},
-};
+     .sliding = Sliding::all,
+     .rope = {.base = 1e6},
+     .defaults = {{"rms_norm_eps", 1e-5}, {"num_experts", 8}, {"num_experts_per_tok", 2}},
+     .engines = {.transformers = {.takes = Takes::vector, .needs_head_dim = true},
+                 .transformers4 = kVector, .llama_cpp = kNoExport, .mlx = kNothing}},
+
+    {.model_type = "granite",
+     .runs = false,
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .sglang = kVector, .llama_cpp = kVector, .mlx = kYarn}},
+
+    {.model_type = "minicpm",
+     .runs = false,
+     .engines = {.vllm = kVector, .sglang = kVector,
+                 .llama_cpp = {.takes = Takes::vector, .converts_longrope = true}, .mlx = kYarn}},
+
+    // Its dict also holds a temperature for the queries, which an exported config would lose.
+    {.model_type = "ministral3",
+     .runs = false,
+     .engines = {.transformers = kNoExport, .llama_cpp = kVector}},
+  };
+  return kFamilies;
+}
+// clang-format on
+
+constexpr Wrapper kWrappers[] = {{.model_type = "gemma3", .tied_embeddings = true},
+                                 {.model_type = "llama4"},
+                                 {.model_type = "llava"},
+                                 {.model_type = "mistral3", .tied_embeddings = true}};
 
 }  // namespace
 
-const Family* find_family(std::string_view model_type) {
-  for (const Family& family : kFamilies) {
-    if (family.model_type == model_type) return &family;
+const Family& find_family(std::string_view model_type) {
+  static const Family kUnlisted{.runs = false};
+  for (const Family& family : families()) {
+    if (family.model_type == model_type) return family;
   }
-  return nullptr;
+  return kUnlisted;
 }
 
 std::string family_names() {
   std::string names;
-  for (const Family& family : kFamilies)
-    names.append(names.empty() ? "" : ", ").append(family.model_type);
+  for (const Family& family : families()) {
+    if (family.runs) names.append(names.empty() ? "" : ", ").append(family.model_type);
+  }
+  return names;
+}
+
+const Wrapper* find_wrapper(std::string_view model_type) {
+  for (const Wrapper& wrapper : kWrappers) {
+    if (wrapper.model_type == model_type) return &wrapper;
+  }
+  return nullptr;
+}
+
+std::string wrapper_names() {
+  std::string names;
+  for (const Wrapper& wrapper : kWrappers)
+    names.append(names.empty() ? "" : ", ").append(wrapper.model_type);
   return names;
 }
 

@@ -1,8 +1,14 @@
-// How each family differs from Llama. transformers' source is the authority.
+// The one description of each family: how it differs from Llama, how its configs are spelled, and
+// which engines run a scaling for it. transformers' source is the authority.
 #pragma once
+
+#include <variant>
+#include <vector>
 
 #include "eval/io/words.h"
 #include "eval/model/kinds.h"
+#include "eval/model/support.h"
+#include "eval/rope/dialect.h"
 
 namespace ropesearch {
 
@@ -24,8 +30,19 @@ enum class ExpertStyle { none, mixtral, qwen, deepseek_v2, deepseek_v3, llama4 }
 // The tensors' names, and which of them are stored as one.
 enum class TensorLayout { llama, phi3, gpt_neox };
 
+using ConfigValue = std::variant<std::nullptr_t, bool, int, double, const char*>;
+
+struct ConfigKey {
+  const char* key;
+  ConfigValue value;
+};
+
 struct Family {
   std::string_view model_type;
+  bool runs = true;  // Without it, only `engines` is known.
+  // With no window and with SiLU, its weights and Llama's keys decide its losses. The fingerprint
+  // depends on this, so it must never change for a family.
+  bool llama_like = false;
   Words keys;  // Those that it reads, of the keys that only some families have.
   const SublayerKind* attention = &kSoftmaxAttention;
   const SublayerKind* linear_attention = nullptr;
@@ -42,13 +59,27 @@ struct Family {
   bool adjacent_pairs = false;    // Rotary pairs are (2 i, 2 i + 1).
   bool gated_attention = false;   // The queries' projection also gives a gate on the output.
   const char* activation_key = "hidden_act";
+  RopeDialect rope;
+  // What transformers supplies for an absent key, where that differs from Llama's.
+  std::vector<ConfigKey> defaults;
+  // Further ones for a `text_config`, which is often saved as only what differs from them.
+  std::vector<ConfigKey> nested_defaults;
+  Engines engines;
+};
+
+// An unlisted type gets a family that does not run, and that no engine is known to take.
+const Family& find_family(std::string_view model_type);
+// Of those that run.
+std::string family_names();
+
+// A multimodal type whose text model runs on text as it would alone.
+struct Wrapper {
+  std::string_view model_type;
+  bool tied_embeddings = false;  // Where its config does not say.
 };
 
 // Null for any other type.
-const Family* find_family(std::string_view model_type);
-std::string family_names();
-
-// Multimodal types whose text model runs on text as it would alone.
-inline constexpr Words kWrappers{"gemma3 llama4 llava mistral3"};
+const Wrapper* find_wrapper(std::string_view model_type);
+std::string wrapper_names();
 
 }  // namespace ropesearch

@@ -1,19 +1,28 @@
-// One spelling for the text model's config, whatever the family and the layout.
+// The text model's part of a config.json, with its family's defaults filled in.
 #pragma once
 
-#include "eval/io/fields.h"
+#include <nlohmann/json.hpp>
+
+#include "eval/model/family.h"
+#include "eval/rope/settings.h"
 
 namespace ropesearch {
 
-// Takes the text model out of a multimodal config, and fills in transformers' defaults. The base is
-// `rope_theta`, at the top or in the dict. The dict is that of the layers that take a scaling, and
-// the others' base is `rope_local_base_freq`. `partial_rotary_factor` is only at the top.
-Json text_config(const Json& json, const std::string& source);
+struct TextConfig {
+  std::string source;
+  std::string model_type;
+  const Family* family = nullptr;  // As find_family gives it.
+  Json json;                       // For the keys of the shape, which each kind of layer reads.
+  RopeSettings rope;
 
-// The dict that counts. With both present, transformers takes `rope_scaling`, unless it is empty.
-Fields rope_dict(const Fields& config);
+  Fields fields() const { return {json, source}; }
+  // Of a model with Llama's attention.
+  int64_t head_dim() const;
+};
 
-// The rotated part of a head.
-int64_t rotary_width(const Fields& config, int64_t head_dim);
+// `whole` may be a multimodal config. Throws InputError.
+TextConfig read_text_config(const Json& whole, const std::string& source);
+
+Json json_of(const ConfigValue& value);
 
 }  // namespace ropesearch

@@ -1,14 +1,11 @@
-// Reads scalings from configs, with transformers' meaning of every key.
+// The scaling that a config's settings stand for, with transformers' meaning of every key.
 #pragma once
 
 #include <string>
 
-#include "eval/io/fields.h"
-#include "eval/rope/scaling.h"
+#include "eval/rope/settings.h"
 
 namespace ropesearch {
-
-inline constexpr const char* kDualChunkKey = "dual_chunk_attention_config";
 
 struct RopeConfig {
   Rotary rotary;  // Its original length is the longest input that counts as short.
@@ -19,12 +16,14 @@ struct RopeConfig {
   Scaling folded;
   bool latent = false;  // DeepSeek's MLA, which takes `mscale_all_dim` as a softmax factor too.
   bool takes_dual_chunks = true;
+  RopeDialect dialect;
 };
 
-// Takes both layouts: `rope_theta` with `rope_scaling`, and `rope_parameters`.
-RopeConfig read_rope_config(const Fields& config, int64_t rotary_width);
+// Of a model's own settings. Throws InputError.
+RopeConfig make_rope_config(const RopeSettings& settings, int64_t rotary_width);
 
-// A JSON file that holds a `rope_scaling` or a whole config.
-ScalingRule read_scaling_file(const fs::path& path, const RopeConfig& model);
+// Other settings in place of the model's, which supplies the base and the lengths that they lack.
+// Throws InputError.
+ScalingRule make_scaling_rule(const RopeSettings& settings, const RopeConfig& model);
 
 }  // namespace ropesearch

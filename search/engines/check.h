@@ -1,13 +1,19 @@
 // `check`: an engine's reading of a model folder, with the faults of its other files.
 #pragma once
 
-#include "eval/io/files.h"
-#include "search/engines/engines.h"
+#include "search/engines/faults.h"
 
 namespace ropesearch {
 
-// docs/engines.md gives the fields. Throws InputError if the folder has no usable config.
-Json check_model(const fs::path& folder, const Engine& engine);
-std::string format_check(const Json& report);
+struct Check {
+  std::string family;
+  bool known = false;  // The engine's rules are known to hold for this family.
+  std::optional<Reading> reading;
+  std::string serve;  // Empty without a reading.
+  Findings findings;
+};
+
+// Throws InputError if the folder has no usable config.
+Check check_model(const fs::path& folder, const Engine& engine);
 
 }  // namespace ropesearch

@@ -4,115 +4,125 @@
 
 #include <boost/algorithm/string/replace.hpp>
 
+#include "eval/model/family.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
 namespace {
 
-constexpr Words kBothDicts{"rope_scaling rope_parameters"};
-constexpr Words kRopeTypeFirst{"rope_type type"};
-constexpr Words kTypeFirst{"type rope_type"};
 constexpr Words kMscales{"short_mscale long_mscale"};
 constexpr Words kAllYarnKeys{"beta_fast beta_slow mscale mscale_all_dim attention_factor truncate"};
 constexpr Words kPlainYarnKeys{"beta_fast beta_slow mscale mscale_all_dim"};
-// vLLM's and SGLang's longrope module takes only pairs that lie half a head apart.
-constexpr Words kAdjacentPairs{"deepseek_v2 deepseek_v3 deepseek_v32 llama4_text"};
 
 constexpr Engine kEngines[] = {
     {.name = "transformers",
      .version = "5.27",
-     .dicts = kBothDicts,
-     .type_keys = kRopeTypeFirst,
-     .original_places = {"top inner"},
+     .column = &Engines::transformers,
      .longrope_keys = {"attention_factor factor"},
      .yarn_keys = kAllYarnKeys,
      .has_short_factors = true,
+     .longrope_warning = "cached generation that crosses the original length goes wrong there, "
+                         "since the factors switch",
      .long_factors_apply = "to every position of a call that is longer than the original length",
      .serve = "transformers serve {path}"},
     {.name = "transformers4",
      .version = "4.57",
-     .dicts = {"rope_scaling"},
-     .type_keys = kRopeTypeFirst,
-     .original_places = {"top"},
+     .column = &Engines::transformers4,
+     .dicts = Dicts::rope_scaling_only,
+     .longrope_length = LengthPlace::top,
+     .yarn_length = LengthPlace::inner,
+     .lengths_override_factor = true,
      .longrope_keys = {"attention_factor factor"},
      .yarn_keys = kAllYarnKeys,
-     .bare_longrope = {"phi3"},
      .has_short_factors = true,
      .long_factors_apply = "to every position of a call that is longer than the original length",
      .serve = "transformers serve --force-model {path}"},
     {.name = "vllm",
      .version = "0.35",
-     .dicts = kBothDicts,
-     .type_keys = kRopeTypeFirst,
-     .original_places = {"top inner"},
+     .column = &Engines::vllm,
+     .factor_lengthens = FactorLengthens::linear_and_dynamic,
      .longrope_keys = kMscales,
      .yarn_keys = kAllYarnKeys,
-     .vector_never = kAdjacentPairs,
+     .has_dual_chunks = true,
      .long_factors_apply = "to every request, once --max-model-len exceeds the original length",
      .serve = "vllm serve {path} --max-model-len {length}"},
     {.name = "sglang",
      .version = "1.0",
-     .dicts = kBothDicts,
-     .type_keys = kRopeTypeFirst,
-     .original_places = {"inner"},
+     .column = &Engines::sglang,
+     .longrope_length = LengthPlace::inner,
+     .yarn_length = LengthPlace::inner,
+     .factor_lengthens = FactorLengthens::without_inner_length,
      .longrope_keys = kMscales,
      .yarn_keys = {"beta_fast beta_slow mscale mscale_all_dim attn_factor truncate"},
-     .vector_never = kAdjacentPairs,
      .has_short_factors = true,
+     .has_dual_chunks = true,
      .long_factors_apply = "to a whole batch, if any position in it passes the original length",
      .serve = "python -m sglang.launch_server --model-path {path} --context-length {length}"},
     {.name = "llama.cpp",
      .version = "b9222",
-     .dicts = {"rope_parameters rope_scaling"},
-     .type_keys = kRopeTypeFirst,
-     .original_places = {"top inner"},
-     .vector_only = {"llama mistral mixtral ministral3 phi3 granite minicpm"},
-     // It gives the attention factor to Gemma 3's local layers too.
-     .plain_yarn = {"gemma3_text"},
-     // It keeps DeepSeek's softmax factor under keys and rules of its own.
-     .no_export = {"deepseek_v2 deepseek_v3 deepseek_v32 llama4_text minimax"},
+     .column = &Engines::llama_cpp,
+     .dicts = Dicts::rope_parameters_first,
      .takes_gguf = true,
      .long_factors_apply = "to every request, once the context size exceeds the original length",
      .serve = "llama-server --model {path} --ctx-size {length}"},
     {.name = "mlx",
      .version = "mlx-lm 0.32",
-     .dicts = {"rope_scaling"},
-     .type_keys = kTypeFirst,
-     .original_places = {"inner"},
+     .column = &Engines::mlx,
+     .dicts = Dicts::rope_scaling_only,
+     .prefers_type = true,
+     .longrope_length = LengthPlace::inner,
+     .yarn_length = LengthPlace::inner,
+     .needs_inner_length = true,
      .yarn_keys = kPlainYarnKeys,
-     .vector_only = {"llama mistral qwen2 qwen3 olmo2 gemma3_text phi3 smollm3 qwen3_next"},
-     .no_scaling = {"gemma2 gpt_neox mixtral qwen3_moe llama4_text minimax"},
      .long_factors_apply = "always",
      .serve = "mlx_lm.server --model {path}"},
     {.name = "tensorrt-llm",
      .version = "1.x, PyTorch backend",
-     .dicts = kBothDicts,
-     .type_keys = kTypeFirst,
-     .original_places = {"top inner"},
-     .original_otherwise = 1024,
+     .column = &Engines::tensorrt_llm,
+     .prefers_type = true,
+     .longrope_length_otherwise = 1024,
      .yarn_keys = kPlainYarnKeys,
-     .vector_never = kAdjacentPairs,
      .long_factors_apply = "to every request, unless --max_seq_len is within the original length",
      .serve = "trtllm-serve {path} --max_seq_len {length}"},
 };
 
+std::string way_out(std::string_view family) {
+  std::vector<std::string_view> names;
+  for (const Engine& engine : kEngines) {
+    const Takes takes = engine.support(family).takes;
+    if (takes == Takes::vector || takes == Takes::yarn || takes == Takes::plain_yarn)
+      names.push_back(engine.name);
+  }
+  if (names.empty()) return "edit the config by hand, and try it with `ropesearch check`";
+  return fmt::format("choose one of {}", fmt::join(names, ", "));
+}
+
 }  // namespace
 
-bool Engine::takes_vector(std::string_view family) const {
-  return (vector_only.text.empty() || vector_only.has(family)) && !vector_never.has(family);
+EngineSupport Engine::support(std::string_view family) const {
+  return column == nullptr ? EngineSupport{} : find_family(family).engines.*column;
 }
 
 bool Engine::takes_attention_factor(std::string_view family) const {
-  return takes_gguf || (!longrope_keys.text.empty() && !bare_longrope.has(family));
+  return takes_gguf || (!longrope_keys.text.empty() && !support(family).bare_longrope);
 }
 
 Restriction Engine::restriction(std::string_view family) const {
-  if (no_scaling.has(family))
-    throw InputError("{} reads no scaling for {}; serve it with another engine", name, family);
-  if (no_export.has(family))
-    throw InputError("there is no export of {} for {}; choose another engine", family, name);
-  if (plain_yarn.has(family)) return Restriction::plain_yarn;
-  if (!takes_vector(family)) return Restriction::yarn;
+  switch (support(family).takes) {
+    case Takes::unknown:
+      throw InputError("it is not known whether {} runs a scaling for {}; {}", name, family,
+                       way_out(family));
+    case Takes::nothing:
+      throw InputError("{} reads no scaling for {}; {}", name, family, way_out(family));
+    case Takes::no_export:
+      throw InputError("there is no export of {} for {}; {}", family, name, way_out(family));
+    case Takes::plain_yarn:
+      return Restriction::plain_yarn;
+    case Takes::yarn:
+      return Restriction::yarn;
+    case Takes::vector:
+      break;
+  }
   return takes_attention_factor(family) ? Restriction::none : Restriction::implied_attention_factor;
 }
 

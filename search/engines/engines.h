@@ -1,4 +1,4 @@
-// How each engine reads a model's rotary settings.
+// How each engine reads a model's rotary settings, in every family.
 #pragma once
 
 #include <string>
@@ -6,41 +6,47 @@
 #include <vector>
 
 #include "eval/io/words.h"
+#include "eval/model/support.h"
 #include "search/space/restriction.h"
 
 namespace ropesearch {
 
+enum class Dicts { rope_scaling_first, rope_parameters_first, rope_scaling_only };
+// When the longest input is max_position_embeddings times the dict's factor.
+enum class FactorLengthens { never, linear_and_dynamic, without_inner_length };
+
 struct Engine {
   std::string_view name;
-  std::string_view version;  // What these rules were read from.
+  std::string_view version;                  // What these rules were read from.
+  EngineSupport Engines::*column = nullptr;  // Its entry in each family's description.
 
-  // Each of these lists what it looks at, the first choice first.
-  Words dicts;
-  Words type_keys;
-  Words original_places;           // Of longrope's original length: "top", "inner".
-  int64_t original_otherwise = 0;  // Zero stands for max_position_embeddings.
+  Dicts dicts = Dicts::rope_scaling_first;
+  bool prefers_type = false;  // To `rope_type`.
+  // Where the original length is read. Llama 3's goes with YaRN's.
+  LengthPlace longrope_length = LengthPlace::top_then_inner;
+  LengthPlace yarn_length = LengthPlace::top_then_inner;
+  int64_t longrope_length_otherwise = 0;  // Zero stands for max_position_embeddings.
+  bool needs_inner_length = false;        // Its longrope fails without one.
+  bool lengths_override_factor = false;   // In longrope, given an original length at the top.
+  FactorLengthens factor_lengthens = FactorLengthens::never;
 
   // Besides the lists, the factor and the original length.
   Words longrope_keys;
   Words yarn_keys;
 
-  // The families that can take a factor for each pair. An empty `only` means all.
-  Words vector_only;
-  Words vector_never;
-  Words no_scaling;     // Families for which it reads no scaling at all.
-  Words bare_longrope;  // Those whose dict must hold only the type and the two lists.
-  Words plain_yarn;     // Those that it runs rightly only under YaRN's own attention factor.
-  Words no_export;      // Those for which we cannot write its settings.
   bool has_short_factors = false;  // In use once it is set up for the long window.
+  bool has_dual_chunks = false;
   bool takes_gguf = false;
 
+  const char* longrope_warning = nullptr;  // Of a fault that the static form avoids.
   std::string_view long_factors_apply;
   std::string_view serve;  // With {path} and {length}.
 
-  bool takes_vector(std::string_view family) const;
+  // `family` is a text model's model_type.
+  EngineSupport support(std::string_view family) const;
   bool takes_attention_factor(std::string_view family) const;
-  // What a search must keep to, for this engine to run its result. Throws InputError if it can run
-  // none.
+  // What a search must keep to, for this engine to run its result. Throws InputError unless it is
+  // known to run one.
   Restriction restriction(std::string_view family) const;
   std::string serve_command(const std::string& path, int64_t length) const;
 };

@@ -20,8 +20,16 @@ struct ExportRequest {
   bool static_form = false;
 };
 
+enum class Form {
+  portable,  // Short and long factors, which switch at the original length.
+  fixed,     // The long factors at every length: the static form.
+  yarn,      // YaRN's three numbers.
+};
+
+std::string_view name_of(Form form);
+
 struct Exported {
-  std::string form;  // "portable", "static" or "yarn".
+  Form form = Form::portable;
   int64_t length = 0;
   std::string serve;
 };

@@ -3,9 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "eval/io/words.h"
 #include "eval/model/text_config.h"
-#include "eval/rope/rope_config.h"
 
 namespace ropesearch {
 namespace {
@@ -54,29 +52,33 @@ Json yarn_dict(const YarnFit& fit) {
 }
 
 Json with_scaling(Json whole, const Json& dict, double base, int64_t length) {
-  const Json read = text_config(whole, "config.json");
+  const TextConfig text = read_text_config(whole, "config.json");
+  const RopeSettings& rope = text.rope;
+  const RopeDialect& dialect = rope.dialect;
   Json& config = whole.value("text_config", Json()).is_object() ? whole["text_config"] : whole;
   // Given both dicts, engines disagree on which one counts. What only this one held moves up.
   config.erase("rope_parameters");
   config.erase(kDualChunkKey);
-  // transformers' scalings fail on the null that these two store.
-  if (Words{"mixtral minimax"}.has(read["model_type"].get<std::string>())) {
-    const Fields shape(read, "config.json");
-    config["head_dim"] =
-        shape.count("head_dim", shape.count("hidden_size") / shape.count("num_attention_heads"));
-  }
-  if (read.value("partial_rotary_factor", Json(1)) != 1 || read["model_type"] == "gpt_neox")
-    config["partial_rotary_factor"] = read["partial_rotary_factor"];
-  if (read.contains("rope_local_base_freq"))
-    config["rope_local_base_freq"] = read["rope_local_base_freq"];
-  if (read["model_type"] == "gpt_neox") {
+  if (text.family->engines.transformers.needs_head_dim) config["head_dim"] = text.head_dim();
+  if (rope.partial_rotary_factor != 1 || dialect.partial_rotary_factor != 1)
+    config["partial_rotary_factor"] = rope.partial_rotary_factor;
+  if (dialect.local_base_key != nullptr) config[dialect.local_base_key] = rope.local_base;
+  if (dialect.neox_keys) {
     config["rotary_emb_base"] = base;
-    config["rotary_pct"] = read["partial_rotary_factor"];
+    config["rotary_pct"] = rope.partial_rotary_factor;
   }
-  config["max_position_embeddings"] = length;
-  config["original_max_position_embeddings"] = dict.at("original_max_position_embeddings");
+  config[kLengthKey] = length;
+  config[kOriginalLengthKey] = dict.at(kOriginalLengthKey);
   config["rope_theta"] = base;
   config["rope_scaling"] = dict;
+  // With no key of its own, the sliding layers' base can only be said by layer type.
+  if (dialect.local_base_key == nullptr && rope.local_base != dialect.local_base) {
+    config.erase("rope_scaling");
+    config["rope_parameters"] = {
+        {"full_attention", dict},
+        {"sliding_attention", {{"rope_type", "default"}, {"rope_theta", rope.local_base}}}};
+    config["rope_parameters"]["full_attention"]["rope_theta"] = base;
+  }
   return whole;
 }
 

@@ -3,7 +3,8 @@
 
 #include <optional>
 
-#include "eval/io/files.h"
+#include "eval/model/size.h"
+#include "search/space/extension.h"
 
 namespace ropesearch {
 
@@ -15,8 +16,41 @@ struct InspectRequest {
   int64_t tflops = 0;  // The rate that the search's hours assume.
 };
 
-// docs/engines.md gives the fields. Throws InputError.
-Json inspect_model(const InspectRequest& request);
-std::string format_inspection(const Json& report);
+// An engine's KV cache, at so many bits a value.
+struct CacheSize {
+  int bits = 0;
+  int64_t bytes_per_token = 0;
+  int64_t bytes_per_request = 0;
+  // Beside 16-bit weights. Empty if the cache stops growing before it fills the memory.
+  std::optional<int64_t> longest_input;
+};
+
+struct SearchCost {
+  std::string name;  // Of an algorithm, or "verdict".
+  double passes = 0;
+  double hours = 0;
+};
+
+struct Inspection {
+  std::string family;
+  ModelSize size;
+  bool estimated = false;  // As in Architecture.
+  Rotary rotary;
+  std::string original_length_source;
+  int64_t target_length = 0;
+  std::vector<double> turns;  // Of each pair, within the original length.
+  int64_t critical_pair = 0;
+  std::vector<CacheSize> caches;
+  // Both are empty unless the target is past the original length.
+  std::vector<NamedScaling> closed_forms;  // Absolute.
+  std::vector<SearchCost> search_costs;
+
+  double wavelength(size_t pair) const {
+    return static_cast<double>(rotary.original_length) / turns[pair];
+  }
+};
+
+// Throws InputError.
+Inspection inspect_model(const InspectRequest& request);
 
 }  // namespace ropesearch

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from runs import MODEL, PROGRAM, read
+from runs import MODEL, PROGRAM, read, run
 
 ENGINES = {"transformers", "transformers4", "vllm", "sglang", "llama.cpp", "mlx", "tensorrt-llm"}
 L0 = "original_max_position_embeddings"
@@ -115,6 +115,14 @@ FAULTS = {
     "start tokens": (longrope(start_tokens=4), "start_tokens", ENGINES),
     "unknown type": ({"rope_scaling": {"type": "yarm", "factor": 2}}, "unknown type", ENGINES),
     "phi-3's keys": (longrope() | {"model_type": "phi3"}, "exactly", {"transformers4"}),
+    "a value of the wrong type": ({"rope_scaling": YARN | {"factor": "4"}}, "a number", ENGINES),
+    "a factor of zero": (longrope(long_factor=[0] * 8), "numbers above 0", ENGINES),
+    "gpt-neox's two bases": ({"model_type": "gpt_neox"}, "make them equal", ENGINES),
+    "a family's scaling is not read": (
+        {"model_type": "gemma2", "rope_scaling": YARN},
+        "the type default",
+        {"sglang", "mlx"},
+    ),
     "deepseek's vector": (
         longrope() | {"model_type": "deepseek_v3", **MLA},
         "no factor vector",
@@ -161,6 +169,44 @@ def test_a_fault_is_found_for_the_engines_that_have_it(tmp_path, name):
 )
 def test_warnings(tmp_path, changes, words, expected):
     assert engines_that_say(folder_with(tmp_path, changes), "warnings", words) == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "unknown"),
+    [
+        ({"model_type": "a_new_family"}, ENGINES),
+        ({"model_type": "a_new_family", "rope_scaling": YARN}, ENGINES),
+        ({"model_type": "granite", "rope_scaling": YARN}, {"tensorrt-llm"}),
+        ({"model_type": "olmo2", "rope_scaling": YARN}, {"tensorrt-llm"}),
+        ({"rope_scaling": YARN}, set()),
+    ],
+)
+def test_it_says_where_it_does_not_know_the_engine_for_a_family(tmp_path, changes, unknown):
+    folder = folder_with(tmp_path, changes)
+    for engine in ENGINES:
+        report = check(folder, engine)
+        assert report["known"] == (engine not in unknown)
+        assert ("not known" in " ".join(report["warnings"])) == (engine in unknown)
+        text = run([PROGRAM, "check", "--model", folder, "--engine", engine]).stdout
+        assert ("No fault found" in text) == (engine not in unknown)
+
+
+@pytest.mark.parametrize(
+    ("family", "engine", "refusal"),
+    [
+        ("granite", "vllm", None),
+        ("granite", "tensorrt-llm", "not known whether tensorrt-llm runs a scaling for granite"),
+        ("olmo2", "tensorrt-llm", "choose one of transformers, "),
+        ("a_new_family", "transformers", "not known whether transformers runs a scaling"),
+        ("ministral3", "transformers", "there is no export of ministral3"),
+    ],
+)
+def test_an_export_needs_an_engine_that_is_known_to_run_it(tmp_path, family, engine, refusal):
+    source = ("yarn:4", "--model", folder_with(tmp_path, {"model_type": family}))
+    out = tmp_path / "out"
+    command = [PROGRAM, "export", *source, "--engine", engine, "--out", out]
+    assert (refusal or "Wrote") in run(command, 2 if refusal else 0).stderr
+    assert out.exists() == (refusal is None)
 
 
 def test_what_each_engine_uses_for_short_inputs(tmp_path):

@@ -299,6 +299,9 @@ def test_an_engine_that_would_run_something_else_is_refused(tmp_path):
         "mlx reads no scaling for gemma2"
         in run(*search_command(gemma2, tmp_path / "no", "--engine", "mlx")).stderr
     )
+    unknown = run(*search_command(gemma2, tmp_path / "no", "--engine", "tensorrt-llm"))
+    assert unknown.returncode == 2
+    assert "not known whether tensorrt-llm runs a scaling for gemma2" in unknown.stderr
     gemma3 = make_family(tmp_path / "3", "gemma3_text")
     (tmp_path / "hot.json").write_text(
         json.dumps({"type": "yarn", "factor": 4, "attention_factor": 1.5})

@@ -22,6 +22,7 @@ FAMILIES = {
     "gemma3_text": GROUPED | {"sliding_window": 8},
     "gpt_neox": {},
     "mixtral": GROUPED | {"num_local_experts": 3},
+    "granite": {"num_key_value_heads": 2},
 }
 LLAMA3_8B = {
     "vocab_size": 128256,
@@ -51,6 +52,7 @@ def test_the_cache_and_the_weights_are_those_of_transformers(tmp_path, family):
     assert report["kv_cache"]["16"]["bytes_per_request"] == rows * row_bytes
     assert report["kv_cache"]["4"]["bytes_per_token"] == 6 * row_bytes / 4
     assert report["parameters"] == sum(p.numel() for p in matrices)
+    assert report["estimated"] == (family == "granite")
 
 
 def floats_in(value):

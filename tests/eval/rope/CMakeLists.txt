@@ -1,1 +1,1 @@
-ropesearch_test(rope_test SOURCES rope_test.cc LIBRARIES ropesearch_model)
+ropesearch_test(rope_test SOURCES rope_test.cc LIBRARIES ropesearch_rope)

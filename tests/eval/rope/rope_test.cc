@@ -21,9 +21,9 @@ std::vector<float> part(const Scaling& scaling, int64_t begin, int64_t end) {
 }
 
 // A model with two rotary pairs and a window of 16.
-RopeConfig rope_of(const std::string& members = "") {
+RopeConfig rope_of(const std::string& members = "", const RopeDialect& dialect = {}) {
   const Json json = Json::parse(R"({"max_position_embeddings": 16)" + members + "}");
-  return read_rope_config(Fields(json, "config.json"), 4);
+  return make_rope_config(parse_rope_settings(Fields(json, "config.json"), dialect), 4);
 }
 
 ScalingRule from_file(const std::string& json, const RopeConfig& model = rope_of()) {
@@ -106,6 +106,54 @@ TEST(ShippedScaling, RopeScalingHidesRopeParameters) {
 TEST(ShippedScaling, WhatIsNotImplementedIsRefused) {
   EXPECT_THAT([] { rope_of(R"(, "rope_theta": 1)"); }, Refuses("rope_theta is 1"));
   EXPECT_THAT([] { rope_of(R"(, "rope_scaling": "yarn")"); }, Refuses("expected a JSON object"));
+}
+
+TEST(ShippedScaling, ADialectsBaseCountsOnlyWhereNoPlaceHasOne) {
+  EXPECT_EQ(rope_of("", {.base = 300}).rotary.base, 300);
+  EXPECT_EQ(rope_of(R"(, "rope_theta": 400)", {.base = 300}).rotary.base, 400);
+  EXPECT_EQ(rope_of(R"(, "rope_parameters": {"rope_theta": 500})", {.base = 300}).rotary.base, 500);
+}
+
+TEST(ShippedScaling, SettingsByLayerTypeHaveTheirOriginalLengthInside) {
+  const std::string members = R"(, "original_max_position_embeddings": 4, "rope_scaling": {
+      "rope_type": "longrope", "original_max_position_embeddings": 8, "short_factor": [1, 1],
+      "long_factor": [2, 2]})";
+  EXPECT_EQ(rope_of(members).rotary.original_length, 4);
+  EXPECT_EQ(rope_of(members, {.local_base = 100}).rotary.original_length, 8);
+}
+
+TEST(Settings, SlidingLayersHaveABaseOfTheirOwnAndNoScaling) {
+  const auto local_base = [](const char* text) {
+    const Json json = Json::parse(text);
+    return parse_rope_settings(Fields(json, ""), {.local_base = 100, .local_base_key = "local"})
+        .local_base;
+  };
+  EXPECT_EQ(local_base(R"({"rope_theta": 7})"), 100);
+  EXPECT_EQ(local_base(R"({"local": 200})"), 200);
+  EXPECT_EQ(local_base(R"({"local": 200, "rope_parameters": {"full_attention": {},
+      "sliding_attention": {"rope_theta": 300}}})"),
+            300);
+  const char* scaled = R"({"rope_parameters": {"sliding_attention": {"rope_type": "yarn"}}})";
+  EXPECT_THAT([&] { local_base(scaled); }, Refuses("a scaling of the sliding layers"));
+}
+
+TEST(ScalingOption, ClaimsTheLengthThatItsFactorOrItsFileNames) {
+  const RopeConfig rope = rope_of(R"(, "rope_scaling": {"type": "su", "short_factor": [1, 1],
+      "long_factor": [2, 2], "original_max_position_embeddings": 10})");
+  const TempFolder folder;
+  const auto of_file = [&](const char* json) {
+    return claimed_length(folder.write("s.json", json), rope);
+  };
+  EXPECT_EQ(claimed_length("model", rope), 16);
+  EXPECT_EQ(claimed_length("none", rope), 10);
+  EXPECT_EQ(claimed_length("yarn:2.5", rope), 25);
+  EXPECT_EQ(claimed_length("base:1e6", rope), std::nullopt);
+  EXPECT_EQ(claimed_length("yarn:2+dca", rope), std::nullopt);
+  EXPECT_EQ(of_file(R"({"type": "linear", "factor": 3})"), 30);
+  EXPECT_EQ(of_file(R"({"type": "yarn", "factor": 3, "original_max_position_embeddings": 4})"), 12);
+  EXPECT_EQ(of_file(R"({"rope_scaling": {"type": "linear", "factor": 3}})"), 30);
+  EXPECT_EQ(of_file(R"({"text_config": {"max_position_embeddings": 77}})"), 77);
+  EXPECT_EQ(of_file(R"({"type": "default"})"), std::nullopt);
 }
 
 TEST(ScalingOption, EachFormReplacesTheShippedScaling) {

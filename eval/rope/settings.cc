@@ -1,0 +1,188 @@
+#include "eval/rope/settings.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "kernels/error.h"
+
+namespace ropesearch {
+namespace {
+
+constexpr const char* kPartialKey = "partial_rotary_factor";
+
+constexpr std::pair<std::string_view, RopeType> kTypeNames[] = {
+    {"default", RopeType::plain}, {"linear", RopeType::linear}, {"dynamic", RopeType::dynamic},
+    {"yarn", RopeType::yarn},     {"llama3", RopeType::llama3}, {"longrope", RopeType::longrope},
+    {"su", RopeType::longrope}};
+
+void read(const Fields& from, const std::string& key, std::optional<std::string>& value) {
+  value = from.text(key);
+}
+void read(const Fields& from, const std::string& key, std::optional<bool>& value) {
+  value = from.flag(key, false);
+}
+void read(const Fields& from, const std::string& key, std::optional<double>& value) {
+  value = key.starts_with("mscale") ? from.number(key) : from.positive(key);
+}
+void read(const Fields& from, const std::string& key, std::optional<int64_t>& value) {
+  value = from.count(key, {}, key == "start_tokens" ? 0 : 2);
+}
+void read(const Fields& from, const std::string& key, std::optional<std::vector<float>>& value) {
+  value = from.positives(key);
+}
+void read(const Fields& from, const std::string& key, std::optional<DualChunkSettings>& value) {
+  const Fields dict = from.object(key);
+  value = {{dict.count("chunk_size"), dict.count("local_size", {}, 0)}};
+  if (dict.has(kOriginalLengthKey)) read(dict, kOriginalLengthKey, value->original_length);
+}
+
+// Reads a key if it is there, and keeps the first error in `malformed`.
+auto reader(const Fields& from, std::string& malformed) {
+  return [&](const std::string& key, auto& value) {
+    try {
+      if (from.has(key)) read(from, key, value);
+    } catch (const InputError& error) {
+      if (malformed.empty()) malformed = error.what();
+    }
+  };
+}
+
+std::optional<RopeParameters> parse_parameters(const Fields& dict, const RopeDialect& dialect) {
+  RopeParameters parameters{.source = dict.source(), .keys = dict.keys()};
+  if (parameters.keys.empty()) return std::nullopt;
+  std::erase(parameters.keys, kPartialKey);  // It belongs to the shape.
+  RopeParameters::fields(parameters, reader(dict, parameters.malformed));
+  for (std::optional<std::string>* name : {&parameters.rope_type, &parameters.type}) {
+    if (dialect.yarn_means_longrope && *name == "yarn") *name = "longrope";
+  }
+  return parameters;
+}
+
+bool scaling_counts(const RopeSettings& settings) {
+  const auto& scaling = settings.rope_scaling;
+  return scaling && (scaling->rope_type || scaling->type || !settings.rope_parameters);
+}
+
+double read_local_base(const Fields& config, const RopeDialect& dialect) {
+  const char* key = dialect.local_base_key;
+  const double flat =
+      key != nullptr ? config.positive(key, dialect.local_base) : dialect.local_base;
+  if (!config.has("rope_parameters")) return flat;
+  const Fields by_type = config.object("rope_parameters");
+  if (!by_type.has("sliding_attention")) return flat;
+  const Fields local = by_type.object("sliding_attention");
+  if (local.text("rope_type", local.text("type", "default")) != "default") {
+    throw InputError("{}: a scaling of the sliding layers is not implemented", local.source());
+  }
+  return local.positive("rope_theta", flat);
+}
+
+// Fills both dicts, and returns the object that the one that counts was read from.
+std::optional<Fields> read_dicts(const Fields& config, RopeSettings& settings) {
+  std::optional<Fields> scaling;
+  std::optional<Fields> parameters;
+  if (config.has("rope_scaling")) {
+    scaling = config.object("rope_scaling");
+    settings.rope_scaling = parse_parameters(*scaling, settings.dialect);
+  }
+  if (config.has("rope_parameters")) {
+    parameters = config.object("rope_parameters");
+    const bool by_type = parameters->has("full_attention");
+    if (by_type) parameters = parameters->object("full_attention");
+    settings.rope_parameters = parse_parameters(*parameters, settings.dialect);
+    // A `rope_scaling` beside it is laid over the full layers' dict, and leaves their base.
+    if (by_type && settings.rope_parameters && !settings.rope_theta)
+      settings.rope_theta = settings.rope_parameters->rope_theta;
+  }
+  return scaling_counts(settings) ? scaling : parameters;
+}
+
+// Where GPT-NeoX's own key is absent, transformers takes its default and not the usual key.
+std::string find_two_spellings(const Fields& config, const std::optional<Fields>& dict,
+                               const char* usual, const char* own, double otherwise) {
+  const double taken = config.number(own, dict ? dict->number(usual, otherwise) : otherwise);
+  if (config.number(usual, taken) == taken) return "";
+  return fmt::format("{}: \"{}\" is {}, but GPT-NeoX reads \"{}\", which is {}; make them equal",
+                     config.source(), usual, config.number(usual), own, taken);
+}
+
+}  // namespace
+
+std::string_view name_of(RopeType type) {
+  return std::ranges::find(kTypeNames, type, [](const auto& row) { return row.second; })->first;
+}
+
+RopeType RopeParameters::kind() const {
+  const std::string named = rope_type.value_or(type.value_or("default"));
+  for (const auto& [name, known] : kTypeNames) {
+    if (name == named) return known;
+  }
+  throw InputError(
+      "{}: unknown type \"{}\"; expected default, linear, dynamic, yarn, llama3 or longrope",
+      source, named);
+}
+
+RopeParameters RopeSettings::parameters() const {
+  return scaling_counts(*this) ? *rope_scaling
+                               : rope_parameters.value_or(RopeParameters{.source = source});
+}
+
+int64_t RopeSettings::rotary_width(int64_t head_dim) const {
+  if (partial_rotary_factor > 1) {
+    throw InputError("{}: {} is {}; expected at most 1", source, kPartialKey,
+                     partial_rotary_factor);
+  }
+  return static_cast<int64_t>(static_cast<double>(head_dim) * partial_rotary_factor);
+}
+
+RopeSettings parse_rope_settings(const Fields& config, const RopeDialect& dialect) {
+  RopeSettings settings{.source = config.source(),
+                        .dialect = dialect,
+                        .latent = config.has("kv_lora_rank"),
+                        .chunked = config.has("attention_chunk_size")};
+  if (dialect.original_length > 0) settings.original_length = dialect.original_length;
+  const auto take = reader(config, settings.malformed);
+  take("rope_theta", settings.rope_theta);
+  take("rotary_emb_base", settings.rope_theta);
+  take(kLengthKey, settings.max_positions);
+  take(kOriginalLengthKey, settings.original_length);
+  take("start_tokens", settings.start_tokens);
+  take(kDualChunkKey, settings.dual_chunks);
+
+  const std::optional<Fields> dict = read_dicts(config, settings);
+  if (dialect.base > 0 && !settings.rope_theta && !settings.parameters().rope_theta)
+    settings.rope_theta = dialect.base;
+  const double partial =
+      config.positive("rotary_pct", config.positive(kPartialKey, dialect.partial_rotary_factor));
+  settings.partial_rotary_factor = dict ? dict->positive(kPartialKey, partial) : partial;
+  if (dialect.by_layer_type()) settings.local_base = read_local_base(config, dialect);
+
+  std::string& malformed = settings.malformed;
+  if (dialect.neox_keys && malformed.empty())
+    malformed = find_two_spellings(config, dict, "rope_theta", "rotary_emb_base", kDefaultBase);
+  if (dialect.neox_keys && malformed.empty()) {
+    malformed =
+        find_two_spellings(config, dict, kPartialKey, "rotary_pct", dialect.partial_rotary_factor);
+  }
+  return settings;
+}
+
+RopeSettings read_rope_settings(const fs::path& path, const RopeDialect& dialect) {
+  const Json json = read_json(path);
+  const Fields whole(json, path.string());
+  const Fields file = whole.has("text_config") ? whole.object("text_config") : whole;
+  // Only a model's own config leaves keys to its family's defaults.
+  const bool of_model = whole.has("model_type");
+  RopeSettings settings = parse_rope_settings(file, of_model ? dialect : RopeDialect{});
+  if (of_model || json.contains("rope_scaling") || json.contains("rope_parameters") ||
+      settings.rope_scaling || settings.rope_parameters || file.has(kLengthKey))
+    return settings;
+  if (!file.has("rope_type") && !file.has("type")) {
+    throw InputError("{}: \"rope_type\" is missing; expected a rope_scaling or a whole config",
+                     path.string());
+  }
+  settings.rope_scaling = parse_parameters(file, {});
+  return settings;
+}
+
+}  // namespace ropesearch
