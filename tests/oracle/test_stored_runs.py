@@ -1,5 +1,6 @@
 """A model's fingerprint never changes, so a run that a release stored still knows its model."""
 
+import itertools
 import re
 import shutil
 
@@ -8,6 +9,8 @@ from families import FAMILIES, WRAPPERS, run
 from stored_runs import read_header, read_records, write_run
 
 RECORDS = read_records()
+# Lightning Attention's buffers follow from the config, and are not read.
+DERIVED = re.compile("_decay$|slope_rate$")
 
 
 def export(folder):
@@ -40,7 +43,7 @@ def test_one_changed_bit_in_any_kind_of_tensor_is_refused(tmp_path, name):
     weights = folder / "model/model.safetensors"
     begin, header = read_header(weights)
     last_of_its_kind = {re.sub(r"\.\d+\.", ".", tensor): tensor for tensor in header}
-    for tensor in last_of_its_kind.values():
+    for tensor in itertools.filterfalse(DERIVED.search, last_of_its_kind.values()):
         at = begin + header[tensor]["data_offsets"][1] - 2
         flip_a_bit(weights, at)
         done = export(folder)
