@@ -14,6 +14,7 @@ add_subdirectory(kernels)
 add_subdirectory(eval)
 add_subdirectory(search)
 add_subdirectory(oracle)
+add_subdirectory(cli)
 
 # Only compiled here, so that it keeps up with the readers. tools/fuzz/run.sh links and runs it.
 add_library(fuzz_readers OBJECT fuzz/readers.cc)

@@ -35,6 +35,20 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}"
 } >&2
 
+# All targets, or with ONLY those of that folder and what they need.
+compile() {
+  local jobs=(--parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}")
+  if [[ -z ${ONLY:-} ]]; then
+    cmake --build build "${jobs[@]}"
+  elif [[ ! -f $ONLY/CMakeLists.txt ]]; then
+    echo "$ONLY needs nothing built"
+  elif [[ -f build/build.ninja ]]; then
+    cmake --build build "${jobs[@]}" --target "$ONLY/all"
+  else
+    make -C "build/$ONLY" -j "${jobs[1]}"
+  fi
+}
+
 # Arguments go to CMake, and stay in force for later builds.
 build() {
   install_packages "${BUILD_PACKAGES[@]}"
@@ -42,7 +56,7 @@ build() {
   [[ ! -f build/CMakeCache.txt ]] || generator=()
   # NVIDIA's packages leave nvcc off the PATH.
   PATH=$PATH:/usr/local/cuda/bin cmake -S . -B build "${generator[@]}" --log-level=NOTICE "$@"
-  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+  compile
 } >&2
 
 build_with_tests() {
