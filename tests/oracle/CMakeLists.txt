@@ -1,6 +1,6 @@
 # What these tests run, for a build of this folder alone.
 add_custom_target(oracle_programs ALL)
-add_dependencies(oracle_programs ropesearch )
+add_dependencies(oracle_programs ropesearch run_passes)
 
 # Without llama.cpp, the tests that need this program are skipped.
 find_path(LLAMA_INCLUDE llama.h HINTS ${PROJECT_BINARY_DIR}/llama/include)
