@@ -77,8 +77,9 @@ CorpusSource corpus_source(const Arguments& arguments) {
 
 void add_needle_options(po::options_description& options) {
   auto add = options.add_options();
-  add("needle", value("TEXT"), "a needle's wording");
-  add("needles", value("N"), "needles in a sample (default: 3, or 1 for a wording with no {key})");
+  add("needle", value("TEXT"), "one wording for all needles, with {key} and {value}");
+  add("needles", value("N"),
+      "in a sample, up to a third of it (default: 32, or 1 for a wording with no {key})");
 }
 
 std::optional<std::string> needle_wording(const Arguments& arguments) {
@@ -86,11 +87,9 @@ std::optional<std::string> needle_wording(const Arguments& arguments) {
   return arguments.text("needle");
 }
 
-int64_t needle_count(const Arguments& arguments) {
-  const std::string wording = needle_wording(arguments).value_or(kDefaultNeedle);
-  const bool keyed = wording.find("{key}") < wording.find("{value}");
-  const int64_t count = arguments.optional_count("needles", 1, kMaxNeedles).value_or(keyed ? 3 : 1);
-  check_wording(wording, count);
+std::optional<int64_t> needle_count(const Arguments& arguments) {
+  const std::optional<int64_t> count = arguments.optional_count("needles", 1, kMostKeys);
+  if (arguments.given("needle")) check_wording(arguments.text("needle"), count.value_or(1));
   return count;
 }
 

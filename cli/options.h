@@ -27,6 +27,6 @@ CorpusSource corpus_source(const Arguments& arguments);
 // --needle and --needles. The count is checked against the wording.
 void add_needle_options(po::options_description& options);
 std::optional<std::string> needle_wording(const Arguments& arguments);
-int64_t needle_count(const Arguments& arguments);
+std::optional<int64_t> needle_count(const Arguments& arguments);
 
 }  // namespace ropesearch::cli

@@ -34,17 +34,25 @@ void declare(po::options_description& options) {
   add_device_options(options);
 }
 
-SampleRecipe recipe_of(const Arguments& arguments) {
+SampleRecipe recipe_of(const Arguments& arguments, const Tokenizer& tokenizer) {
   Objective objective =
       arguments.given("needle") || arguments.given("needles") ? Objective::needle : Objective::ppl;
   if (arguments.given("objective")) objective = parse_objective(arguments.text("objective"));
   if (objective == Objective::mixed) {
     throw InputError("--objective mixed is for `search`; score ppl and needle one at a time");
   }
-  return {.length = arguments.count("length", 2),
-          .score_text = objective == Objective::ppl,
-          .needles = objective == Objective::needle ? needle_count(arguments) : 0,
-          .wording = needle_wording(arguments).value_or(kDefaultNeedle)};
+  const int64_t length = arguments.count("length", 2);
+  if (objective == Objective::ppl) return {.length = length};
+  const std::optional<std::string> wording = needle_wording(arguments);
+  const int64_t count = needle_count(arguments).value_or(default_needles(wording));
+  const NeedleRecipe needles = fit_needles({count, wording}, length - 1, tokenizer);
+  if (needles.count == 0) {
+    throw InputError(
+        "a needle and its question do not fit in {} tokens; use a longer --length or a shorter "
+        "--needle",
+        length);
+  }
+  return {.length = length, .score_text = false, .needles = needles};
 }
 
 void check_source(const Arguments& arguments) {
@@ -66,8 +74,8 @@ std::vector<Sample> samples_of(const Arguments& arguments, const fs::path& folde
   if (arguments.given("tokens")) {
     return read_samples(arguments.text("tokens"), model.config.vocabulary);
   }
-  const SampleRecipe recipe = recipe_of(arguments);
   const Tokenizer tokenizer(folder);
+  const SampleRecipe recipe = recipe_of(arguments, tokenizer);
   const CorpusSource source = corpus_source(arguments);
   const auto count = arguments.optional_count("samples", 1, 1 << 20);
   return draw_samples(

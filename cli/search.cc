@@ -87,7 +87,7 @@ SearchRequest search_request(const Arguments& arguments) {
       parse_objective(arguments.text("objective")),
       arguments.optional_count("samples", 1, kMostSamples).value_or(algorithm.samples),
       needle_count(arguments),
-      needle_wording(arguments).value_or(kDefaultNeedle),
+      needle_wording(arguments),
       static_cast<uint64_t>(arguments.count("seed", 0, INT64_MAX)),
       chat_of(arguments)};
   request.limits = {arguments.optional_count("max-evals", 1, kMostEvaluations),

@@ -1,5 +1,5 @@
 add_library(ropesearch_io STATIC io/descriptor.cc io/fields.cc io/files.cc io/hash.cc
-  io/text_stream.cc)
+  io/staged.cc io/text_stream.cc)
 target_link_libraries(ropesearch_io
   PUBLIC ropesearch_options nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zstd ZLIB::ZLIB)
@@ -13,5 +13,6 @@ add_subdirectory(text)
 
 add_library(ropesearch_tasks STATIC
   acceptance/items.cc acceptance/tasks.cc
-  tasks/needle.cc tasks/objective.cc tasks/sample.cc tasks/score.cc tasks/windows.cc)
+  tasks/facts.cc tasks/needle.cc tasks/objective.cc tasks/passage.cc tasks/sample.cc tasks/score.cc
+  tasks/seen_text.cc tasks/split.cc tasks/units.cc tasks/windows.cc)
 target_link_libraries(ropesearch_tasks PUBLIC ropesearch_pass ropesearch_text Boost::headers)

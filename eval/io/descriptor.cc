@@ -8,8 +8,8 @@
 
 namespace ropesearch {
 
-Descriptor::Descriptor(std::filesystem::path path, int flags)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+Descriptor::Descriptor(std::filesystem::path path, int flags, unsigned mode)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, mode)) {
   if (descriptor_ < 0) fail();
 }
 

@@ -9,7 +9,8 @@ namespace ropesearch {
 // Failures throw std::system_error with the path in the message.
 class Descriptor {
  public:
-  Descriptor(std::filesystem::path path, int flags);
+  // `mode` is for a file that it creates, less the umask.
+  Descriptor(std::filesystem::path path, int flags, unsigned mode = 0666);
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor();

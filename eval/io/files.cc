@@ -1,13 +1,12 @@
 #include "eval/io/files.h"
 
-#include <fcntl.h>
-
 #include <cmath>
+#include <deque>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "eval/io/descriptor.h"
+#include "eval/io/staged.h"
 #include "eval/io/text_stream.h"
 #include "kernels/error.h"
 
@@ -143,18 +142,9 @@ void write_atomically(const fs::path& path, std::string_view bytes) {
 }
 
 void write_together(const std::vector<std::pair<fs::path, std::string>>& files) {
-  try {
-    for (const auto& [path, bytes] : files) {
-      const Descriptor file(path.string() + ".tmp", O_WRONLY | O_CREAT | O_TRUNC);
-      file.write(bytes);
-      file.sync();
-    }
-  } catch (const std::system_error&) {
-    std::error_code ignored;
-    for (const auto& [path, bytes] : files) fs::remove(path.string() + ".tmp", ignored);
-    throw;
-  }
-  for (const auto& [path, bytes] : files) fs::rename(path.string() + ".tmp", path);
+  std::deque<Staged> staged;
+  for (const auto& [path, bytes] : files) staged.emplace_back(path).write(bytes);
+  for (const Staged& file : staged) file.publish();
 }
 
 std::string json_text(const Json& value) { return dump(value, 2); }

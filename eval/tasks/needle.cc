@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
+#include <map>
+#include <numeric>
+#include <set>
 
 #include "kernels/error.h"
 
@@ -11,24 +14,31 @@ namespace {
 constexpr std::string_view kKey = "{key}";
 constexpr std::string_view kValue = "{value}";
 
-constexpr const char* kKeys[] = {
-    "anchor", "badger", "copper", "dolphin", "ember",   "falcon",  "granite", "heron",
-    "indigo", "jasper", "kettle", "lantern", "marble",  "nutmeg",  "otter",   "pepper",
-    "quartz", "raven",  "saddle", "thistle", "umber",   "velvet",  "walnut",  "yarrow",
-    "zephyr", "cactus", "bronze", "glacier", "trumpet", "sparrow", "meadow",  "pumpkin"};
-
-Needle make_needle(const std::string& wording, const char* key, int64_t value,
-                   const Tokenizer& tokenizer) {
+Needle make_needle(const FactKind& kind, const std::string& wording, const std::string& key,
+                   const std::string& value, const Tokenizer& tokenizer) {
   const size_t slot = wording.find(kValue);
   const auto with_key = [&](const std::string& text) {
     return boost::replace_all_copy(text, kKey, key);
   };
   const std::string before = " " + with_key(wording.substr(0, slot));
-  const std::string digits = std::to_string(value);
-  const std::string sentence = before + digits + with_key(wording.substr(slot + kValue.size()));
+  const std::string sentence = before + value + with_key(wording.substr(slot + kValue.size()));
   const std::vector<size_t> ends = tokenizer.token_ends(sentence);
-  return {tokenizer.encode(sentence), std::ranges::upper_bound(ends, before.size()) - ends.begin(),
-          std::ranges::lower_bound(ends, before.size() + digits.size()) - ends.begin() + 1};
+  return {&kind, tokenizer.encode(sentence),
+          std::ranges::upper_bound(ends, before.size()) - ends.begin(),
+          std::ranges::lower_bound(ends, before.size() + value.size()) - ends.begin() + 1};
+}
+
+// After a space or without one.
+bool holds(std::span<const Token> text, const std::string& value, const Tokenizer& tokenizer) {
+  return !std::ranges::search(text, tokenizer.encode(value)).empty() ||
+         !std::ranges::search(text, tokenizer.encode(" " + value)).empty();
+}
+
+const FactKind& kind_in_turn(const NeedleRecipe& recipe, int64_t turn) {
+  const std::span<const FactKind> all = all_fact_kinds();
+  if (recipe.wording) return all.front();
+  if (recipe.kinds.empty()) return all[turn % std::ssize(all)];
+  return *recipe.kinds[turn % std::ssize(recipe.kinds)];
 }
 
 }  // namespace
@@ -52,13 +62,56 @@ void check_wording(const std::string& wording, int64_t count) {
   }
 }
 
-std::vector<Needle> draw_needles(const std::string& wording, int64_t count,
-                                 const Tokenizer& tokenizer, Random& random) {
-  std::vector<const char*> keys(std::begin(kKeys), std::end(kKeys));
-  random.shuffle(keys);
-  std::vector<Needle> needles(count);
-  for (int64_t i = 0; i < count; ++i) {
-    needles[i] = make_needle(wording, keys.at(i), random.between(1'000'000, 9'999'999), tokenizer);
+int64_t default_needles(const std::optional<std::string>& wording) {
+  return !wording || wording->find(kKey) < wording->find(kValue) ? kDefaultNeedles : 1;
+}
+
+NeedleRecipe fit_needles(NeedleRecipe recipe, int64_t length, const Tokenizer& tokenizer) {
+  constexpr int64_t kMeasured = 256;
+  Random random(0, "needle size");
+  int64_t longest = 0;
+  std::map<const FactKind*, std::vector<int64_t>> sizes;
+  for (int64_t drawn = 0; drawn < kMeasured && recipe.count > 0; drawn += recipe.count) {
+    for (const Needle& needle : draw_needles(recipe, drawn, {}, tokenizer, random))
+      longest = std::max(longest, sizes[needle.kind].emplace_back(std::ssize(needle.tokens)));
+  }
+  if (2 * longest >= length) recipe.count = 0;
+  // All may be of the longest kind, if the model retrieves no other.
+  int64_t usual = 0;
+  for (const auto& [kind, all] : sizes)
+    usual = std::max(usual, ceil_div(std::reduce(all.begin(), all.end()), std::ssize(all)));
+  recipe.tokens = std::min(
+      {recipe.count * longest, recipe.count * usual + longest, std::max(length / 3, longest)});
+  return recipe;
+}
+
+std::vector<Needle> draw_needles(const NeedleRecipe& recipe, int64_t index,
+                                 std::span<const Token> text, const Tokenizer& tokenizer,
+                                 Random& random) {
+  constexpr int kTries = 256;
+  std::vector<std::string> keys = draw_keys(recipe.count, random);
+  std::vector<Needle> needles;
+  std::set<std::string> values;
+  int64_t left = recipe.tokens;
+  for (int tries = 0; needles.size() < keys.size();) {
+    const FactKind& kind = kind_in_turn(recipe, index + std::ssize(needles));
+    if (++tries > kTries) {
+      throw InputError("no {} was found that --data lacks and that fits; try --objective ppl",
+                       kind.name);
+    }
+    const std::string wording = recipe.wording.value_or(random.pick(kind.wordings));
+    const std::string value = kind.draw_value(random);
+    if (holds(text, value, tokenizer) || !values.insert(value).second) continue;
+    Needle needle = make_needle(kind, wording, keys[needles.size()], value, tokenizer);
+    if (std::ssize(needle.tokens) <= left) {
+      left -= std::ssize(needle.tokens);
+      needles.push_back(std::move(needle));
+      tries = 0;
+    } else if (needles.empty()) {
+      keys = draw_keys(recipe.count, random);
+    } else {
+      break;
+    }
   }
   return needles;
 }

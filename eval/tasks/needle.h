@@ -1,19 +1,17 @@
-// Needles: sentences that pair a key with a random seven-digit value.
+// Needles: facts as tokens, to plant in a text and to ask for.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "eval/tasks/random.h"
+#include "eval/tasks/facts.h"
 #include "eval/text/tokenizer.h"
 
 namespace ropesearch {
 
+// The acceptance tasks' wording, and so none of a search's own.
 inline constexpr const char* kDefaultNeedle = "The code for {key} is {value}.";
-inline constexpr int64_t kMaxNeedles = 16;
-
-// The loss of guessing a whole value: ln(9,000,000).
-inline constexpr double kGuessLoss = 16.012735135300492;
+inline constexpr int64_t kDefaultNeedles = 32;
 
 // An instruction-tuned model's template: the context goes between the two, and the question, which
 // the model completes, after both.
@@ -26,17 +24,35 @@ struct Chat {
 };
 
 struct Needle {
+  const FactKind* kind = nullptr;
   std::vector<Token> tokens;
   // The tokens that overlap the value.
   int64_t value_begin = 0;
   int64_t value_end = 0;
 };
 
+// What one context holds.
+struct NeedleRecipe {
+  int64_t count = 0;                   // At most.
+  std::optional<std::string> wording;  // If given, all are numbers in these words.
+  std::vector<const FactKind*> kinds;  // Otherwise they take turns. All of them, if it is empty.
+  int64_t tokens = INT32_MAX;          // Of all needles together, at most.
+};
+
 // Throws InputError unless `count` needles of this wording can be told apart and asked for.
 void check_wording(const std::string& wording, int64_t count);
 
-// Needles with different keys.
-std::vector<Needle> draw_needles(const std::string& wording, int64_t count,
-                                 const Tokenizer& tokenizer, Random& random);
+// 32, or one for a wording that has no key.
+int64_t default_needles(const std::optional<std::string>& wording);
+
+// Keeps the needles to a third of `length`, or else to one, or to none if it would not fit twice.
+// The result's `tokens` is near what they take, so it also bounds the questions.
+NeedleRecipe fit_needles(NeedleRecipe recipe, int64_t length, const Tokenizer& tokenizer);
+
+// At least one, unless the count is zero. Keys and values all differ, and `text` holds no value.
+// Successive indices start at successive kinds. Throws InputError if no such value is found.
+std::vector<Needle> draw_needles(const NeedleRecipe& recipe, int64_t index,
+                                 std::span<const Token> text, const Tokenizer& tokenizer,
+                                 Random& random);
 
 }  // namespace ropesearch

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numbers>
 
 #include "kernels/error.h"
@@ -14,14 +15,14 @@ constexpr std::array<std::string_view, 3> kNames = {"ppl", "needle", "mixed"};
 constexpr int64_t kSentenceReach = 24;
 
 // Where in `text` each needle goes: one in each equal band of depths.
-std::vector<int64_t> needle_places(const SampleRecipe& recipe, std::span<const Token> text,
-                                   int64_t index, const Tokenizer& tokenizer) {
-  std::vector<int64_t> places(recipe.needles);
-  if (recipe.needles_at_start || places.empty()) return places;
+std::vector<int64_t> needle_places(int64_t count, std::span<const Token> text, int64_t index,
+                                   const Tokenizer& tokenizer) {
+  std::vector<int64_t> places(count);
+  if (places.empty()) return places;
   const std::vector<Token> full_stop = tokenizer.encode("end.");
   const double offset = std::fmod(static_cast<double>(index) * std::numbers::phi, 1.0);
-  const double band = static_cast<double>(text.size()) / static_cast<double>(recipe.needles);
-  for (int64_t i = 0; i < recipe.needles; ++i) {
+  const double band = static_cast<double>(text.size()) / static_cast<double>(count);
+  for (int64_t i = 0; i < count; ++i) {
     const auto depth = static_cast<int64_t>((static_cast<double>(i) + offset) * band);
     places[i] = depth;
     for (int64_t place = std::max<int64_t>(depth - kSentenceReach, 1); place <= depth; ++place) {
@@ -36,6 +37,20 @@ void add_span(Sample& sample, Part part, int64_t begin, int64_t end) {
   if (begin < end) sample.input.sums[part].insert(sample.input.sums[part].end(), {begin, end});
 }
 
+// Sums over answers.
+struct AnswerSums {
+  double loss = 0;
+  double guess_loss = 0;
+  double tokens = 0;
+
+  void add(const AnswerSums& more) {
+    loss += more.loss;
+    guess_loss += more.guess_loss;
+    tokens += more.tokens;
+  }
+  Retrieval means() const { return {loss / tokens, guess_loss / tokens}; }
+};
+
 }  // namespace
 
 std::string_view name_of(Objective objective) { return kNames.at(static_cast<size_t>(objective)); }
@@ -49,34 +64,43 @@ Objective parse_objective(const std::string& name) {
 
 Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t index,
                    const Tokenizer& tokenizer, Random& random) {
-  Sample sample{.document = std::string(passage.document)};
+  Sample sample{.document = std::string(main_document(passage))};
+  std::vector<Token>& context = sample.input.context.tokens;
   const auto append = [&](std::span<const Token> tokens) {
-    sample.input.context.tokens.insert(sample.input.context.tokens.end(), tokens.begin(),
-                                       tokens.end());
-    return std::ssize(sample.input.context.tokens) - std::ssize(tokens);
+    context.insert(context.end(), tokens.begin(), tokens.end());
+    return std::ssize(context) - std::ssize(tokens);
   };
   const auto append_text = [&](std::span<const Token> tokens) {
     const int64_t begin = std::max<int64_t>(append(tokens), 1);
-    const int64_t end = std::ssize(sample.input.context.tokens);
+    const int64_t end = std::ssize(context);
     if (!recipe.score_text) return;
     add_span(sample, kShortText, begin, std::min(end, recipe.short_length));
     add_span(sample, kText, std::max(begin, recipe.short_length), end);
   };
-  const Chat chat = recipe.needles > 0 ? recipe.chat : Chat{};
+  const Chat chat = recipe.needles.count > 0 ? recipe.chat : Chat{};
   const std::vector<Token> suffix = tokenizer.encode(chat.suffix);
   append(chat.opening(tokenizer));
 
-  std::vector<Needle> needles = draw_needles(recipe.wording, recipe.needles, tokenizer, random);
-  int64_t room = recipe.length - std::ssize(sample.input.context.tokens) - std::ssize(suffix);
-  for (const Needle& needle : needles) room -= 2 * std::ssize(needle.tokens);
-  if (room < 1) {
-    throw InputError(
-        "{} needles and their questions do not fit in {} tokens; use fewer --needles, "
-        "a shorter --needle or --objective ppl",
-        recipe.needles, recipe.length);
+  std::vector<Needle> needles =
+      draw_needles(recipe.needles, index, passage.tokens, tokenizer, random);
+  random.shuffle(needles);
+  int64_t text_length = recipe.length - std::ssize(context) - std::ssize(suffix);
+  int64_t longest_question = 0;
+  for (const Needle& needle : needles) {
+    text_length -= std::ssize(needle.tokens);
+    longest_question = std::max(longest_question, needle.value_end);
   }
-  const std::span<const Token> text = passage.tokens.first(room);
-  const std::vector<int64_t> places = needle_places(recipe, text, index, tokenizer);
+  text_length -= longest_question;
+  if (text_length < 1) {
+    throw InputError(
+        "{} needles and a question do not fit in {} tokens; use fewer --needles, "
+        "a shorter --needle or --objective ppl",
+        needles.size(), recipe.length);
+  }
+  const std::span<const Token> text = passage.tokens.first(text_length);
+  const std::vector<int64_t> places =
+      recipe.needles_at_start ? std::vector<int64_t>(needles.size())
+                              : needle_places(std::ssize(needles), text, index, tokenizer);
   int64_t used = 0;
   for (size_t i = 0; i < needles.size(); used = places[i++]) {
     append_text(text.subspan(used, places[i] - used));
@@ -84,10 +108,12 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
   }
   append_text(text.subspan(used));
   append(suffix);
-  random.shuffle(needles);
-  for (const Needle& needle : needles) {
-    const int64_t begin = append(needle.tokens);
-    add_span(sample, kNeedle, begin + needle.value_begin, begin + needle.value_end);
+  for (Needle& needle : needles) {
+    needle.tokens.resize(needle.value_end);
+    // A branch's first token is never scored.
+    sample.input.branches.push_back(
+        {std::ssize(context), std::move(needle.tokens), std::max<int64_t>(needle.value_begin, 1)});
+    sample.kinds.emplace_back(needle.kind->name);
   }
   return sample;
 }
@@ -98,9 +124,41 @@ double PartWeights::operator()(const PartLosses& losses) const {
   return std::isfinite(sum) ? sum : NAN;
 }
 
+std::vector<const FactKind*> Calibration::retrieved_kinds() const {
+  std::vector<const FactKind*> retrieved;
+  for (const auto& [kind, found] : kinds) {
+    if (found.retrieves()) retrieved.push_back(kind);
+  }
+  return retrieved;
+}
+
+Calibration calibrate(std::span<const Sample* const> samples, std::span<const PassResult> results) {
+  std::vector<PartLosses> losses;
+  std::map<const FactKind*, AnswerSums> by_kind;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    const Sample& sample = *samples[i];
+    losses.push_back(sample.losses(results[i]));
+    for (size_t j = 0; j < sample.kinds.size(); ++j) {
+      const FactKind& kind = find_fact_kind(sample.kinds[j]);
+      by_kind[&kind].add({results[i].branches.at(j).loss, kind.guess_loss(),
+                          static_cast<double>(sample.input.branches[j].scored_tokens())});
+    }
+  }
+  Calibration calibration{mean_of(losses)[kText]};
+  AnswerSums all;
+  AnswerSums retrieved;
+  for (const auto& [kind, sums] : by_kind) {
+    calibration.kinds.emplace_back(kind, sums.means());
+    all.add(sums);
+    if (sums.means().retrieves()) retrieved.add(sums);
+  }
+  calibration.retrieval = (retrieved.tokens > 0 ? retrieved : all).means();
+  return calibration;
+}
+
 PartWeights mixed_weights(const Calibration& calibration) {
-  const double needle = calibration.text_loss / calibration.guess_loss;
-  return {{0.5, 0.5, calibration.retrieves() ? 0.5 * needle : 0}};
+  const double needle = calibration.text_loss / calibration.retrieval.guess_loss;
+  return {{0.5, 0.5, calibration.retrieval.retrieves() ? 0.5 * needle : 0}};
 }
 
 }  // namespace ropesearch

@@ -17,15 +17,14 @@ struct SampleRecipe {
   int64_t length = 0;
   bool score_text = true;
   int64_t short_length = 0;  // Text below this position is the short part.
-  int64_t needles = 0;
+  NeedleRecipe needles;
   bool needles_at_start = false;  // Otherwise they are spread over all depths.
-  std::string wording = kDefaultNeedle;
-  Chat chat;  // Only a sample with needles takes it.
+  Chat chat;                      // Only a sample with needles takes it.
 };
 
-// Exactly `recipe.length` tokens: the model's BOS if it has one, the passage with the needles in
-// it, and each needle again as a question. Successive indices spread the needles' depths evenly.
-// Throws InputError if the needles leave too little room for text.
+// The context is the model's BOS if it has one, and the passage with the needles in it. Each needle
+// is asked for in a branch at its end, and the longest ends at exactly `recipe.length`. Successive
+// indices spread the needles' depths evenly. Throws InputError if they leave no text.
 Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t index,
                    const Tokenizer& tokenizer, Random& random);
 
@@ -35,14 +34,24 @@ struct PartWeights {
   double operator()(const PartLosses& losses) const;
 };
 
-// What the untouched model does inside its own window.
-struct Calibration {
-  double text_loss = 0;
-  double needle_loss = 0;
-  double guess_loss = 0;  // A token, for a model that cannot see the needle.
+// Losses a token of the answers.
+struct Retrieval {
+  double needle_loss = NAN;
+  double guess_loss = NAN;  // For a model that cannot see the needle.
 
   bool retrieves() const { return needle_loss < guess_loss / 2; }
 };
+
+// What the untouched model does inside its own window.
+struct Calibration {
+  double text_loss = 0;
+  Retrieval retrieval;  // Over the kinds that it retrieves, or over all if there are none.
+  std::vector<std::pair<const FactKind*, Retrieval>> kinds;
+
+  std::vector<const FactKind*> retrieved_kinds() const;
+};
+
+Calibration calibrate(std::span<const Sample* const> samples, std::span<const PassResult> results);
 
 // Long and short text count half each. Needles are measured against guessing and text against the
 // model's own loss, so that the balance is the same for every model and tokenizer.

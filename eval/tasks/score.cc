@@ -9,7 +9,7 @@ std::vector<Sample> draw_samples(const std::vector<Document>& documents, const S
                                  uint64_t seed) {
   std::vector<Passage> passages;
   passages.reserve(documents.size());
-  for (const Document& document : documents) passages.push_back({document.name, document.tokens});
+  for (const Document& document : documents) passages.push_back(passage_of(document));
   const Windows windows(passages, recipe.length);
   std::vector<Sample> samples(count.value_or(windows.documents()));
   // New needles make a new sample of the same text.

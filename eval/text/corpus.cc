@@ -54,6 +54,7 @@ class Collector {
           record, std::min<int64_t>(need_.total_tokens - total_, INT32_MAX), tokenizer_);
       joined_.insert(joined_.end(), tokens.begin(), tokens.end());
       total_ = longest_ = std::ssize(joined_);
+      if (!tokens.empty()) parts_.push_back({record.name, total_});
     } else if (!is_plainly_short(record)) {
       Document document{record.name, first_tokens(record, need_.document_tokens, tokenizer_)};
       longest_ = std::max(longest_, std::ssize(document.tokens));
@@ -73,7 +74,8 @@ class Collector {
                        pack_ ? "" : ", or join short documents with --pack");
     }
     if (pack_) {
-      documents_.push_back({fmt::format("{} packed documents", seen_), std::move(joined_)});
+      documents_.push_back(
+          {fmt::format("{} packed documents", seen_), std::move(joined_), std::move(parts_)});
     } else if (const int64_t skipped = seen_ - std::ssize(documents_); skipped > 0) {
       notify(fmt::format("Skipped {} of {} documents as shorter than {} tokens; --pack joins them",
                          skipped, seen_, need_.length));
@@ -103,6 +105,7 @@ class Collector {
   const Tokenizer& tokenizer_;
   std::vector<Document> documents_;
   std::vector<Token> joined_;
+  std::vector<Document::Part> parts_;
   std::string longest_short_;
   int64_t seen_ = 0;
   int64_t total_ = 0;

@@ -14,6 +14,12 @@ namespace ropesearch {
 struct Document {
   std::string name;  // The path, with the line or the row if the file holds several.
   std::vector<Token> tokens;
+
+  struct Part {
+    std::string name;
+    int64_t end = 0;
+  };
+  std::vector<Part> parts;  // The documents that were joined into it, if it is packed.
 };
 
 struct CorpusSource {

@@ -1,11 +1,10 @@
 #include "search/report/report.h"
 
-#include <unistd.h>
-
 #include <boost/algorithm/string/replace.hpp>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "eval/io/staged.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
 
@@ -95,10 +94,10 @@ std::vector<std::pair<fs::path, std::string>> report_files(const fs::path& folde
 
 fs::path write_report(const fs::path& folder) {
   const Json settings = read_settings(folder);
-  // A name of its own, since the job may be writing the page too.
-  const fs::path draft = folder / fmt::format(".report.{}", getpid());
-  write_atomically(draft, page(folder, settings, read_if_there(folder / kSummaryFile)));
-  fs::rename(draft, folder / kReportFile);
+  // The job may be writing the page too.
+  const Staged staged(folder / kReportFile, Staged::Writers::several);
+  staged.write(page(folder, settings, read_if_there(folder / kSummaryFile)));
+  staged.publish();
   return folder / kReportFile;
 }
 

@@ -38,8 +38,16 @@ function costSection(search) {
   const {milestones = [], holdout, samples} = search.trace;
   const points = [...milestones.map(step => [step.evaluations, step.loss]), [search.evaluations, holdout.searched]];
   const level = key => ({...formSeries(key), dashed: true, points: [[0, holdout[key]], [search.evaluations, holdout[key]]]});
-  return section(title, `The search's favourite as it went, on ${samples} held-out samples.`,
+  return section(title, `The search's best candidate as it went, on ${samples} held-out samples.`,
     lineChart([{...formSeries("searched"), points, dots: true}, level("yarn"), level("mrrope")], axes));
+}
+
+// A run of format 1 names no unit.
+function unitNote({holdout_unit: unit, holdout_units: count, holdout_documents: documents}) {
+  if (!unit) return null;
+  const names = listed([...documents.slice(0, 8), ...documents.length > 8 ? [`${documents.length - 8} more`] : []]);
+  return note(unit === "document" ? `The intervals' unit is a document, of which there are ${count}: ${names}.`
+    : `With samples from fewer than 8 documents, the intervals' unit is a context. They speak only for ${names}.`);
 }
 
 function holdoutSection(search) {
@@ -56,6 +64,7 @@ function holdoutSection(search) {
   return section("Held-out losses",
     `The ${search.objective} loss on ${search.holdout_samples} samples that the search never saw. Lower is better.`,
     table(["Scaling", "Loss", "Searched is", "By", "95% interval", ...parts.map(part => part.replace("_", " "))], rows),
+    unitNote(search),
     note(`Text loss at ${tokens(search.original_length)} tokens changes by ${change(short.short_factors)} under the ` +
       `short factors, and by ${change(short.long_factors)} under the long ones, which most servers always use.`));
 }

@@ -6,6 +6,7 @@
 
 #include "eval/rope/scaling.h"
 #include "eval/tasks/objective.h"
+#include "eval/tasks/units.h"
 #include "search/results/settings.h"
 
 namespace ropesearch {
@@ -65,6 +66,7 @@ struct Milestone {
 
 struct Verdict {
   int64_t samples = 0;
+  Units units;
   std::vector<Comparison> rows;  // kSearched first.
   int64_t trace_samples = 0;
   std::vector<Milestone> milestones;

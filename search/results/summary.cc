@@ -23,6 +23,12 @@ Json describe(const Trial& winner) {
           {"attention_factor", winner.scaling.attention_factor}};
 }
 
+Json describe(const Retrieval& retrieval) {
+  return {{"needle_loss", retrieval.needle_loss},
+          {"guess_loss", retrieval.guess_loss},
+          {"retrieves", retrieval.retrieves()}};
+}
+
 double start_token_cost(const Verdict& verdict) {
   const auto overall = std::ranges::find(verdict.rows, kOverall, &Comparison::name);
   return overall == verdict.rows.end() ? 0 : overall->difference.mean;
@@ -30,6 +36,9 @@ double start_token_cost(const Verdict& verdict) {
 
 void add_verdict(Json& summary, const Verdict& verdict, const PartWeights& weights) {
   summary["holdout_samples"] = verdict.samples;
+  summary["holdout_unit"] = verdict.units.name();
+  summary["holdout_units"] = verdict.units.count;
+  summary["holdout_documents"] = verdict.units.documents;
   summary["start_token_cost"] = start_token_cost(verdict);
   for (const Comparison& row : verdict.rows) {
     summary["holdout"][row.name] = row.loss;
@@ -89,6 +98,22 @@ std::string format_table(const Verdict& verdict, const PartWeights& weights) {
   return text;
 }
 
+std::string format_units(const Units& units) {
+  constexpr size_t kMostNamed = 8;
+  if (units.documents.empty()) return "";
+  const auto named = std::span(units.documents).first(std::min(units.documents.size(), kMostNamed));
+  std::string names = fmt::format("{}", fmt::join(named, ", "));
+  if (const size_t more = units.documents.size() - named.size(); more > 0)
+    names += fmt::format(" and {} more", more);
+  if (units.by_document)
+    return fmt::format("The intervals' unit is a document, of which there are {}: {}.\n",
+                       units.count, names);
+  return fmt::format(
+      "With samples from fewer than {} documents, the intervals' unit is a context. They speak "
+      "only for {}.\n",
+      kLeastDocumentUnits, names);
+}
+
 std::string format_outcome(const Verdict& verdict, const Winners& winners) {
   std::vector<std::string> lost;
   std::vector<std::string> behind;
@@ -143,10 +168,10 @@ Json summarise(const Result& result, const Extension& extension) {
                   {"seconds", result.seconds},
                   {"weights", by_part(result.weights.weights, result.weights)}};
   if (const auto& calibration = result.calibration) {
-    summary["calibration"] = {{"text_loss", calibration->text_loss},
-                              {"needle_loss", calibration->needle_loss},
-                              {"guess_loss", calibration->guess_loss},
-                              {"retrieves", calibration->retrieves()}};
+    Json& json = summary["calibration"] = {{"text_loss", calibration->text_loss}};
+    json.update(describe(calibration->retrieval));
+    for (const auto& [kind, retrieval] : calibration->kinds)
+      json["kinds"][std::string(kind->name)] = describe(retrieval);
   }
   if (result.winners) {
     summary["best"] = {{"exportable", describe(result.winners->exportable)},
@@ -167,7 +192,8 @@ std::string format_summary(const Result& result) {
   return text +
          fmt::format("\nHeld-out {} loss at {} tokens, on {} samples:\n\n", settings.objective,
                      settings.target_length, verdict.samples) +
-         format_table(verdict, result.weights) + "\n" + format_outcome(verdict, *result.winners) +
+         format_table(verdict, result.weights) + "\n" + format_units(verdict.units) +
+         format_outcome(verdict, *result.winners) +
          format_short_loss(verdict, settings.original_length);
 }
 

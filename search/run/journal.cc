@@ -18,7 +18,7 @@ uint64_t from_hex(const Json& text) { return std::stoull(text.get<std::string>()
 }  // namespace
 
 Journal::Journal(const fs::path& path, const Notify& notify)
-    : file_(path, O_WRONLY | O_CREAT | O_APPEND) {
+    : file_(path, O_WRONLY | O_CREAT | O_APPEND, 0600) {
   const std::string bytes = read_bytes(path);
   size_t begin = 0;
   int64_t damaged = 0;

@@ -20,7 +20,7 @@ struct PassKey {
   auto operator<=>(const PassKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-// Not for use by two threads at once.
+// Not for use by two threads at once. Results may hold tokens, so only its owner can read the file.
 class Journal {
  public:
   // Reads what is there, or starts the file. Drops a torn tail, and reports damaged records.

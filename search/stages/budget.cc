@@ -6,8 +6,11 @@
 
 namespace ropesearch {
 
-double Budget::passes(const Extension& extension) const {
-  return static_cast<double>(long_passes) + static_cast<double>(short_passes) / extension.ratio();
+double Budget::passes(const Extension& extension, BranchTokens branches) const {
+  const int64_t short_tokens =
+      short_passes * (extension.rotary.original_length + branches.at_short);
+  return static_cast<double>(long_passes) * branches.long_pass(extension) +
+         static_cast<double>(short_tokens) / static_cast<double>(extension.target_length);
 }
 
 Budget budget_for(const Settings& settings, int64_t evaluations) {
@@ -35,7 +38,8 @@ Budget budget_for(const Settings& settings, int64_t evaluations) {
   return budget;
 }
 
-Budget plan_budget(const Settings& settings, const Limits& limits, const Extension& extension) {
+Budget plan_budget(const Settings& settings, const Limits& limits, const Extension& extension,
+                   BranchTokens branches) {
   if (!limits.max_passes) {
     if (limits.max_evals) return budget_for(settings, *limits.max_evals);
     if (const auto paper = settings.algorithm->paper_evaluations)
@@ -46,10 +50,10 @@ Budget plan_budget(const Settings& settings, const Limits& limits, const Extensi
       std::min(passes / settings.samples, limits.max_evals.value_or(kMostEvaluations));
   for (int64_t evaluations = most; evaluations > 0; --evaluations) {
     Budget budget = budget_for(settings, evaluations);
-    if (budget.passes(extension) <= static_cast<double>(passes)) return budget;
+    if (budget.passes(extension, branches) <= static_cast<double>(passes)) return budget;
   }
   throw InputError("{} passes are too few: one candidate and the races take {}; raise --max-passes",
-                   passes, std::ceil(budget_for(settings, 1).passes(extension)));
+                   passes, std::ceil(budget_for(settings, 1).passes(extension, branches)));
 }
 
 }  // namespace ropesearch

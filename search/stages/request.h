@@ -13,8 +13,10 @@ struct Settings {
   const AlgorithmKind* algorithm = &kAuto;
   Objective objective = Objective::mixed;
   int64_t samples = 1;  // For each candidate.
-  int64_t needles = 0;  // In a sample, at most.
-  std::string wording = kDefaultNeedle;
+  // In a sample, at most; and a wording for all of them. A run that resumes has its own for each
+  // of the two that is not given.
+  std::optional<int64_t> needles;
+  std::optional<std::string> wording;
   uint64_t seed = 0;
   Chat chat;
 };

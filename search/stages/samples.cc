@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
+#include "eval/io/staged.h"
 #include "kernels/error.h"
+#include "search/run/folder.h"
 
 namespace ropesearch {
 namespace {
@@ -16,17 +19,12 @@ std::string_view name_of(Pool pool) {
   return kNames.at(static_cast<size_t>(pool));
 }
 
-// Needles and their questions may take up to two thirds of a sample.
-int64_t needles_that_fit(const Settings& settings, int64_t length, const Tokenizer& tokenizer) {
-  constexpr int kDraws = 16;
-  Random random(0, "needle size");
-  int64_t size = 0;
-  for (int i = 0; i < kDraws; ++i) {
-    size =
-        std::max(size, std::ssize(draw_needles(settings.wording, 1, tokenizer, random)[0].tokens));
-  }
-  length -= std::ssize(tokenizer.encode(settings.chat.prefix + settings.chat.suffix));
-  return std::clamp<int64_t>(length / (3 * size), 0, settings.needles);
+// The document's name is no part of it, since the data may move.
+bool holds_sample(const fs::path& path, const Sample& sample) try {
+  const std::vector<Sample> stored = read_samples(path, INT32_MAX);
+  return stored.size() == 1 && stored[0].input == sample.input && stored[0].kinds == sample.kinds;
+} catch (const InputError&) {
+  return false;
 }
 
 }  // namespace
@@ -51,36 +49,42 @@ LossTable score(Scheduler& scheduler, std::string_view stage, std::span<const Sc
   return losses_of(scheduler.run(stage, scalings, inputs_of(samples)), samples);
 }
 
-Samples::Samples(const Settings& settings, const Extension& extension, const SplitWindows& windows,
-                 const Tokenizer& tokenizer, fs::path folder)
-    : settings_(settings),
-      extension_(extension),
-      windows_(windows),
-      tokenizer_(tokenizer),
-      folder_(std::move(folder)) {
-  if (settings.objective == Objective::ppl) return;
-  needles_ = needles_that_fit(settings, extension.target_length, tokenizer);
-  short_needles_ = needles_that_fit(settings, extension.rotary.original_length, tokenizer);
-  if (needles_ == 0 && settings.objective == Objective::needle) {
+SampleNeedles plan_needles(const Settings& settings, const Extension& extension,
+                           const Tokenizer& tokenizer) {
+  const int64_t count = settings.objective == Objective::ppl
+                            ? 0
+                            : settings.needles.value_or(default_needles(settings.wording));
+  const int64_t around = std::ssize(settings.chat.opening(tokenizer)) +
+                         std::ssize(tokenizer.encode(settings.chat.suffix));
+  const auto fit = [&](int64_t length) {
+    return fit_needles({count, settings.wording}, length - around, tokenizer);
+  };
+  SampleNeedles needles{fit(extension.target_length), fit(extension.rotary.original_length)};
+  if (needles.at_long.count == 0 && settings.objective == Objective::needle) {
     throw InputError(
         "a needle and its question do not fit in {} tokens beside some text; use a shorter "
         "--needle or --objective ppl",
         extension.target_length);
   }
+  return needles;
 }
+
+Samples::Samples(const Settings& settings, const Extension& extension, const SplitWindows& windows,
+                 const Tokenizer& tokenizer, fs::path folder, const Notify& notify)
+    : settings_(settings),
+      extension_(extension),
+      windows_(windows),
+      tokenizer_(tokenizer),
+      folder_(std::move(folder)),
+      notify_(notify),
+      needles_(plan_needles(settings, extension, tokenizer)) {}
 
 SampleList Samples::get(Pool pool, int64_t first, int64_t count) {
   SampleList samples;
   for (int64_t index = first; index < first + count; ++index) {
     if (!made_.contains({pool, index})) {
-      const fs::path path = folder_ / fmt::format("{}-{:04}.jsonl", name_of(pool), index);
-      const bool stored = fs::exists(path);
-      Sample& sample = made_[{pool, index}] =
-          stored ? read_samples(path, INT32_MAX).front() : make(pool, index);
-      if (!stored) {
-        fs::create_directories(folder_);
-        write_atomically(path, sample_line(sample));
-      }
+      Sample& sample = made_[{pool, index}] = make(pool, index);
+      store(folder_ / fmt::format("{}-{:04}.jsonl", name_of(pool), index), sample);
       if (pool == Pool::holdout && sample.scored_tokens(kText) > 0) sample.add_profile();
     }
     samples.push_back(&made_.at({pool, index}));
@@ -88,22 +92,46 @@ SampleList Samples::get(Pool pool, int64_t first, int64_t count) {
   return samples;
 }
 
+Units Samples::holdout_units(int64_t count) const {
+  Random unused(0, "");
+  std::vector<std::string> documents;
+  std::set<std::string> all;
+  for (int64_t index = 0; index < count; ++index) {
+    const Passage window = windows_.holdout.at(index, unused);
+    documents.emplace_back(main_document(window));
+    for (const Passage& part : parts_of(window)) all.emplace(part.document);
+  }
+  Units units = choose_units(documents);
+  units.documents = {all.begin(), all.end()};
+  return units;
+}
+
+void Samples::store(const fs::path& path, const Sample& sample) const {
+  if (fs::exists(path)) {
+    if (holds_sample(path, sample)) return;
+    notify_(fmt::format("{} was changed or damaged, and is made again", path.string()));
+  }
+  if (fs::create_directories(folder_)) make_private(folder_);
+  write_private(path, sample_line(sample));
+}
+
 SampleRecipe Samples::recipe(Pool pool) const {
   const int64_t window = extension_.rotary.original_length;
-  SampleRecipe recipe{.length = window, .wording = settings_.wording, .chat = settings_.chat};
-  if (pool == Pool::calibration) {
-    recipe.needles = short_needles_;
-  } else if (pool == Pool::short_race) {
-    recipe.needles = std::min(needles_, short_needles_);
-  } else if (pool != Pool::short_holdout) {
+  if (pool == Pool::short_holdout) return {.length = window};
+  SampleRecipe recipe{.length = window, .needles = needles_.at_short, .chat = settings_.chat};
+  if (pool == Pool::calibration) return recipe;
+  if (pool != Pool::short_race) {
     recipe.length = extension_.target_length;
-    recipe.needles = needles_;
+    recipe.needles = needles_.at_long;
     recipe.score_text = settings_.objective != Objective::needle;
     recipe.short_length = settings_.objective == Objective::mixed ? window : 0;
-    if (!recipe.score_text && pool == Pool::search && settings_.algorithm->needle_at_start) {
-      recipe.needles = 1;
-      recipe.needles_at_start = true;
-    }
+  }
+  recipe.needles.kinds = kinds_;
+  if (!with_needles_) recipe.needles.count = 0;
+  if (!recipe.score_text && pool == Pool::search && settings_.algorithm->needle_at_start) {
+    recipe.needles.count = 1;
+    recipe.needles.kinds = {kinds_.empty() ? &all_fact_kinds().front() : kinds_.front()};
+    recipe.needles_at_start = true;
   }
   return recipe;
 }
@@ -113,6 +141,25 @@ Sample Samples::make(Pool pool, int64_t index) const {
   const Windows& windows = pool >= Pool::holdout ? windows_.holdout : windows_.search;
   const Passage passage = windows.at(pool == Pool::race ? -1 - index : index, random);
   return make_sample(recipe(pool), passage, index, tokenizer_, random);
+}
+
+std::vector<std::vector<Token>> searched_sequences(const fs::path& run) {
+  std::set<fs::path> files;
+  if (const fs::path folder = run / kSamplesFolder; fs::exists(folder)) {
+    std::error_code error;
+    files.insert(fs::directory_iterator(folder, error), {});
+    if (error) throw InputError("{}: {}", folder.string(), error.message());
+  }
+  std::vector<std::vector<Token>> sequences;
+  for (const fs::path& file : files) {
+    const std::string name = file.filename();
+    if (!name.ends_with(".jsonl") || name.starts_with('.') ||
+        name.find(name_of(Pool::holdout)) != std::string::npos)
+      continue;
+    for (Sample& sample : read_samples(file, INT32_MAX))
+      sequences.push_back(std::move(sample.input.context.tokens));
+  }
+  return sequences;
 }
 
 }  // namespace ropesearch

@@ -1,9 +1,12 @@
-// A run's samples: made when first needed, and kept in its folder.
+// A run's samples: made from its seed when first needed, and written to its folder.
 #pragma once
 
 #include <map>
 
+#include "eval/tasks/split.h"
+#include "eval/tasks/units.h"
 #include "search/run/scheduler.h"
+#include "search/stages/budget.h"
 #include "search/stages/request.h"
 
 namespace ropesearch {
@@ -22,33 +25,53 @@ LossTable score(Scheduler& scheduler, std::string_view stage, std::span<const Sc
 // lasts. The last two pools come from the held-out text.
 enum class Pool { calibration, search, race, short_race, holdout, short_holdout };
 
+// The needles of samples of the target length, and of the original one.
+struct SampleNeedles {
+  NeedleRecipe at_long;
+  NeedleRecipe at_short;
+
+  BranchTokens branch_tokens() const { return {at_long.tokens, at_short.tokens}; }
+};
+
+// Throws InputError if the objective needs a needle, and none fits.
+SampleNeedles plan_needles(const Settings& settings, const Extension& extension,
+                           const Tokenizer& tokenizer);
+
 class Samples {
  public:
-  // The arguments must outlive it. Throws InputError if a sample cannot be made; writes nothing
-  // yet.
+  // The arguments must outlive it. It writes nothing yet.
   Samples(const Settings& settings, const Extension& extension, const SplitWindows& windows,
-          const Tokenizer& tokenizer, fs::path folder);
+          const Tokenizer& tokenizer, fs::path folder, const Notify& notify);
 
-  // Fewer than were asked for, where they would crowd out the text.
-  int64_t needles() const { return needles_; }
-  int64_t short_needles() const { return short_needles_; }
-  // For all pools but the calibration's. Call it before any of them is used.
-  void leave_needles_out() { needles_ = 0; }
+  // These two are for all pools but the calibration's. Call them before any of those is used.
+  void keep_kinds(std::vector<const FactKind*> kinds) { kinds_ = std::move(kinds); }
+  void leave_needles_out() { with_needles_ = false; }
 
+  // A stored sample that differs is reported and written again.
   SampleList get(Pool pool, int64_t first, int64_t count);
+
+  // Of the first `count` held-out samples.
+  Units holdout_units(int64_t count) const;
 
  private:
   SampleRecipe recipe(Pool pool) const;
   Sample make(Pool pool, int64_t index) const;
+  void store(const fs::path& path, const Sample& sample) const;
 
   const Settings& settings_;
   const Extension& extension_;
   const SplitWindows& windows_;
   const Tokenizer& tokenizer_;
   fs::path folder_;
-  int64_t needles_ = 0;
-  int64_t short_needles_ = 0;
+  const Notify& notify_;
+  SampleNeedles needles_;
+  std::vector<const FactKind*> kinds_;
+  bool with_needles_ = true;
   std::map<std::pair<Pool, int64_t>, Sample> made_;
 };
+
+// The contexts that the search in `run` has read, whichever format it has; not the held-out ones.
+// Throws InputError for a sample that cannot be read.
+std::vector<std::vector<Token>> searched_sequences(const fs::path& run);
 
 }  // namespace ropesearch

@@ -39,9 +39,9 @@ Json write_outputs(const fs::path& folder, const Result& result, const Extension
 }
 
 Plan plan_of(const Job& job, const SearchRequest& request, const Extension& extension,
-             const Budget& budget, int64_t holdout) {
-  const double searching = budget.passes(extension);
-  const double judging = verdict_passes(extension, holdout);
+             const Budget& budget, int64_t holdout, BranchTokens branches) {
+  const double searching = budget.passes(extension, branches);
+  const double judging = verdict_passes(extension, holdout, branches);
   const double recorded =
       static_cast<double>(job.recorded_tokens()) / static_cast<double>(request.target_length);
   const int64_t side_by_side =
@@ -60,41 +60,52 @@ Plan plan_of(const Job& job, const SearchRequest& request, const Extension& exte
           .hours = seconds / 3600};
 }
 
+void report_split(const SplitWindows& windows, const Notify& notify) {
+  if (windows.copies > 0) {
+    notify(fmt::format("Left out {} document{} that others repeat wholly or nearly", windows.copies,
+                       windows.copies == 1 ? "" : "s"));
+  }
+  if (windows.shared_tokens > 0) {
+    notify(fmt::format("Cut {} tokens from the held-out text, which shared them with other text",
+                       windows.shared_tokens));
+  }
+}
+
 }  // namespace
 
-SearchOutput run_search(const Model& model, const SearchRequest& request, const Observer& observer,
+SearchOutput run_search(const Model& model, SearchRequest request, const Observer& observer,
                         const std::function<void(const Plan&)>& announce) {
   const Notify& notify = observer.notify;
-  const Settings& settings = request.settings;
   const Extension extension = make_extension(request, model.config, notify);
-  const Budget budget = plan_budget(settings, request.limits, extension);
   const Json model_config = read_json(request.model_folder / kConfigFile);
   RunFolder folder(request.out);
+  if (folder.resumes()) request.settings = with_recorded_needles(request.settings, request.out);
+  const Settings& settings = request.settings;
+  const Tokenizer tokenizer(request.model_folder);
+  const BranchTokens branches = plan_needles(settings, extension, tokenizer).branch_tokens();
+  const Budget budget = plan_budget(settings, request.limits, extension, branches);
 
   const int64_t length = request.target_length;
-  const Tokenizer tokenizer(request.model_folder);
   const std::vector<Document> documents =
       read_corpus(request.data, need_of_job(length, request.max_data_tokens), tokenizer, notify);
   check_vocabulary(documents, model);
   const SplitWindows windows = split_windows(documents, length, settings.seed);
-  Samples samples(settings, extension, windows, tokenizer, request.out / kSamplesFolder);
-  if (settings.objective != Objective::ppl && samples.needles() < settings.needles) {
-    notify(fmt::format("A sample has room for {} of the {} needles", samples.needles(),
-                       settings.needles));
-  }
+  report_split(windows, notify);
+  Samples samples(settings, extension, windows, tokenizer, request.out / kSamplesFolder, notify);
 
   const SearchSettings tied = describe(request, extension, model, documents);
-  Job job(model, request, folder, serialise_whole(tied), {length}, budget.long_passes, observer);
+  // All of a sample's questions stand at its end.
+  const PassLimits limits{length, branches.at_long, branches.at_long > 0 ? 1 : 0};
+  Job job(model, request, folder, serialise_whole(tied), limits, budget.long_passes, observer);
   const int64_t holdout = std::min(request.limits.holdout_samples, windows.holdout.size());
-  Plan plan = plan_of(job, request, extension, budget, holdout);
+  Plan plan = plan_of(job, request, extension, budget, holdout, branches);
   plan.documents = std::ssize(documents);
   plan.search_windows = windows.search.size();
   plan.holdout_windows = windows.holdout.size();
   announce(plan);
   if (request.dry_run) return {plan};
 
-  const double passes = budget.passes(extension) + verdict_passes(extension, holdout);
-  Scheduler& scheduler = job.begin(std::llround(passes) * length);
+  Scheduler& scheduler = job.begin((plan.passes + plan.verdict_passes) * length);
   double written = 0;
   const auto offer = [&](const std::function<Result()>& so_far) {
     if (scheduler.progress().seconds < written + kSecondsBetweenOutputs) return;

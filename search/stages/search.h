@@ -16,7 +16,7 @@ struct SearchOutput {
 };
 
 // `announce` is called before the long work. Throws InputError before anything is written.
-SearchOutput run_search(const Model& model, const SearchRequest& request, const Observer& observer,
+SearchOutput run_search(const Model& model, SearchRequest request, const Observer& observer,
                         const std::function<void(const Plan&)>& announce);
 
 }  // namespace ropesearch

@@ -80,6 +80,18 @@ Extension make_extension(const SearchRequest& request, const ModelConfig& config
   return extension;
 }
 
+Settings with_recorded_needles(Settings settings, const fs::path& folder) {
+  const Json json = read_settings(folder);
+  const Fields recorded(json, (folder / kSettingsFile).string());
+  if (recorded.count("needles", 0, 0) == 0) return settings;
+  if (!settings.needles) settings.needles = std::min(recorded.count("needles"), kMostKeys);
+  if (!settings.wording && recorded.has("needle")) {
+    settings.wording = recorded.text("needle");
+    check_wording(*settings.wording, *settings.needles);
+  }
+  return settings;
+}
+
 SearchSettings describe(const SearchRequest& request, const Extension& extension,
                         const Model& model, const std::vector<Document>& documents) {
   const Settings& settings = request.settings;
@@ -99,7 +111,7 @@ SearchSettings describe(const SearchRequest& request, const Extension& extension
   if (extension.init) tied.init = summarise(*extension.init);
   if (settings.objective != Objective::ppl) {
     tied.needle = settings.wording;
-    tied.needles = settings.needles;
+    tied.needles = settings.needles.value_or(default_needles(settings.wording));
     tied.chat_prefix = settings.chat.prefix;
     tied.chat_suffix = settings.chat.suffix;
   }

@@ -1,6 +1,6 @@
 #include "search/stages/stages.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -17,6 +17,27 @@ std::vector<double> weigh(const LossTable& table, const PartWeights& weights) {
   return losses;
 }
 
+void report_calibration(const Calibration& calibration, bool by_needles, const Notify& notify) {
+  const Retrieval& retrieval = calibration.retrieval;
+  if (!retrieval.retrieves()) {
+    notify(fmt::format(
+        "The model cannot retrieve a needle even inside its own window ({}), so {}",
+        calibration.kinds.empty() ? "none fits there"
+                                  : fmt::format("loss {:.2f}; guessing gives {:.2f}",
+                                                retrieval.needle_loss, retrieval.guess_loss),
+        by_needles ? "--objective needle will mostly measure noise" : "the needles are left out"));
+    return;
+  }
+  std::vector<std::string_view> dropped;
+  for (const auto& [kind, found] : calibration.kinds) {
+    if (!found.retrieves()) dropped.push_back(kind->name);
+  }
+  if (dropped.empty()) return;
+  notify(
+      fmt::format("Kinds of fact that the model cannot retrieve inside its window are left out: {}",
+                  fmt::join(dropped, ", ")));
+}
+
 class Search : Stages {
  public:
   Search(const Stages& stages, Result blank)
@@ -26,7 +47,7 @@ class Search : Stages {
 
   Result run() {
     try {
-      calibrate();
+      set_weights();
       for (; advance(); ++generation_) offer([this] { return so_far(); });
       const Winners& winners = choose(budget_for(settings, std::ssize(result_.candidates)));
       result_.verdict =
@@ -40,35 +61,23 @@ class Search : Stages {
 
  private:
   // Sets the weights of a sample's parts, from what the untouched model does in its own window.
-  void calibrate() {
+  void set_weights() {
     result_.weights = short_weights_ = {{1, 0, 0}};
     if (settings.objective == Objective::ppl) return;
     const Scaling own = shipped(extension.rotary.original_length);
     const SampleList used = samples.get(Pool::calibration, 0, kCalibrationSamples);
-    const PartLosses losses = mean_of(score(scheduler, "calibration", {&own, 1}, used)[0]);
-    if (std::isnan(PartWeights{}(losses))) {
+    const ResultTable results = scheduler.run("calibration", {&own, 1}, inputs_of(used));
+    if (std::isnan(weigh(losses_of(results, used), {})[0])) {
       throw std::runtime_error(fmt::format("the model's own loss is not a number; {}", kAdvice));
     }
-    int64_t value_tokens = 0;
-    for (const Sample* sample : used) value_tokens += sample->scored_tokens(kNeedle);
-    const auto values = static_cast<double>(kCalibrationSamples * samples.short_needles());
-    const Calibration calibration{
-        losses[kText], losses[kNeedle],
-        value_tokens == 0 ? NAN : kGuessLoss * values / static_cast<double>(value_tokens)};
-    result_.calibration = calibration;
-
+    const Calibration& calibration = result_.calibration.emplace(calibrate(used, results[0]));
     const PartWeights mixed = mixed_weights(calibration);
     const bool by_needles = settings.objective == Objective::needle;
     result_.weights = by_needles ? PartWeights{{0, 0, 1}} : mixed;
     short_weights_.weights[kNeedle] = mixed.weights[kNeedle];
-    if (calibration.retrieves()) return;
-    if (!by_needles) samples.leave_needles_out();
-    notify(fmt::format(
-        "The model cannot retrieve a needle even inside its own window ({}), so {}",
-        value_tokens == 0 ? "none fits there"
-                          : fmt::format("loss {:.2f}; guessing gives {:.2f}",
-                                        calibration.needle_loss, calibration.guess_loss),
-        by_needles ? "--objective needle will mostly measure noise" : "the needles are left out"));
+    samples.keep_kinds(calibration.retrieved_kinds());
+    if (!by_needles && !calibration.retrieval.retrieves()) samples.leave_needles_out();
+    report_calibration(calibration, by_needles, notify);
   }
 
   // Scores one generation. Returns whether another may follow.

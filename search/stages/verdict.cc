@@ -43,24 +43,29 @@ std::vector<Milestone> trace(const Result& result, const SampleList& samples,
 
 }  // namespace
 
-Difference paired_difference(std::span<const double> first, std::span<const double> second) {
-  const auto count = static_cast<double>(first.size());
+Difference paired_difference(std::span<const double> first, std::span<const double> second,
+                             const Units& units) {
+  const auto contexts = static_cast<double>(first.size());
   double mean = 0;
-  for (size_t i = 0; i < first.size(); ++i) mean += (first[i] - second[i]) / count;
-  if (first.size() < 2) return {mean};
+  for (size_t i = 0; i < first.size(); ++i) mean += (first[i] - second[i]) / contexts;
+  if (units.count < 2) return {mean};
+  std::vector<double> residuals(units.count);
+  for (size_t i = 0; i < first.size(); ++i)
+    residuals[units.of_context[i]] += first[i] - second[i] - mean;
   double squares = 0;
-  for (size_t i = 0; i < first.size(); ++i) squares += std::pow(first[i] - second[i] - mean, 2);
+  for (const double residual : residuals) squares += residual * residual;
+  const auto count = static_cast<double>(units.count);
   const double reach = quantile(boost::math::students_t(count - 1), 0.975) *
-                       std::sqrt(squares / (count - 1) / count);
+                       std::sqrt(squares * count / (count - 1)) / contexts;
   return {mean, mean - reach, mean + reach};
 }
 
-double verdict_passes(const Extension& extension, int64_t samples) {
+double verdict_passes(const Extension& extension, int64_t samples, BranchTokens branches) {
   // The two winners, the model as shipped and no scaling; and the short loss, three ways.
-  const double each =
-      static_cast<double>(closed_forms(extension).size()) + 4 + 3 / extension.ratio();
-  return static_cast<double>(samples) * each +
-         static_cast<double>(kMilestones * std::min(samples, kTraceSamples));
+  const int64_t long_passes = samples * (std::ssize(closed_forms(extension)) + 4) +
+                              kMilestones * std::min(samples, kTraceSamples);
+  return static_cast<double>(long_passes) * branches.long_pass(extension) +
+         static_cast<double>(3 * samples) / extension.ratio();
 }
 
 Verdict judge(const Result& result, const Winners& winners, const Extension& extension,
@@ -75,15 +80,17 @@ Verdict judge(const Result& result, const Winners& winners, const Extension& ext
 
   const int64_t few = std::min(count, kTraceSamples);
   Verdict verdict{.samples = count,
+                  .units = samples.holdout_units(count),
                   .trace_samples = few,
                   .milestones = trace(result, samples.get(Pool::holdout, 0, few), scheduler)};
   std::vector<std::vector<double>> losses(table.size());
   for (size_t row = 0; row < table.size(); ++row) {
     for (const PartLosses& parts : table[row]) losses[row].push_back(weights(parts));
     const PartLosses parts = mean_of(table[row]);
-    verdict.rows.push_back(
-        {named[row].name, weights(parts), parts, paired_difference(losses[0], losses[row]),
-         mean_profile(held_out, results[row]), weights(mean_of(std::span(table[row]).first(few)))});
+    verdict.rows.push_back({named[row].name, weights(parts), parts,
+                            paired_difference(losses[0], losses[row], verdict.units),
+                            mean_profile(held_out, results[row]),
+                            weights(mean_of(std::span(table[row]).first(few)))});
   }
 
   const std::array ways = {shipped(extension.rotary.original_length), winners.short_scaling,

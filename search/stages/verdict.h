@@ -6,11 +6,13 @@
 
 namespace ropesearch {
 
-// Student's t interval for the mean of first[i] - second[i].
-Difference paired_difference(std::span<const double> first, std::span<const double> second);
+// The mean of first[i] - second[i] over contexts, with Student's t interval. Its standard error is
+// the cluster-robust one: each unit's differences count as one observation.
+Difference paired_difference(std::span<const double> first, std::span<const double> second,
+                             const Units& units);
 
 // The most passes that `judge` takes on `samples` held-out samples, by tokens.
-double verdict_passes(const Extension& extension, int64_t samples);
+double verdict_passes(const Extension& extension, int64_t samples, BranchTokens branches = {});
 
 // `shipped` is the model's own scaling. Throws Stopped.
 Verdict judge(const Result& result, const Winners& winners, const Extension& extension,

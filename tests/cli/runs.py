@@ -86,9 +86,10 @@ def datasets(path):
 
 
 def outcome(out):
-    """All that a run found, without the time that it took."""
+    """All that a run found, without the time that it took and the names of its files."""
     summary = read(out / "summary.json")
     del summary["seconds"]
+    summary.pop("holdout_documents", None)
     return datasets(out / "search.h5"), read(out / "config.json"), summary
 
 

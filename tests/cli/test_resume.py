@@ -1,5 +1,6 @@
 """However a search is interrupted, a rerun ends where an undisturbed one does."""
 
+import json
 import os
 import random
 import signal
@@ -42,7 +43,7 @@ def test_sigkill_changes_nothing_on_one_thread_or_two(tmp_path, algorithm):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_writes_the_outputs_so_far(tmp_path, finished, number):
-    process = start(search_command(tmp_path, max_evals=5000), tmp_path, 16)
+    process = start(search_command(tmp_path, max_evals=5000), tmp_path, 20)
     process.send_signal(number)
     assert process.wait() == 75
     assert not read(tmp_path / "summary.json")["finished"]
@@ -76,6 +77,18 @@ def test_damage_in_the_journal_is_reported_and_rescored(copy, finished):
     assert "2 damaged records" in search(copy).stderr
     assert outcome(copy) == outcome(finished)
     assert records(copy) == len(lines) + 2
+
+
+def test_a_changed_or_damaged_sample_is_made_again(copy, finished):
+    changed, cut = copy / "samples/holdout-0000.jsonl", copy / "samples/search-0001.jsonl"
+    line = read(changed)
+    line["input_ids"][100] += 1
+    changed.write_text(json.dumps(line))
+    cut.write_bytes(cut.read_bytes()[:50])
+    assert search(copy).stderr.count("was changed or damaged") == 2
+    assert outcome(copy) == outcome(finished)
+    for path in (changed, cut):
+        assert path.read_bytes() == (finished / "samples" / path.name).read_bytes()
 
 
 def test_a_live_run_is_refused_and_a_dead_one_is_not(tmp_path):

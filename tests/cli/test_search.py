@@ -5,7 +5,7 @@ import shutil
 
 import h5py
 import pytest
-from runs import MODEL, PROGRAM, TEXTS, datasets, outcome, read, run, search, snapshot
+from runs import MODEL, PROGRAM, ROOT, TEXTS, datasets, outcome, read, run, search, snapshot
 
 
 def test_the_hdf5_file_agrees_with_the_other_outputs(finished):
@@ -42,6 +42,65 @@ def test_the_verdict_is_on_another_document(finished):
 
     assert documents("*holdout-*").isdisjoint(documents("search-*", "*race-*", "calibration-*"))
     assert documents("*") == {str(text) for text in TEXTS[:2]}
+
+
+def runs_of_32(folder, *patterns):
+    files = [file for pattern in patterns for file in (folder / "samples").glob(pattern)]
+    texts = [read(file)["input_ids"] for file in files]
+    return {tuple(ids[at : at + 32]) for ids in texts for at in range(len(ids) - 31)}
+
+
+@pytest.mark.parametrize("pack", [None, True])
+def test_near_copies_leak_nothing_into_the_verdict(tmp_path, pack):
+    (tmp_path / "text").mkdir()
+    for name, text in zip("ab", TEXTS, strict=False):
+        for copy in range(3):
+            edited = text.read_text()[:4000].replace("rain", "hail", copy)
+            (tmp_path / f"text/{name}{copy}.txt").write_text(f"Edition {copy}\n{edited}")
+    out = tmp_path / "run"
+    done = search(out, data=tmp_path / "text", pack=pack, objective="ppl", max_evals=40)
+    assert "Left out 4 documents" in done.stderr
+    held_out = runs_of_32(out, "*holdout-*")
+    assert held_out
+    assert held_out.isdisjoint(runs_of_32(out, "search-*", "*race-*"))
+
+
+def test_the_verdict_names_its_unit_and_its_documents(copy, tmp_path):
+    summary = read(copy / "summary.json")
+    held_out = read(copy / "samples/holdout-0000.jsonl")["document"]
+    assert (summary["holdout_unit"], summary["holdout_units"]) == ("context", 3)
+    assert summary["holdout_documents"] == [held_out]
+    assert f"a context. They speak only for {held_out}." in search(copy).stdout
+
+    halves = [text.read_text()[at : at + 6000] for text in TEXTS for at in (0, 7000)]
+    data = tmp_path / "halves.jsonl"
+    data.write_text("".join(json.dumps({"text": half}) + "\n" for half in halves))
+    done = search(tmp_path / "run", data=data, objective="ppl", max_evals=1, holdout_samples=10)
+    summary = read(tmp_path / "run/summary.json")
+    assert (summary["holdout_unit"], summary["holdout_units"]) == ("document", 8)
+    assert "unit is a document, of which there are 8" in done.stdout
+
+
+def test_score_reads_a_runs_samples_and_those_of_format_1(finished):
+    def loss(path, scaling):
+        words = ("--model", MODEL, "--tokens", path, "--scaling", scaling, "--device", "cpu")
+        return json.loads(run([PROGRAM, "score", "--json", *words]).stdout)
+
+    path = finished / "samples/holdout-0000.jsonl"
+    line = read(path)
+    ends = [end for spans in line["scored_spans"].values() for end in spans]
+    answers = sum(len(branch["input_ids"]) - branch["answer_begin"] for branch in line["branches"])
+    assert answers > 0
+    assert loss(path, finished)["scored_tokens"] == sum(ends[1::2]) - sum(ends[::2]) + answers
+
+    stored = ROOT / "tests/cli/format_1/finished"
+    text, _, needle = json.loads((stored / "journal.log").read_text().splitlines()[0][17:])[
+        "losses"
+    ]
+    found = loss(stored / "samples/calibration-0000.jsonl", "model")
+    answers = 3 * 7
+    expected = text + (needle - text) * answers / found["scored_tokens"]
+    assert found["loss"] == pytest.approx(expected, abs=1e-4)
 
 
 def test_max_passes_bounds_all_tokens_but_the_verdicts(tmp_path):

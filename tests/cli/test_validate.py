@@ -107,7 +107,8 @@ def test_rulers_files_are_tasks_of_their_own(tmp_path):
 def test_a_chat_template_surrounds_the_needles_of_a_search_too(tmp_path):
     search(tmp_path, max_evals=1, chat_prefix="1", chat_suffix="\\n2")
     vocabulary = read(TEXTS[0].parents[1] / "model/tokenizer.json")["model"]["vocab"]
-    ids = read(tmp_path / "samples/search-0000.jsonl")["input_ids"]
+    sample = read(tmp_path / "samples/search-0000.jsonl")
+    ids = sample["input_ids"] + max((branch["input_ids"] for branch in sample["branches"]), key=len)
     assert (ids[0], len(ids)) == (vocabulary["1"], 384)
     assert (vocabulary["Ċ"], vocabulary["2"]) in zip(ids, ids[1:], strict=False)
 

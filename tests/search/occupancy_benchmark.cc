@@ -21,19 +21,20 @@ constexpr double kPassSeconds = 0.25;
 double occupancy(int64_t workers, int64_t samples_each, const fs::path& folder) {
   const Rotary rotary{32, 1000, kWindow};
   const Extension extension{rotary, kLength, no_scaling(rotary)};
-  const Settings settings{.samples = samples_each, .needles = 3};
+  const Settings settings{.samples = samples_each};
   const Tokenizer tokenizer(ROPESEARCH_SOURCE "/configs/demo/model");
   // Text enough for the default verdict.
   std::vector<Document> documents(16);
   Random random(0, "text");
   for (Document& document : documents) {
+    document.name = std::to_string(&document - documents.data());
     while (document.tokens.size() < 32 * kLength)
       document.tokens.push_back(static_cast<Token>(random.between(1, 1000)));
   }
   const SplitWindows windows = split_windows(documents, kLength, 0);
   fs::create_directories(folder);
-  Samples samples(settings, extension, windows, tokenizer, folder / "samples");
   const Notify quiet = [](const std::string&) {};
+  Samples samples(settings, extension, windows, tokenizer, folder / "samples", quiet);
   Journal journal(folder / "journal.log", quiet);
 
   std::atomic<double> busy = 0;

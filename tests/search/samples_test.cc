@@ -1,4 +1,4 @@
-// What a search is scored on: the split of the text, and the layout of a sample.
+// What a search is scored on: the layout of a sample, its files, and the calibration.
 #include <numeric>
 #include <set>
 
@@ -8,87 +8,136 @@
 namespace ropesearch {
 namespace {
 
-// No token occurs twice, in one document or in two.
-std::vector<Document> numbered_documents(int64_t count, int64_t least, Random& random) {
-  std::vector<Document> documents(count);
-  for (int64_t i = 0; i < count; ++i) {
-    documents[i] = {std::to_string(i), std::vector<Token>(random.between(least, 10 * least))};
-    std::iota(documents[i].tokens.begin(), documents[i].tokens.end(), 100'000 * (i + 1));
+using testing::ElementsAre;
+using Tokens = std::vector<Token>;
+
+// Beyond the demo's vocabulary, so that text and needles can be told apart.
+constexpr Token kFirstTextToken = 100'000;
+
+const Tokenizer& tokenizer() {
+  static const Tokenizer kDemo(ROPESEARCH_SOURCE "/configs/demo/model");
+  return kDemo;
+}
+
+Tokens numbered_text(int64_t length) {
+  Tokens text(length);
+  std::iota(text.begin(), text.end(), kFirstTextToken);
+  return text;
+}
+
+Sample sample_of(SampleRecipe recipe, int64_t index = 0) {
+  Random random(0, "layout", index);
+  recipe.needles = fit_needles(recipe.needles, recipe.length, tokenizer());
+  return make_sample(recipe, {"", numbered_text(recipe.length)}, index, tokenizer(), random);
+}
+
+std::vector<int64_t> places_of(std::span<const Token> part, std::span<const Token> text) {
+  std::vector<int64_t> places;
+  for (int64_t at = 0; at + part.size() <= text.size(); ++at) {
+    if (text[at] == part[0] && std::ranges::equal(text.subspan(at, part.size()), part))
+      places.push_back(at);
   }
-  return documents;
+  return places;
 }
 
-TEST(Split, NoWindowOfTheSearchTouchesHeldOutText) {
-  for (uint64_t seed = 0; seed < 60; ++seed) {
-    Random random(seed, "split");
-    const int64_t length = random.between(2, 30);
-    const auto documents = numbered_documents(random.between(1, 6), 2 * length, random);
-    const SplitWindows windows = split_windows(documents, length, seed);
-    std::set<Token> held;
-    std::set<std::string_view> held_documents;
-    for (int64_t i = 0; i < windows.holdout.size(); ++i) {
-      const Passage passage = windows.holdout.at(i, random);
-      held.insert(passage.tokens.begin(), passage.tokens.end());
-      held_documents.insert(passage.document);
+TEST(Samples, EachBranchAsksForAFactThatWasPlantedOnceAndTheLongestEndsTheSample) {
+  for (int64_t index = 0; index < 12; ++index) {
+    const int64_t length = 200 + 350 * index;
+    const Sample sample = sample_of({length, true, 128, {kDefaultNeedles}}, index);
+    const Tokens& context = sample.input.context.tokens;
+    int64_t longest = 0;
+    for (const Branch& branch : sample.input.branches) {
+      EXPECT_EQ(branch.at, std::ssize(context));
+      longest = std::max(longest, std::ssize(branch.tokens));
+      const std::span<const Token> tokens = branch.tokens;
+      EXPECT_EQ(places_of(tokens, context).size(), 1);
+      EXPECT_EQ(places_of(tokens.first(branch.first_scored), context).size(), 1);
+      EXPECT_EQ(places_of(tokens.subspan(branch.first_scored), context).size(), 1);
     }
-    ASSERT_GT(windows.holdout.size(), 0);
-    ASSERT_EQ(std::ssize(held), windows.holdout.size() * length);
-    for (int64_t i = -100; i < 100; ++i) {
-      const Passage passage = windows.search.at(i, random);
-      ASSERT_EQ(std::ssize(passage.tokens), length);
-      ASSERT_TRUE(documents.size() == 1 || !held_documents.contains(passage.document));
-      for (const Token token : passage.tokens) ASSERT_FALSE(held.contains(token));
-    }
-  }
-}
-
-TEST(Split, ACopyOfADocumentIsNotHeldOutFromIt) {
-  Random random(0, "copy");
-  auto documents = numbered_documents(1, 40, random);
-  documents.push_back({"copy", documents[0].tokens});
-  const SplitWindows windows = split_windows(documents, 10, 0);
-  EXPECT_EQ(windows.search.size() + windows.holdout.size(), documents[0].tokens.size() / 10);
-}
-
-const fs::path kDemoModel = fs::path(ROPESEARCH_SOURCE) / "configs/demo/model";
-
-TEST(Samples, EachScoredValueWasPlantedOnceInTheTextBeforeIt) {
-  const Tokenizer tokenizer(kDemoModel);
-  for (int64_t index = 0; index < 40; ++index) {
-    Random random(0, "layout", index);
-    const SampleRecipe recipe{
-        .length = random.between(400, 900), .short_length = 128, .needles = random.between(1, 5)};
-    const auto documents = numbered_documents(1, recipe.length, random);
-    const Sample sample = make_sample(recipe, {"", documents[0].tokens}, index, tokenizer, random);
-    ASSERT_EQ(std::ssize(sample.input.context.tokens), recipe.length);
-
-    const std::vector<int64_t>& values = sample.input.sums[kNeedle];
-    ASSERT_EQ(std::ssize(values), 2 * recipe.needles);
-    const auto text = std::span(sample.input.context.tokens).first(values.front());
-    for (size_t i = 0; i < values.size(); i += 2) {
-      const auto value =
-          std::span(sample.input.context.tokens).subspan(values[i], values[i + 1] - values[i]);
-      const auto planted = std::search(text.begin(), text.end(), value.begin(), value.end());
-      ASSERT_TRUE(planted != text.end());
-      EXPECT_TRUE(std::search(planted + 1, text.end(), value.begin(), value.end()) == text.end());
-      EXPECT_EQ(value.size(), 7);  // The demo's tokenizer has a token for each digit.
-    }
+    EXPECT_EQ(std::ssize(context) + longest, length);
+    EXPECT_EQ(sample.length(), length);
 
     // The text parts are the document's tokens, all of them but the first, and nothing else.
     int64_t scored = 0;
     for (const Part part : {kText, kShortText}) {
-      const std::vector<int64_t>& spans = sample.input.sums[part];
+      const Spans& spans = sample.input.sums[part];
       for (size_t i = 0; i < spans.size(); i += 2) {
         for (int64_t at = spans[i]; at < spans[i + 1]; ++at, ++scored) {
-          ASSERT_GE(sample.input.context.tokens[at], 100'000);
-          ASSERT_EQ(at < recipe.short_length, part == kShortText);
+          ASSERT_GE(context[at], kFirstTextToken);
+          ASSERT_EQ(at < 128, part == kShortText);
         }
       }
     }
-    const auto from_document = [](Token token) { return token >= 100'000; };
-    EXPECT_EQ(scored, std::ranges::count_if(std::span(sample.input.context.tokens).subspan(1),
-                                            from_document));
+    const auto is_text = [](Token token) { return token >= kFirstTextToken; };
+    EXPECT_EQ(scored, std::ranges::count_if(std::span(context).subspan(1), is_text));
+
+    const int64_t planted = std::ssize(context) - std::ranges::count_if(context, is_text);
+    EXPECT_LE(planted, length / 3);
+    EXPECT_TRUE(sample.kinds.size() == kDefaultNeedles || planted > length / 3 - 40) << length;
   }
+}
+
+TEST(Samples, FactsAreOfEveryKindAndInEveryTenthOfTheDepths) {
+  const Sample sample = sample_of({.length = 4000, .needles = {kDefaultNeedles}});
+  EXPECT_EQ(std::set(sample.kinds.begin(), sample.kinds.end()).size(), all_fact_kinds().size());
+  std::set<int64_t> tenths;
+  for (const Branch& branch : sample.input.branches)
+    tenths.insert(places_of(branch.tokens, sample.input.context.tokens).at(0) * 10 / branch.at);
+  EXPECT_EQ(tenths.size(), 10);
+}
+
+TEST(Samples, AWordingIsUsedAloneAndOnlyItsValueIsScored) {
+  const Sample sample = sample_of(
+      {.length = 2000, .needles = {5, "Lot {key}: {value}, sold."}, .chat = {"User:", "\nBot:"}});
+  EXPECT_EQ(sample.kinds, std::vector<std::string>(5, "number"));
+  const Tokens& context = sample.input.context.tokens;
+  EXPECT_THAT(places_of(tokenizer().encode("User:"), context), ElementsAre(0));
+  const Tokens suffix = tokenizer().encode("\nBot:");
+  EXPECT_THAT(places_of(suffix, context), ElementsAre(context.size() - suffix.size()));
+  for (const Branch& branch : sample.input.branches) {
+    EXPECT_THAT(places_of(tokenizer().encode(" Lot"), branch.tokens), ElementsAre(0));
+    EXPECT_EQ(branch.scored_tokens(), 7);  // The demo's tokenizer has a token for each digit.
+  }
+}
+
+TEST(Needles, AValueThatTheTextHoldsIsDrawnAgain) {
+  const auto value = [](const Tokens& text) {
+    Random random(0, "value");
+    const Needle needle = draw_needles({1}, 0, text, tokenizer(), random).at(0);
+    return Tokens(&needle.tokens[needle.value_begin], &needle.tokens[needle.value_end]);
+  };
+  EXPECT_EQ(value({1, 2, 3}), value({}));
+  EXPECT_NE(value(value({})), value({}));
+}
+
+TEST(Needles, KeysDifferUpToTheLimit) {
+  Random random(0, "keys");
+  for (const int64_t count : {int64_t{96}, int64_t{97}, kMostKeys}) {
+    const std::vector<std::string> keys = draw_keys(count, random);
+    EXPECT_EQ(std::set(keys.begin(), keys.end()).size(), count);
+  }
+}
+
+// Among n draws from N values, about n^2 / 2N pairs are equal.
+TEST(Needles, EachKindHasAsManyValuesAsItsGuessingLossSays) {
+  for (const FactKind& kind : all_fact_kinds()) {
+    Random random(0, kind.name);
+    const double draws = std::round(std::sqrt(2 * 60 * std::exp(kind.guess_loss())));
+    std::set<uint64_t> values;
+    for (int64_t i = 0; i < std::llround(draws); ++i)
+      values.insert(hash_of(kind.draw_value(random)));
+    EXPECT_NEAR(draws - static_cast<double>(values.size()), 60, 25) << kind.name;
+  }
+}
+
+TEST(Samples, AProfileHasTheTextOfEachBand) {
+  Sample sample{"", {{Tokens(32)}, {{5, 32}, {1, 3}, {}}}};
+  sample.add_profile();
+  EXPECT_THAT(std::vector(&sample.input.sums[kParts], &sample.input.sums[kParts + 4]),
+              ElementsAre(Spans{1, 2}, Spans{2, 3}, Spans{5, 6}, Spans{6, 8}));
+  const PassResult result{std::vector<double>(kParts + kProfileBins, 6)};
+  const std::vector<double> means = mean_profile(std::array{&std::as_const(sample)}, {&result, 1});
+  EXPECT_THAT(std::vector(means.begin(), means.begin() + 4), ElementsAre(6, 6, 6, 3));
 }
 
 TEST(Samples, ASavedSampleReadsBackTheSame) {
@@ -103,16 +152,53 @@ TEST(Samples, ASavedSampleReadsBackTheSame) {
   EXPECT_EQ(read.losses({{6, 1, 0}, {{16}, {99}}}), (PartLosses{3, 1, 8}));
 }
 
+TEST(Samples, ABadBranchIsRefusedWithItsPlace) {
+  const TempFolder folder;
+  const auto refuses = [&](const std::string& branches, const std::string& message) {
+    const fs::path file =
+        folder.write("s.jsonl", R"({"input_ids": [1, 2, 3], "branches": )" + branches + "}");
+    EXPECT_THAT([&] { read_samples(file, 10); }, Refuses(message));
+  };
+  refuses(R"([{"at": 4, "input_ids": [1, 2]}])",
+          R"(s.jsonl:1: branch 1: "at" is 4; expected 0 to 3)");
+  refuses(R"([{"at": -1, "input_ids": [1, 2]}])", R"("at" has -1)");
+  refuses(R"([{"at": 1.5, "input_ids": [1, 2]}])", R"("at" has 1.5)");
+  refuses(R"([{"input_ids": [1, 2]}])", R"("at" is missing)");
+  refuses(R"([{"at": 3, "input_ids": [1]}])", "a branch needs at least 2 tokens");
+  refuses(R"([{"at": 0, "input_ids": [1, 10]}])", "from 0 to 9");
+  refuses(R"({"at": 0, "input_ids": [1, 2]})", "found object");
+  std::string many = "[0";
+  for (int64_t i = 0; i < kMostBranches; ++i) many += ",0";
+  refuses(many + "]", "the limit is 4096");
+}
+
+// A number costs ln(9,000,000) = 16.01 to guess, and a price ln(900,000) = 13.71.
+TEST(Calibration, AKindCountsOnlyIfItsLossIsUnderHalfOfGuessing) {
+  const Sample sample{
+      "", {{{1, 2, 3}}, {{1, 3}, {}, {}}, {{3, {1, 2, 3}}, {3, {1, 2}}}}, {"number", "price"}};
+  const auto calibrated = [&](double number, double price) {
+    const PassResult result{{8, 0, 0}, {{number}, {price}}};
+    return calibrate(std::array{&sample}, {&result, 1});
+  };
+  const Calibration one = calibrated(8, 7);
+  EXPECT_THAT(one.retrieved_kinds(), ElementsAre(&find_fact_kind("number")));
+  EXPECT_EQ(one.text_loss, 4);
+  EXPECT_EQ(one.retrieval.needle_loss, 4);
+  EXPECT_NEAR(one.retrieval.guess_loss, 16.0127 / 2, 1e-4);
+  EXPECT_EQ(calibrated(8, 6.8).retrieved_kinds().size(), 2);
+  EXPECT_FALSE(calibrated(8.1, NAN).retrieval.retrieves());
+}
+
 TEST(Mixed, TheBalanceDoesNotDependOnTheSizeOfATokensLoss) {
   // A tokenizer that cuts the text, or the digits, twice as finely halves that loss.
-  const double coarse = mixed_weights({4, 0.1, 2})({4.4, 4.2, 1});
-  const double fine = mixed_weights({2, 0.05, 2})({2.2, 2.1, 1});
+  const double coarse = mixed_weights({4, {0.1, 2}})({4.4, 4.2, 1});
+  const double fine = mixed_weights({2, {0.05, 2}})({2.2, 2.1, 1});
   EXPECT_DOUBLE_EQ(coarse / 4, fine / 2);
-  EXPECT_DOUBLE_EQ(mixed_weights({4, 0.05, 1})({4.4, 4.2, 0.5}), coarse);
+  EXPECT_DOUBLE_EQ(mixed_weights({4, {0.05, 1}})({4.4, 4.2, 0.5}), coarse);
 }
 
 TEST(Mixed, NeedlesCountForNothingIfTheModelCannotRetrieve) {
-  EXPECT_EQ(mixed_weights({4, 1.9, 2}).weights[kNeedle], 0);
+  EXPECT_EQ(mixed_weights({4, {1.9, 2}}).weights[kNeedle], 0);
 }
 
 }  // namespace

@@ -72,9 +72,34 @@ TEST(Budget, TooFewPassesAreRefused) {
   EXPECT_THAT([] { plan_budget({}, {.max_passes = 3}, kLlama3To128k); }, Refuses("--max-passes"));
 }
 
+TEST(Budget, QuestionsCount) {
+  const BranchTokens half{131072 / 2, 8192 / 2};
+  const Budget budget = plan_budget({}, {}, kLlama3To128k, half);
+  EXPECT_LE(budget.passes(kLlama3To128k), 240);
+  EXPECT_GT(budget.passes(kLlama3To128k), 225);
+}
+
+Units contexts(size_t count) { return choose_units(std::vector<std::string>(count, "a book")); }
+
+// Eight documents have the differences 1 to 8: a variance of 6, and t(7) = 2.364624 from a table.
+TEST(Verdict, MoreContextsOfTheSameDocumentsNarrowNoInterval) {
+  std::vector<std::string> documents;
+  std::vector<double> differences;
+  for (int round = 0; round < 4; ++round) {
+    for (int document = 1; document <= 8; ++document) {
+      documents.push_back(std::to_string(document));
+      differences.push_back(document);
+    }
+    const Difference found = paired_difference(differences, std::vector<double>(documents.size()),
+                                               choose_units(documents));
+    EXPECT_NEAR(found.high, 4.5 + 2.364624 * std::sqrt(6.0 / 8), 1e-5);
+  }
+}
+
 // The differences are 1, 2 and 6: a mean of 3, a variance of 7, and t(2) = 4.302653 from a table.
 TEST(Verdict, TheIntervalIsStudents) {
-  const Difference difference = paired_difference(std::array{11., 22., 36.}, {{10., 20., 30.}});
+  const Difference difference =
+      paired_difference(std::array{11., 22., 36.}, {{10., 20., 30.}}, contexts(3));
   EXPECT_DOUBLE_EQ(difference.mean, 3);
   EXPECT_NEAR(difference.low, 3 - 4.302653 * std::sqrt(7.0 / 3), 1e-5);
   EXPECT_NEAR(difference.high, 3 + 4.302653 * std::sqrt(7.0 / 3), 1e-5);
@@ -84,8 +109,9 @@ TEST(Verdict, OnlyAWholeIntervalDecides) {
   EXPECT_EQ(judgement({-2, -3, -1}), "better");
   EXPECT_EQ(judgement({2, 1, 3}), "worse");
   EXPECT_EQ(judgement({-2, -5, 1}), "no clear difference");
-  EXPECT_EQ(judgement(paired_difference({{1.}}, {{2.}})), "no clear difference");
-  EXPECT_EQ(judgement(paired_difference({{1., NAN}}, {{2., 2.}})), "no clear difference");
+  EXPECT_EQ(judgement(paired_difference({{1.}}, {{2.}}, contexts(1))), "no clear difference");
+  EXPECT_EQ(judgement(paired_difference({{1., NAN}}, {{2., 2.}}, contexts(2))),
+            "no clear difference");
 }
 
 }  // namespace

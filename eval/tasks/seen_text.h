@@ -1,0 +1,29 @@
+// Finds the text that shares a long run of tokens with text that was read before.
+#pragma once
+
+#include <unordered_set>
+
+#include "eval/tasks/passage.h"
+
+namespace ropesearch {
+
+// Time is linear in the tokens. It keeps none of them, and about five bytes for each that is added.
+class SeenText {
+ public:
+  // A shared run of this many tokens is always found, and one of under kBlock never.
+  static constexpr int64_t kLongRun = 32;
+  static constexpr int64_t kBlock = 24;
+
+  void add(std::span<const Token> tokens);
+
+  // In order, the stretches of at least `least_length` tokens that lie between shared runs.
+  std::vector<Passage> unseen(const Passage& passage, int64_t least_length) const;
+
+ private:
+  // A long run holds a whole block that starts at a multiple of this, so only those are kept.
+  static constexpr int64_t kStride = kLongRun - kBlock;
+
+  std::unordered_set<uint64_t> blocks_;
+};
+
+}  // namespace ropesearch
