@@ -90,6 +90,12 @@ std::optional<Fields> read_dicts(const Fields& config, RopeSettings& settings) {
     const bool by_type = parameters->has("full_attention");
     if (by_type) parameters = parameters->object("full_attention");
     settings.rope_parameters = parse_parameters(*parameters, settings.dialect);
+    if (!by_type && settings.dialect.by_layer_type() && settings.rope_parameters) {
+      settings.malformed = fmt::format(
+          "{}: transformers ignores this dict, since the family keeps one for each type of layer; "
+          "move it under \"full_attention\"",
+          parameters->source());
+    }
     // A `rope_scaling` beside it is laid over the full layers' dict, and leaves their base.
     if (by_type && settings.rope_parameters && !settings.rope_theta)
       settings.rope_theta = settings.rope_parameters->rope_theta;

@@ -122,6 +122,14 @@ TEST(ShippedScaling, SettingsByLayerTypeHaveTheirOriginalLengthInside) {
   EXPECT_EQ(rope_of(members, {.local_base = 100}).rotary.original_length, 8);
 }
 
+TEST(ShippedScaling, OneDictIsRefusedWhereTransformersReadsOneForEachLayerType) {
+  const std::string flat = R"(, "rope_parameters": {"rope_type": "linear", "factor": 2})";
+  const std::string nested =
+      R"(, "rope_parameters": {"full_attention": {"rope_type": "linear", "factor": 2}})";
+  EXPECT_THAT([&] { rope_of(flat, {.local_base = 100}); }, Refuses("ignores this dict"));
+  EXPECT_THAT(rope_of(nested, {.local_base = 100}).folded.factors, ElementsAre(2, 2));
+}
+
 TEST(Settings, SlidingLayersHaveABaseOfTheirOwnAndNoScaling) {
   const auto local_base = [](const char* text) {
     const Json json = Json::parse(text);
