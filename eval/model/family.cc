@@ -118,6 +118,21 @@ const std::vector<Family>& families() {
      .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
                  .sglang = kVector, .llama_cpp = kYarn, .mlx = kVector}},
 
+    {.model_type = "olmo3",
+     .keys = {"attention_bias sliding_window layer_types"},
+     .norms = NormPlaces::after,
+     .qk_norm = QkNorm::all_heads,
+     .sliding = Sliding::all_but_each_nth,
+     // A top-level `rope_theta` reaches only the full layers.
+     .rope = {.base = 5e5, .local_base = 5e5},
+     .defaults = {{"rms_norm_eps", 1e-5}, {"sliding_window", 4096}, {"sliding_window_pattern", 4}},
+     .engines = {.transformers = {.takes = Takes::vector, .original_length = LengthPlace::inner},
+                 .transformers4 = {.takes = Takes::vector, .one_base = true},
+                 .vllm = {.takes = Takes::vector, .original_length = LengthPlace::inner},
+                 .sglang = {.takes = Takes::vector, .one_base = true},
+                 .llama_cpp = {.takes = Takes::yarn, .one_base = true},
+                 .mlx = {.takes = Takes::vector, .one_base = true}}},
+
     {.model_type = "gemma2",
      .keys = {"attention_bias sliding_window layer_types query_pre_attn_scalar "
               "attn_logit_softcapping final_logit_softcapping"},

@@ -43,6 +43,8 @@ def write_gguf(folder, path, extra=lambda writer: None):
 
     config = json.loads((folder / "config.json").read_text())
     family = config["model_type"].removesuffix("_text").replace("_", "")
+    slides = family == "olmo3" or family.startswith("gemma")
+    family = family.replace("olmo3", "olmo2")
     heads = config["num_attention_heads"]
     width = config.get("head_dim", config["hidden_size"] // heads)
     rope = config["rope_parameters"].get("full_attention", config["rope_parameters"])
@@ -64,9 +66,10 @@ def write_gguf(folder, path, extra=lambda writer: None):
         writer.add_parallel_residual(config["use_parallel_residual"])
     else:
         writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    if family.startswith("gemma"):
+    if slides:
         writer.add_sliding_window(config["sliding_window"])
         writer.add_sliding_window_pattern(2)
+    if family.startswith("gemma"):
         writer.add_final_logit_softcapping(config["final_logit_softcapping"])
     if family == "gemma2":
         writer.add_attn_logit_softcapping(config["attn_logit_softcapping"])

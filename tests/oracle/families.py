@@ -47,6 +47,20 @@ DEEPSEEK_YARN = {
         "mscale_all_dim": 0.707,
     }
 }
+# The layout of OLMo 3's published configs: one base, and YaRN beside it.
+OLMO3_YARN = {
+    "num_key_value_heads": 4,
+    "layer_types": ["sliding_attention"] * 3 + ["full_attention"],
+    "rope_theta": 500000,
+    "rope_scaling": {
+        "rope_type": "yarn",
+        "factor": 8.0,
+        "original_max_position_embeddings": 8,
+        "attention_factor": 1.2079441541679836,
+        "beta_fast": 32,
+        "beta_slow": 1,
+    },
+}
 # With few heads, many keys would tie at a score of zero.
 INDEXER = {"index_topk": 9, "index_n_heads": 16, "index_head_dim": 24, "num_hidden_layers": 2}
 IROPE = {
@@ -85,6 +99,8 @@ FAMILIES = {
     "gpt_neox": ("gpt_neox", NEOX),
     "gpt_neox-sequential": ("gpt_neox", NEOX | {"use_parallel_residual": False}),
     "olmo2": ("olmo2", {}),
+    "olmo3": ("olmo3", WINDOW | ALTERNATE | {"attention_bias": True}),
+    "olmo3-published": ("olmo3", WINDOW | OLMO3_YARN),
     "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 4.0}),
     "gemma3_text": ("gemma3_text", GEMMA | ALTERNATE | {"rope_local_base_freq": 50.0}),
     "mixtral": ("mixtral", LOCAL_EXPERTS | {"sliding_window": 150}),

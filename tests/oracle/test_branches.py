@@ -101,7 +101,8 @@ def family(request, tmp_path_factory):
     if name == "llama":
         make_model(folder)
     else:
-        make_family(folder, name, **({"rope_scaling": None} if "deepseek" in name else {}))
+        ships_scaling = name in FAMILIES and "rope_scaling" in FAMILIES[name][1]
+        make_family(folder, name, **({"rope_scaling": None} if ships_scaling else {}))
     reference = Reference(folder)
     first, second = scalings(len(reference.unscaled))
     exact = expected_losses(lambda ids, _: reference.losses(ids, first))

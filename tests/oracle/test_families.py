@@ -178,6 +178,30 @@ def test_phi3s_other_names_for_longrope(tmp_path, kind):
     assert largest_gap(ours(model), theirs(model)) < TOLERANCE
 
 
+def test_olmo3_keeps_its_sliding_layers_base_through_an_export(tmp_path):
+    model, out = make_family(tmp_path / "model", "olmo3"), tmp_path / "export"
+    usual = ours(model)
+    by_type = read_json(model / "config.json")["rope_parameters"]
+    by_type["sliding_attention"]["rope_theta"] = 50.0
+    edit_json(model / "config.json", rope_parameters=by_type)
+    assert largest_gap(ours(model), theirs(model)) < TOLERANCE
+    assert largest_gap(ours(model), usual) > 10 * TOLERANCE
+    source = ("mrrope:4", "--model", model, "--target-length", LENGTH)
+    ropesearch("export", *source, "--engine", "transformers", "--out", out)
+    assert largest_gap(ours(model, "--scaling", "mrrope:4"), theirs(out)) < TOLERANCE
+
+
+@pytest.mark.parametrize("engine", ["sglang", "llama.cpp"])
+def test_olmo3_with_two_bases_is_refused_where_an_engine_has_one(tmp_path, engine):
+    model = make_family(tmp_path / "model", "olmo3")
+    source = ("yarn:4", "--model", model, "--target-length", LENGTH)
+    if engine == "llama.cpp":
+        source += ("--gguf", engines.write_gguf(model, tmp_path / "plain.gguf"))
+    done = run("export", *source, "--engine", engine, "--out", tmp_path / "no")
+    assert done.returncode == 2
+    assert "the base 1000 in the sliding layers, where transformers 5 uses 500000" in done.stderr
+
+
 @pytest.mark.parametrize("prefix", ["language_model.model.", "model.language_model."])
 def test_a_multimodal_folder_in_either_naming_with_a_head_of_its_own(tmp_path, prefix):
     alone = make_family(tmp_path / "alone", "mistral")
@@ -270,9 +294,11 @@ ELSEWHERE = [
     ("llama.cpp", "smollm3", {"no_rope_layers": [1, 1, 1, 0], "use_sliding_window": False}),
     ("llama.cpp", "gpt_neox", {}),
     ("llama.cpp", "olmo2", {}),
+    ("llama.cpp", "olmo3", {"rope_theta": 500000, "attention_bias": False}),
     ("llama.cpp", "gemma2", {"query_pre_attn_scalar": 16}),
     ("llama.cpp", "gemma3_text", {"query_pre_attn_scalar": 16}),
     *[("transformers4", name, {}) for name in ("phi3", "gpt_neox", "gemma3_text")],
+    *[(engine, "olmo3-published", {}) for engine in ("transformers4", "mlx")],
 ]
 
 

@@ -1,8 +1,10 @@
 """`inspect` against transformers' own models, and against published figures."""
 
+import json
+
 import pytest
 import torch
-from families import load_family, make_family
+from families import OLMO3_YARN, load_family, make_family
 from reference import ropesearch
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -20,6 +22,7 @@ FAMILIES = {
     "mistral": GROUPED | {"sliding_window": 8},
     "qwen2": GROUPED | {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 2},
     "gemma3_text": GROUPED | {"sliding_window": 8},
+    "olmo3": GROUPED | {"sliding_window": 8},
     "gpt_neox": {},
     "mixtral": GROUPED | {"num_local_experts": 3},
     "granite": {"num_key_value_heads": 2},
@@ -99,6 +102,36 @@ def test_deepseek_v3_has_its_published_size_and_latent_cache(tmp_path):
     assert report["parameters"] == pytest.approx(671e9, rel=0.002)
     assert report["kv_cache"]["16"]["bytes_per_token"] == 61 * (512 + 64) * 2
     assert report["rotary_pairs"] == 32
+
+
+def test_olmo3_7b_as_it_is_published(tmp_path):
+    yarn = OLMO3_YARN["rope_scaling"] | {"original_max_position_embeddings": 8192}
+    config = {
+        "model_type": "olmo3",
+        "vocab_size": 100278,
+        "hidden_size": 4096,
+        "intermediate_size": 11008,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "max_position_embeddings": 65536,
+        "sliding_window": 4096,
+        "layer_types": OLMO3_YARN["layer_types"] * 8,
+        "rope_theta": 500000,
+        "rope_scaling": yarn,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(tmp_path))
+    report = ropesearch("inspect", "--model", tmp_path)
+    assert report["parameters"] == sum(p.numel() for p in model.parameters() if p.ndim > 1)
+    assert (report["full_layers"], report["sliding_layers"]) == (8, 24)
+    assert report["original_length"] == 65536
+    rotary = type(model.model.rotary_emb)(model.config)
+    wavelengths = 2 * torch.pi / rotary.full_attention_inv_freq
+    assert report["wavelengths"] == pytest.approx(wavelengths.tolist(), rel=1e-5)
+    for engine in ("transformers", "transformers4", "vllm", "sglang", "llama.cpp", "mlx"):
+        checked = ropesearch("check", "--model", tmp_path, "--engine", engine)
+        assert (checked["known"], checked["warnings"]) == (True, [])
 
 
 def test_llama3_8b_at_128k(tmp_path):
