@@ -8,6 +8,7 @@
 #include "search/engines/engines.h"
 #include "search/results/summary.h"
 #include "search/run/folder.h"
+#include "search/run/result_folder.h"
 #include "search/stages/budget.h"
 #include "search/stages/search.h"
 
@@ -100,7 +101,7 @@ SearchRequest search_request(const Arguments& arguments) {
 
 ExitCode search(const Arguments& arguments, const SearchRequest& request,
                 const Observer& observer) {
-  const auto [plan, result, summary] =
+  const auto [plan, result, folder] =
       run_search(open_model(arguments, request.model_folder), request, observer,
                  [&](const Plan& coming) { announce(coming, request.target_length); });
   if (request.dry_run) {
@@ -108,12 +109,16 @@ ExitCode search(const Arguments& arguments, const SearchRequest& request,
     return kDone;
   }
   if (result.winners) {
-    say(fmt::format("Wrote {}, {}, {}, {} and {} in {}", kScalingFile, kConfigFile, kHdf5File,
-                    kSummaryFile, kReportFile, request.out.string()));
+    const bool newest =
+        result.verdict && folder != request.out && folder == finished_results(request.out).back();
+    say(fmt::format(
+        "{}, {}, {} and {} are in {}{}", kScalingFile, kConfigFile, kHdf5File, kSummaryFile,
+        folder.string(),
+        newest ? fmt::format(", and with {} in {}", kReportFile, request.out.string()) : ""));
   } else {
     say("No candidate has been scored yet");
   }
-  print_result(arguments, Json::parse(summary), format_summary(result));
+  print_result(arguments, read_json(folder / kSummaryFile), format_summary(result));
   if (result.verdict) return kDone;
   say("Stopped early, before the verdict. The same command again resumes.");
   return kStoppedEarly;

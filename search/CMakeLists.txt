@@ -11,10 +11,10 @@ add_library(ropesearch_search STATIC
   export/source.cc
 
   results/config.cc results/hdf5.cc results/summary.cc
-  run/cluster.cc run/executor.cc run/folder.cc run/job.cc run/journal.cc run/link.cc
-  run/scheduler.cc run/watchdog.cc
-  stages/budget.cc stages/inspect.cc stages/race.cc stages/samples.cc stages/search.cc
-  stages/settings.cc stages/stages.cc stages/verdict.cc
+  run/cluster.cc run/executor.cc run/folder.cc run/format_1.cc run/job.cc run/journal.cc
+  run/link.cc run/result_folder.cc run/scheduler.cc run/watchdog.cc
+  stages/budget.cc stages/inspect.cc stages/outputs.cc stages/race.cc stages/samples.cc
+  stages/search.cc stages/settings.cc stages/stages.cc stages/verdict.cc
 
   validate/statistics.cc validate/summary.cc validate/validate.cc)
 target_link_libraries(ropesearch_search PUBLIC ropesearch_algorithms PRIVATE ropesearch_bench HDF5::HDF5)

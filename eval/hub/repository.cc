@@ -10,11 +10,11 @@
 #include <charconv>
 #include <chrono>
 #include <cstdlib>
-#include <random>
 #include <thread>
 #include <utility>
 
 #include "eval/io/descriptor.h"
+#include "eval/io/staged.h"
 #include "kernels/error.h"
 
 namespace ropesearch::hub {
@@ -61,9 +61,9 @@ std::string access_token() {
 // Readers never see half of it, and two processes may write it at once.
 void write_shared(const fs::path& path, std::string_view bytes) {
   fs::create_directories(path.parent_path());
-  const fs::path own = fmt::format("{}.{}", path.string(), std::random_device{}());
-  write_atomically(own, bytes);
-  fs::rename(own, path);
+  const Staged staged(path, Staged::Writers::several);
+  staged.write(bytes);
+  staged.publish();
 }
 
 }  // namespace

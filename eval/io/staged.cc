@@ -2,7 +2,8 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
+
+#include <random>
 
 #include "eval/io/descriptor.h"
 
@@ -13,7 +14,7 @@ namespace fs = std::filesystem;
 Staged::Staged(fs::path target, Writers writers)
     : target_(std::move(target)),
       path_(target_.string() +
-            (writers == Writers::one ? ".tmp" : fmt::format(".{}.tmp", getpid()))) {}
+            (writers == Writers::one ? ".tmp" : fmt::format(".{}.tmp", std::random_device{}()))) {}
 
 Staged::~Staged() {
   std::error_code ignored;

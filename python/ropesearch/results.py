@@ -35,7 +35,7 @@ class Search:
 
 
 def read_search(path: str | Path) -> Search:
-    """`path` is a run folder or its search.h5."""
+    """`path` is a run folder, one of its results such as RUN/results/1, or a search.h5."""
     path = Path(path) / "search.h5" if Path(path).is_dir() else Path(path)
     with h5py.File(path, "r") as file:
         root = dict(file.attrs)

@@ -10,6 +10,21 @@ namespace {
 
 constexpr int64_t kSeeds = 64;
 
+// Over the critical pairs, so that an earlier result of this algorithm is met exactly.
+Genome nearest(const Scaling& wanted, int64_t fewest, int64_t most, const Grid& grid,
+               const auto& express) {
+  std::vector<Genome> genomes;
+  for (int64_t genes = fewest; genes <= most; ++genes)
+    genomes.push_back({grid.snap(std::span(wanted.factors).last(genes))});
+  return std::ranges::min(genomes, {}, [&](const Genome& genome) {
+    const Scaling found = express(genome);
+    double distance = 0;
+    for (size_t i = 0; i < found.factors.size(); ++i)
+      distance += std::abs(std::log(double{found.factors[i]} / wanted.factors[i]));
+    return distance;
+  });
+}
+
 std::unique_ptr<Algorithm> make(const Extension& extension, int64_t /*samples*/, uint64_t seed) {
   const double ratio = extension.ratio();
   const Rotary band = extension.unfolded();
@@ -22,10 +37,18 @@ std::unique_ptr<Algorithm> make(const Extension& extension, int64_t /*samples*/,
   const int64_t fewest = genes_from(1);
   const int64_t most = genes_from(10);
 
-  Breeding breeding;
-  if (extension.init) {
-    breeding.seeds.push_back({grid.snap(std::span(extension.init->factors).last(fewest))});
-  }
+  const auto express = [=](const Genome& genome) {
+    const auto critical = static_cast<double>(band.pairs - std::ssize(genome.genes));
+    const auto factor = [&](double pair) {
+      const auto gene = genome.genes[static_cast<size_t>(std::max(pair - critical, 0.0))];
+      return std::pow(static_cast<double>(gene) / 100, pair < critical ? pair / critical : 1);
+    };
+    return make_scaling(band, factor, attention);
+  };
+
+  Breeding breeding{.express = express};
+  if (extension.init)
+    breeding.seeds.push_back(nearest(*extension.init, fewest, most, grid, express));
   Random heights(seed, "longrope2");
   for (int64_t i = 0; std::ssize(breeding.seeds) < kSeeds; ++i) {
     const int64_t genes = fewest + i % (most - fewest + 1);
@@ -39,14 +62,6 @@ std::unique_ptr<Algorithm> make(const Extension& extension, int64_t /*samples*/,
       if (!longer && std::ssize(genes) > fewest) genes.erase(genes.begin());
     }
     grid.mutate(genes, random);
-  };
-  breeding.express = [=](const Genome& genome) {
-    const auto critical = static_cast<double>(band.pairs - std::ssize(genome.genes));
-    const auto factor = [&](double pair) {
-      const auto gene = genome.genes[static_cast<size_t>(std::max(pair - critical, 0.0))];
-      return std::pow(static_cast<double>(gene) / 100, pair < critical ? pair / critical : 1);
-    };
-    return make_scaling(band, factor, attention);
   };
   return make_evolution(std::move(breeding), seed);
 }

@@ -1,9 +1,8 @@
 #include "search/export/export.h"
 
-#include <unistd.h>
-
 #include <nlohmann/json.hpp>
 
+#include "eval/io/staged.h"
 #include "kernels/error.h"
 #include "search/export/gguf_scaling.h"
 #include "search/export/model_folder.h"
@@ -12,16 +11,10 @@ namespace ropesearch {
 namespace {
 
 void publish(const fs::path& out, const std::function<void(const fs::path&)>& write) {
-  const fs::path partial = fmt::format("{}.{}.partial", out.string(), getpid());
-  try {
-    fs::create_directories(out.parent_path());
-    write(partial);
-    fs::rename(partial, out);
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove_all(partial, ignored);
-    throw;
-  }
+  fs::create_directories(out.parent_path());
+  const Staged staged(out, Staged::Writers::several);
+  write(staged.path());
+  staged.publish();
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ function nextStep() {
 }
 
 function settingsSection() {
-  const rows = Object.entries(settings).filter(([key, value]) => key !== "command_line" && value != null && value !== "")
+  const rows = Object.entries(settings).filter(([key, value]) => !["command_line", "start"].includes(key) && value != null && value !== "")
     .map(([key, value]) => [key, Array.isArray(value) ? `${value.length} path${value.length > 1 ? "s" : ""}` : value]);
   return section("To repeat this run", "", command(repeat),
     element("details", {}, element("summary", {}, "All settings"), table(["Setting", "Value"], rows, "words")));

@@ -2,8 +2,8 @@
 
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
-
+#include "eval/io/serialise.h"
+#include "kernels/error.h"
 #include "search/run/folder.h"
 
 namespace ropesearch {
@@ -71,6 +71,35 @@ void add_curves(Json& summary, const Result& result, const Extension& extension)
     summary["generations"].push_back(
         {{"evaluations", step.evaluations}, {"loss", step.lowest_loss}});
   }
+}
+
+PartLosses read_parts(const Json& json) {
+  PartLosses values{};
+  for (int part = 0; part < kParts; ++part)
+    values[part] = number_or_nan(json.value(kPartNames[part], Json(0)));
+  return values;
+}
+
+Trial read_winner(const Json& json) { return {json.at("name"), deserialise<Scaling>(json)}; }
+
+Verdict read_verdict(const Json& summary) {
+  const Json& brief = summary.at("short_loss");
+  Verdict verdict{.samples = summary.at("holdout_samples"),
+                  .units = {.by_document = summary.value("holdout_unit", "") == "document",
+                            .count = summary.value("holdout_units", 0),
+                            .documents = summary.value("holdout_documents", Units{}.documents)},
+                  .short_original = number_or_nan(brief.at("original")),
+                  .short_with_short_factors = number_or_nan(brief.at("short_factors")),
+                  .short_with_long_factors = number_or_nan(brief.at("long_factors"))};
+  for (const auto& [name, loss] : summary.at("holdout").items()) {
+    verdict.rows.push_back(
+        {name, number_or_nan(loss), read_parts(summary.at("holdout_parts").at(name))});
+    if (name == kSearched) continue;
+    const Json& row = summary.at("verdict").at(name);
+    verdict.rows.back().difference = {number_or_nan(row.at("difference")),
+                                      number_or_nan(row.at("low")), number_or_nan(row.at("high"))};
+  }
+  return verdict;
 }
 
 std::string format_table(const Verdict& verdict, const PartWeights& weights) {
@@ -181,6 +210,21 @@ Json summarise(const Result& result, const Extension& extension) {
   summary["holdout"] = Json::object();
   if (result.verdict) add_verdict(summary, *result.verdict, result.weights);
   return summary;
+}
+
+Result read_summary(const fs::path& folder) try {
+  const Json summary = read_json(folder / kSummaryFile);
+  const Json& best = summary.at("best");
+  return {.settings = deserialise<SearchSettings>(read_settings(folder)),
+          .dtype = summary.at("dtype"),
+          .weights = {read_parts(summary.at("weights"))},
+          .candidates = std::vector<Candidate>(summary.at("evaluations").get<uint32_t>()),
+          .winners = Winners{read_winner(best.at("exportable")), read_winner(best.at("overall"))},
+          .verdict = read_verdict(summary),
+          .tokens = summary.at("tokens_by_stage"),
+          .seconds = summary.at("seconds")};
+} catch (const Json::exception& error) {
+  throw InputError("{} is damaged: {}", (folder / kSummaryFile).string(), error.what());
 }
 
 std::string format_summary(const Result& result) {

@@ -8,6 +8,9 @@ namespace ropesearch {
 
 Json summarise(const Result& result, const Extension& extension);
 
+// What format_summary needs of the finished result in `folder`. Throws InputError.
+Result read_summary(const fs::path& folder);
+
 std::string format_summary(const Result& result);
 
 }  // namespace ropesearch

@@ -6,7 +6,10 @@
 #include <nlohmann/json.hpp>
 
 #include "eval/io/fields.h"
+#include "eval/io/staged.h"
 #include "kernels/error.h"
+#include "search/run/format_1.h"
+#include "search/run/result_folder.h"
 
 namespace ropesearch {
 namespace {
@@ -50,6 +53,10 @@ void check_same_rotary(const fs::path& folder, const Rotary& rotary) {
                    rotary.base);
 }
 
+void make_text_private(const fs::path& folder) {
+  for (const char* name : {kJournalFile, kSamplesFolder, kItemsFile}) make_private(folder / name);
+}
+
 RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
   std::error_code unreachable;
   resumes_ = fs::exists(path_ / kSettingsFile, unreachable);
@@ -62,10 +69,15 @@ RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
     refuse_foreign_files();
     return;
   }
-  if (read_settings(path_)["format_version"] != kFormatVersion)
-    throw InputError("{} has format 1, which cannot be resumed; give a new --out", path_.string());
-  lock();
+  if (run_of(path_) != path_) {
+    throw InputError("--out {} is kept as it is; give the run that holds it, or a new folder",
+                     path_.string());
+  }
+  // Whoever runs here has made the file.
+  if (fs::exists(path_ / kLockFile)) lock();
 }
+
+bool RunFolder::is_current() const { return resumes_ && !needs_migration(path_); }
 
 void RunFolder::check(const Json& settings) const {
   if (!resumes_) return;
@@ -78,8 +90,12 @@ void RunFolder::check(const Json& settings) const {
   }
 }
 
-void RunFolder::create(const Json& settings) {
-  if (!resumes_) {
+void RunFolder::create(const Json& settings, const Notify& notify) {
+  if (resumes_) {
+    if (!lock_) lock();
+    if (needs_migration(path_)) migrate(path_, notify);
+    make_text_private(path_);
+  } else {
     std::error_code error;
     fs::create_directories(path_, error);
     if (error) throw InputError("--out {}: {}", path_.string(), error.message());
@@ -104,7 +120,7 @@ void RunFolder::refuse_unwritable() const {
 void RunFolder::refuse_foreign_files() const {
   for (const char* name : {kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile, kConfigFile,
                            kHdf5File, kSummaryFile, kProgressFile, kReportFile, kHoldoutTable,
-                           kMatrixTable, kCostTable, kItemsFile}) {
+                           kMatrixTable, kCostTable, kItemsFile, kResultsFolder, kFormat1Folder}) {
     if (!fs::exists(path_ / name)) continue;
     throw InputError("--out {} already holds a {} that would be overwritten; give a new folder",
                      path_.string(), name);

@@ -7,6 +7,7 @@
 #include "eval/io/descriptor.h"
 #include "eval/io/files.h"
 #include "eval/rope/scaling.h"
+#include "kernels/notify.h"
 
 namespace ropesearch {
 
@@ -16,6 +17,8 @@ inline constexpr int64_t kFormatVersion = 2;
 inline constexpr const char* kSettingsFile = "settings.json";
 inline constexpr const char* kJournalFile = "journal.log";
 inline constexpr const char* kSamplesFolder = "samples";
+inline constexpr const char* kResultsFolder = "results";
+inline constexpr const char* kFormat1Folder = "format-1";
 inline constexpr const char* kScalingFile = "rope_scaling.json";
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kHdf5File = "search.h5";
@@ -33,19 +36,24 @@ Json read_settings(const fs::path& folder);
 // Throws InputError unless the run in `folder` was made for this base and number of pairs.
 void check_same_rotary(const fs::path& folder, const Rotary& rotary);
 
+// Leaves the files that hold the user's tokens to their owner alone.
+void make_text_private(const fs::path& folder);
+
 // Every member throws InputError for a folder that it must not write to.
 class RunFolder {
  public:
-  // Locks a run that is there. Creates nothing.
+  // Locks a run that is there. Creates and changes nothing.
   explicit RunFolder(fs::path path);
 
   const fs::path& path() const { return path_; }
   bool resumes() const { return resumes_; }
+  // Whether it resumes, and its journal is of this format.
+  bool is_current() const;
 
   // Names the first of these settings that the run was started with another value of.
   void check(const Json& settings) const;
-  // Starts the run, unless it resumes.
-  void create(const Json& settings);
+  // Starts the run, unless it resumes. One of an older format is migrated.
+  void create(const Json& settings, const Notify& notify);
 
  private:
   void refuse_unwritable() const;

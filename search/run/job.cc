@@ -65,7 +65,7 @@ Job::Job(const Model& model, const RunRequest& request, RunFolder& folder, const
                      {"command_line", request.command_line}});
   for (const fs::path& path : request.data.paths) (*settings_)["data"].push_back(path.string());
   pass_seconds_ = time_a_pass(model, cluster_->local(), limits.length);
-  if (folder.resumes())
+  if (folder.is_current())
     journal_ = std::make_unique<Journal>(request.out / kJournalFile, observer.notify);
 }
 
@@ -81,7 +81,7 @@ int64_t Job::recorded_tokens() const {
 }
 
 Scheduler& Job::begin(int64_t total_tokens) {
-  folder_.create(*settings_);
+  folder_.create(*settings_, observer_.notify);
   if (!journal_)
     journal_ = std::make_unique<Journal>(request_.out / kJournalFile, observer_.notify);
   Observer watching = observer_;
@@ -99,6 +99,7 @@ Scheduler& Job::begin(int64_t total_tokens) {
 }
 
 void Job::end(bool finished) {
+  make_text_private(request_.out);
   Progress progress = scheduler_->progress();
   if (finished) progress.total_tokens = progress.tokens;
   write_progress(progress, finished ? "finished" : "stopped");

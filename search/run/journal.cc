@@ -15,20 +15,35 @@ std::string checksum(std::string_view text) { return to_hex(hash_of(text)) + " "
 
 uint64_t from_hex(const Json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
 
+bool try_visit(std::string_view text, const std::function<void(const Json&)>& visit) try {
+  visit(parse_json(text, ""));
+  return true;
+} catch (const std::bad_alloc&) {
+  throw;
+} catch (const std::exception&) {
+  return false;
+}
+
 }  // namespace
+
+int64_t read_journal_lines(std::string_view bytes, const std::function<void(const Json&)>& visit) {
+  int64_t damaged = 0;
+  for (size_t begin = 0, end = 0; (end = bytes.find('\n', begin)) != std::string::npos;
+       begin = end + 1) {
+    std::string_view line = bytes.substr(begin, end - begin);
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    const std::string_view text = line.substr(std::min(kChecksumWidth, line.size()));
+    if (!line.empty() && !(line.starts_with(checksum(text)) && try_visit(text, visit))) ++damaged;
+  }
+  return damaged;
+}
 
 Journal::Journal(const fs::path& path, const Notify& notify)
     : file_(path, O_WRONLY | O_CREAT | O_APPEND, 0600) {
   const std::string bytes = read_bytes(path);
-  size_t begin = 0;
-  int64_t damaged = 0;
-  for (size_t end = 0; (end = bytes.find('\n', begin)) != std::string::npos; begin = end + 1) {
-    std::string_view line = std::string_view(bytes).substr(begin, end - begin);
-    if (line.ends_with('\r')) line.remove_suffix(1);
-    const std::string_view text = line.substr(std::min(kChecksumWidth, line.size()));
-    if (!line.empty() && !(line.starts_with(checksum(text)) && try_absorb(text))) ++damaged;
-  }
-  if (begin < bytes.size()) fs::resize_file(path, begin);
+  const int64_t damaged = read_journal_lines(bytes, [this](const Json& record) { absorb(record); });
+  if (const size_t whole = bytes.rfind('\n') + 1; whole < bytes.size())
+    fs::resize_file(path, whole);
   if (damaged > 0) {
     notify(fmt::format("{}: {} damaged record{} ignored; the work will be done again",
                        path.string(), damaged, damaged == 1 ? "" : "s"));
@@ -72,15 +87,6 @@ const PassResult* Journal::find(const std::string& device, PassKey key) const {
 void Journal::sync() {
   file_.sync();
   synced_ = Clock::now();
-}
-
-bool Journal::try_absorb(std::string_view text) try {
-  absorb(parse_json(text, ""));
-  return true;
-} catch (const std::bad_alloc&) {
-  throw;
-} catch (const std::exception&) {
-  return false;
 }
 
 // Every field is read before any is kept, so that a bad record leaves no trace.

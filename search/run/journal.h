@@ -20,6 +20,10 @@ struct PassKey {
   auto operator<=>(const PassKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
+// Calls `visit` with each whole line's record. Returns how many lines are damaged: their checksum
+// is wrong, or `visit` throws.
+int64_t read_journal_lines(std::string_view bytes, const std::function<void(const Json&)>& visit);
+
 // Not for use by two threads at once. Results may hold tokens, so only its owner can read the file.
 class Journal {
  public:
@@ -46,7 +50,6 @@ class Journal {
  private:
   using Clock = std::chrono::steady_clock;
 
-  bool try_absorb(std::string_view text);
   void absorb(const Json& record);
   void append(const Json& record);
 

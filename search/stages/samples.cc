@@ -8,6 +8,7 @@
 #include "eval/io/staged.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
+#include "search/run/result_folder.h"
 
 namespace ropesearch {
 namespace {
@@ -145,7 +146,9 @@ Sample Samples::make(Pool pool, int64_t index) const {
 
 std::vector<std::vector<Token>> searched_sequences(const fs::path& run) {
   std::set<fs::path> files;
-  if (const fs::path folder = run / kSamplesFolder; fs::exists(folder)) {
+  const fs::path root = fs::exists(run / kSettingsFile) ? run_of(run) : run;
+  for (const fs::path& folder : {root / kSamplesFolder, root / kFormat1Folder / kSamplesFolder}) {
+    if (!fs::exists(folder)) continue;
     std::error_code error;
     files.insert(fs::directory_iterator(folder, error), {});
     if (error) throw InputError("{}: {}", folder.string(), error.message());

@@ -71,7 +71,7 @@ class Samples {
 };
 
 // The contexts that the search in `run` has read, whichever format it has; not the held-out ones.
-// Throws InputError for a sample that cannot be read.
+// `run` may be one of its results. Throws InputError for a sample that cannot be read.
 std::vector<std::vector<Token>> searched_sequences(const fs::path& run);
 
 }  // namespace ropesearch

@@ -2,11 +2,10 @@
 
 #include "eval/io/serialise.h"
 #include "kernels/error.h"
-#include "search/report/report.h"
-#include "search/results/config.h"
-#include "search/results/hdf5.h"
 #include "search/results/summary.h"
+#include "search/run/format_1.h"
 #include "search/run/job.h"
+#include "search/stages/outputs.h"
 #include "search/stages/settings.h"
 #include "search/stages/stages.h"
 #include "search/stages/verdict.h"
@@ -15,28 +14,6 @@ namespace ropesearch {
 namespace {
 
 constexpr double kSecondsBetweenOutputs = 30;
-
-Json write_outputs(const fs::path& folder, const Result& result, const Extension& extension,
-                   const Json& model_config) {
-  const Json settings = read_settings(folder);
-  Json summary = summarise(result, extension);
-  auto files = report_files(folder, settings, summary);
-  std::string config_text;
-  if (result.winners) {
-    const Rotary& rotary = extension.rotary;
-    const Json scaling =
-        longrope_dict(result.winners->short_scaling, result.winners->exportable.scaling,
-                      rotary.original_length, extension.target_length);
-    config_text =
-        json_text(with_scaling(model_config, scaling, rotary.base, extension.target_length));
-    files.emplace_back(folder / kScalingFile, json_text(scaling));
-    files.emplace_back(folder / kConfigFile, config_text);
-  }
-  files.emplace_back(folder / kHdf5File, hdf5_image(result, settings.dump(), config_text));
-  files.emplace_back(folder / kSummaryFile, json_text(summary));
-  write_together(files);
-  return summary;
-}
 
 Plan plan_of(const Job& job, const SearchRequest& request, const Extension& extension,
              const Budget& budget, int64_t holdout, BranchTokens branches) {
@@ -76,8 +53,7 @@ void report_split(const SplitWindows& windows, const Notify& notify) {
 SearchOutput run_search(const Model& model, SearchRequest request, const Observer& observer,
                         const std::function<void(const Plan&)>& announce) {
   const Notify& notify = observer.notify;
-  const Extension extension = make_extension(request, model.config, notify);
-  const Json model_config = read_json(request.model_folder / kConfigFile);
+  Extension extension = make_extension(request, model.config, notify);
   RunFolder folder(request.out);
   if (folder.resumes()) request.settings = with_recorded_needles(request.settings, request.out);
   const Settings& settings = request.settings;
@@ -89,15 +65,33 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
   const std::vector<Document> documents =
       read_corpus(request.data, need_of_job(length, request.max_data_tokens), tokenizer, notify);
   check_vocabulary(documents, model);
-  const SplitWindows windows = split_windows(documents, length, settings.seed);
-  report_split(windows, notify);
-  Samples samples(settings, extension, windows, tokenizer, request.out / kSamplesFolder, notify);
-
   const SearchSettings tied = describe(request, extension, model, documents);
   // All of a sample's questions stand at its end.
   const PassLimits limits{length, branches.at_long, branches.at_long > 0 ? 1 : 0};
-  Job job(model, request, folder, serialise_whole(tied), limits, budget.long_passes, observer);
+  const auto open_job = [&] {
+    return Job(model, request, folder, serialise_whole(tied), limits, budget.long_passes, observer);
+  };
+  folder.check(serialise_whole(tied));
+  if (const auto stored =
+          folder.resumes() ? sufficient_format_1_result(request.out, budget.evaluations,
+                                                        request.limits.holdout_samples, documents)
+                           : std::nullopt) {
+    // Other ranks wait to be told what to open.
+    Plan plan = plan_of(open_job(), request, extension, {}, 0, {});
+    plan.documents = std::ssize(documents);
+    notify(fmt::format("{} holds this search's finished result, so there is nothing to run",
+                       stored->string()));
+    if (!request.dry_run) make_text_private(request.out);
+    return {plan, read_summary(*stored), *stored};
+  }
+
+  const SplitWindows windows = split_windows(documents, length, settings.seed);
+  report_split(windows, notify);
+  Samples samples(settings, extension, windows, tokenizer, request.out / kSamplesFolder, notify);
   const int64_t holdout = std::min(request.limits.holdout_samples, windows.holdout.size());
+  const OutputWriter outputs(request, extension, budget.evaluations, holdout);
+  const std::optional<int64_t> repeated = outputs.earlier_evaluations();
+  Job job = open_job();
   Plan plan = plan_of(job, request, extension, budget, holdout, branches);
   plan.documents = std::ssize(documents);
   plan.search_windows = windows.search.size();
@@ -106,18 +100,22 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
   if (request.dry_run) return {plan};
 
   Scheduler& scheduler = job.begin((plan.passes + plan.verdict_passes) * length);
+  if (const auto start = migrated_start(request.out))
+    extension.init = stretch(*start, length, extension);
   double written = 0;
   const auto offer = [&](const std::function<Result()>& so_far) {
     if (scheduler.progress().seconds < written + kSecondsBetweenOutputs) return;
     written = scheduler.progress().seconds;
-    write_outputs(request.out, so_far(), extension, model_config);
+    outputs.write(so_far());
   };
-  Result result = run_stages({settings, extension, model.config.rope.scaling, budget.evaluations,
-                              holdout, samples, job.journal(), scheduler, notify, offer},
-                             {tied, job.dtype()});
-  const Json summary = write_outputs(request.out, result, extension, model_config);
+  Result result = run_stages(
+      {settings, extension, model.config.rope.scaling, repeated.value_or(budget.evaluations),
+       holdout, samples, job.journal(), scheduler, notify, offer, !repeated},
+      {tied, job.dtype()});
+  const fs::path holder = outputs.write(result);
   job.end(result.verdict.has_value());
-  return {plan, std::move(result), json_line(summary)};
+  // An earlier result is given as it was found, at what it cost then.
+  return {plan, result.verdict ? read_summary(holder) : std::move(result), holder};
 }
 
 }  // namespace ropesearch

@@ -12,7 +12,7 @@ namespace ropesearch {
 struct SearchOutput {
   Plan plan;
   Result result;
-  std::string summary;  // What summary.json holds, on one line.
+  fs::path folder;  // The one that holds its files.
 };
 
 // `announce` is called before the long work. Throws InputError before anything is written.

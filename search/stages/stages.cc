@@ -83,7 +83,8 @@ class Search : Stages {
   // Scores one generation. Returns whether another may follow.
   bool advance() {
     const int64_t first = std::ssize(result_.candidates);
-    if (first >= evaluations && journal.proposal(first) == nullptr) return false;
+    if (first >= evaluations && (!takes_all_recorded || journal.proposal(first) == nullptr))
+      return false;
     const Generation generation = algorithm_->ask();
     const SampleList used = samples.get(Pool::search, generation.first_sample, settings.samples);
     std::vector<Scaling> scalings;
@@ -92,7 +93,7 @@ class Search : Stages {
     }
     int64_t next = first;
     for (const Scaling& multiplier : generation.candidates) {
-      const Scaling* recorded = journal.proposal(next);
+      const Scaling* recorded = takes_all_recorded ? journal.proposal(next) : nullptr;
       if (next >= evaluations &&
           (recorded == nullptr || !scheduler.holds(*recorded, inputs_of(used))))
         break;

@@ -10,7 +10,7 @@ struct Stages {
   const Settings& settings;
   const Extension& extension;
   const ScalingRule& shipped;  // The model's own scaling.
-  int64_t evaluations;         // Candidates that an earlier invocation scored count past it.
+  int64_t evaluations;
   int64_t holdout_samples;
   Samples& samples;
   Journal& journal;
@@ -18,6 +18,8 @@ struct Stages {
   const Notify& notify;
   // Called after each generation, with a way to get the result so far.
   std::function<void(const std::function<Result()>&)> offer = [](const auto&) {};
+  // Whether candidates that an earlier invocation scored count past `evaluations`.
+  bool takes_all_recorded = true;
 };
 
 // Always starts from the beginning: what the journal holds costs nothing, and that is all there is

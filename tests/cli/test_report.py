@@ -45,6 +45,7 @@ def test_the_charts_draw_and_each_next_command_works(copy, drawn, tmp_path):
     assert [len(line) for line in lines[:5]] == [32] * 5
     assert "NaN" not in page
     assert "critical dimension" in page
+    assert f"They speak only for {read(copy / 'summary.json')['holdout_documents'][0]}." in page
     assert f"{read(copy / 'summary.json')['holdout']['yarn']:.4f}" in page
 
     run([PROGRAM, *commands(page)[0][1:], "--tasks", "passkey", "--samples", 5])

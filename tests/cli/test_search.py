@@ -103,6 +103,34 @@ def test_score_reads_a_runs_samples_and_those_of_format_1(finished):
     assert found["loss"] == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_branch_scores_as_its_own_line_would_and_leaves_the_lines_loss(tmp_path):
+    def score(*lines):
+        path = tmp_path / "lines.jsonl"
+        path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+        words = ("--model", MODEL, "--tokens", path, "--device", "cpu", "--per-token", "--json")
+        return json.loads(run([PROGRAM, "score", *words]).stdout)
+
+    line, more = {"input_ids": list(range(300, 380))}, [7, 8, 9]
+    branches = [{"at": at, "input_ids": more} for at in (0, 30, 80)]
+    found = score(line | {"branches": branches}, line)
+    plain = score(line, line)
+    assert found["loss"] == pytest.approx(plain["loss"], abs=1e-5)
+    assert found["nll"][0] == pytest.approx(plain["nll"][0], abs=1e-4)
+    assert "branch_nll" not in plain
+    assert found["branch_nll"][1] == []
+    alone = score(*({"input_ids": line["input_ids"][: one["at"]] + more} for one in branches))
+    for losses, whole in zip(found["branch_nll"][0], alone["nll"], strict=True):
+        assert losses == pytest.approx(whole[-2:], abs=1e-4)
+
+
+def test_longrope2_starts_from_its_own_earlier_result(tmp_path):
+    options = {"algorithm": "longrope2", "objective": "ppl", "holdout_samples": 1}
+    search(tmp_path / "first", max_evals=12, **options)
+    search(tmp_path / "next", max_evals=1, init=tmp_path / "first", **options)
+    first = datasets(tmp_path / "next/search.h5")["candidates/factors"][0]
+    assert first == pytest.approx(read(tmp_path / "first/rope_scaling.json")["long_factor"])
+
+
 def test_max_passes_bounds_all_tokens_but_the_verdicts(tmp_path):
     summary = json.loads(search(tmp_path, max_evals=None, max_passes=70, json=True).stdout)
     assert summary == read(tmp_path / "summary.json")
@@ -119,6 +147,20 @@ def test_the_demo_prints_its_table_and_beats_no_scaling(tmp_path):
     rows = {tuple(line.split()[:2]) for line in table.splitlines()}
     for name in ("searched", "none", "linear", "ntk", "dynamic", "yarn", "llama3", "mrrope"):
         assert (name, f"{summary['holdout'][name]:.4f}") in rows
+
+
+def test_the_whole_demo_beats_every_closed_form(tmp_path):
+    summary = json.loads(run([PROGRAM, "demo", "--device", "cpu", "--json"], cwd=tmp_path).stdout)
+    for name in ("none", "linear", "ntk", "dynamic", "yarn", "llama3", "mrrope"):
+        assert summary["holdout"]["searched"] < summary["holdout"][name]
+
+
+def test_longrope2_searches_on_one_needle_at_the_start(tmp_path):
+    search(tmp_path, algorithm="longrope2", objective="needle", max_evals=2)
+    sample = read(tmp_path / "samples/search-0000.jsonl")
+    [question] = [branch["input_ids"] for branch in sample["branches"]]
+    assert sample["input_ids"][: len(question)] == question
+    assert len(read(tmp_path / "samples/holdout-0000.jsonl")["branches"]) > 3
 
 
 def test_init_starts_from_the_earlier_result(finished, tmp_path):

@@ -89,6 +89,6 @@ def test_a_stored_search_reads_as_its_json_files_say():
 def test_a_later_format_is_refused(tmp_path):
     path = shutil.copy(RUN / "search.h5", tmp_path)
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(ValueError, match="format 2"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(ValueError, match="format 3"):
         read_search(path)

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "eval/tasks/objective.h"
+#include "search/stages/samples.h"
 #include "tests/support/fixtures.h"
 
 namespace ropesearch {
@@ -170,6 +171,18 @@ TEST(Samples, ABadBranchIsRefusedWithItsPlace) {
   std::string many = "[0";
   for (int64_t i = 0; i < kMostBranches; ++i) many += ",0";
   refuses(many + "]", "the limit is 4096");
+}
+
+// The first run has 4 calibration, 2 search and 8 race samples beside its 4 held-out ones.
+TEST(Samples, WhatARunSearchedOnIsListedForEitherFormatAndForAResult) {
+  const fs::path stored = ROPESEARCH_SOURCE "/tests/cli";
+  EXPECT_EQ(searched_sequences(stored / "format_1/finished").size(), 14);
+  const auto context = [&](const char* name) {
+    return read_samples(stored / "format_2/run/samples" / name, 1024)[0].input.context.tokens;
+  };
+  const std::vector<Tokens> searched = searched_sequences(stored / "format_2/run/results/1");
+  EXPECT_THAT(searched, testing::Contains(context("race-0000.jsonl")));
+  EXPECT_THAT(searched, testing::Not(testing::Contains(context("holdout-0000.jsonl"))));
 }
 
 // A number costs ln(9,000,000) = 16.01 to guess, and a price ln(900,000) = 13.71.

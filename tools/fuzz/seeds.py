@@ -55,10 +55,10 @@ def tokenizer() -> Iterator[bytes]:
 
 
 def journal() -> Iterator[bytes]:
-    lines = (ROOT / "tests/cli/format_1/finished/journal.log").read_bytes().splitlines(keepends=True)
+    lines = (ROOT / "tests/cli/format_2/run/journal.log").read_bytes().splitlines(keepends=True)
     yield b"".join(lines[:3])
     yield b"".join(line.partition(b" ")[2] for line in (*lines[:6], *lines[-3:]))
-    yield b"".join([line.partition(b" ")[2] for line in lines if b"details" in line][:1])
+    yield b"".join([line.partition(b" ")[2] for line in lines if b"branches" in line][:1])
 
 
 if __name__ == "__main__":

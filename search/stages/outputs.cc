@@ -1,0 +1,135 @@
+#include "search/stages/outputs.h"
+
+#include "eval/io/fields.h"
+#include "eval/io/serialise.h"
+#include "search/report/report.h"
+#include "search/results/config.h"
+#include "search/results/hdf5.h"
+#include "search/results/summary.h"
+#include "search/run/folder.h"
+#include "search/run/result_folder.h"
+#include "search/stages/budget.h"
+
+namespace ropesearch {
+namespace {
+
+constexpr std::array kResultFiles = {kScalingFile, kConfigFile, kHdf5File, kSummaryFile};
+
+// The best so far of a run that goes on after a finished result.
+fs::path unfinished_in(const fs::path& run) { return run / kResultsFolder / "unfinished"; }
+
+// Of what it found, and not of what that cost.
+std::string fingerprint(const Result& result, const Winners& winners, const Verdict& verdict) {
+  std::vector<double> figures = {static_cast<double>(result.candidates.size()),
+                                 static_cast<double>(verdict.samples)};
+  for (const Comparison& row : verdict.rows) figures.push_back(row.loss);
+  const std::array scalings = {winners.exportable.scaling, winners.overall.scaling,
+                               winners.short_scaling};
+  return to_hex(hash_of(to_bytes(figures), hash_value(scalings)));
+}
+
+bool is_whole(const fs::path& folder) {
+  return std::ranges::all_of(kResultFiles,
+                             [&](const char* name) { return fs::exists(folder / name); });
+}
+
+}  // namespace
+
+OutputWriter::OutputWriter(const SearchRequest& request, const Extension& extension,
+                           int64_t evaluations, int64_t holdout_samples)
+    : request_(request),
+      extension_(extension),
+      evaluations_(evaluations),
+      holdout_samples_(holdout_samples),
+      model_config_(read_json(request.model_folder / kConfigFile).dump()) {}
+
+std::optional<int64_t> OutputWriter::earlier_evaluations() const {
+  for (const fs::path& folder : finished_results(request_.out)) {
+    const Json json = read_settings(folder);
+    const Fields settings(json, (folder / kSettingsFile).string());
+    if (settings.count("planned_evaluations", 0) == evaluations_ &&
+        settings.count("holdout_samples", 0) == holdout_samples_)
+      return settings.count("evaluations");
+  }
+  return std::nullopt;
+}
+
+fs::path OutputWriter::write(const Result& result) const {
+  const fs::path& run = request_.out;
+  if (!result.verdict && finished_results(run).empty()) {
+    write_together(files_for(run, result));
+    return run;
+  }
+  fs::path folder = unfinished_in(run);
+  if (result.verdict) {
+    folder = write_finished(result);
+  } else {
+    fs::create_directories(folder);
+    write_together(files_for(folder, result));
+  }
+  show_newest();
+  return folder;
+}
+
+Json OutputWriter::settings_for(const fs::path& folder, const Result& result) const {
+  if (folder == request_.out) return read_settings(folder);
+  const Limits& limits = request_.limits;
+  const bool by_default = !limits.max_evals && !request_.settings.algorithm->paper_evaluations;
+  Json settings = settings_within(request_.out, folder);
+  settings.update({{"command_line", request_.command_line},
+                   {"max_evals", serialise(limits.max_evals)},
+                   {"max_passes", by_default ? Json(limits.max_passes.value_or(kDefaultPasses))
+                                             : serialise(limits.max_passes)},
+                   {"max_data_tokens",
+                    need_of_job(request_.target_length, request_.max_data_tokens).total_tokens},
+                   {"holdout_samples", holdout_samples_},
+                   {"planned_evaluations", evaluations_},
+                   {"evaluations", result.candidates.size()}});
+  if (result.winners && result.verdict)
+    settings["result_fingerprint"] = fingerprint(result, *result.winners, *result.verdict);
+  return settings;
+}
+
+OutputWriter::Files OutputWriter::files_for(const fs::path& folder, const Result& result) const {
+  const Json settings = settings_for(folder, result);
+  Json summary = summarise(result, extension_);
+  if (result.verdict) summary["result"] = std::stoll(folder.filename());
+  Files files = report_files(folder, settings, summary);
+  if (folder != request_.out) files.emplace_back(folder / kSettingsFile, json_text(settings));
+  std::string config;
+  if (result.winners) {
+    const Rotary& rotary = extension_.rotary;
+    const int64_t length = extension_.target_length;
+    const Json scaling =
+        longrope_dict(result.winners->short_scaling, result.winners->exportable.scaling,
+                      rotary.original_length, length);
+    config = json_text(with_scaling(Json::parse(model_config_), scaling, rotary.base, length));
+    files.emplace_back(folder / kScalingFile, json_text(scaling));
+    files.emplace_back(folder / kConfigFile, config);
+  }
+  files.emplace_back(folder / kHdf5File, hdf5_image(result, json_line(settings), config));
+  files.emplace_back(folder / kSummaryFile, json_text(summary));
+  return files;
+}
+
+fs::path OutputWriter::write_finished(const Result& result) const {
+  fs::path folder = next_result(request_.out);
+  const Json own = settings_for(folder, result).at("result_fingerprint");
+  for (const fs::path& earlier : finished_results(request_.out)) {
+    if (read_settings(earlier)["result_fingerprint"] == own && is_whole(earlier)) return earlier;
+  }
+  fs::remove_all(unfinished_in(request_.out));
+  write_folder(folder, files_for(folder, result));
+  return folder;
+}
+
+void OutputWriter::show_newest() const {
+  const fs::path& run = request_.out;
+  const fs::path newest = finished_results(run).back();
+  if (!is_whole(newest)) return;
+  Files files = report_files(run, read_settings(run), read_json(newest / kSummaryFile));
+  for (const char* name : kResultFiles) files.emplace_back(run / name, read_bytes(newest / name));
+  write_together(files);
+}
+
+}  // namespace ropesearch
