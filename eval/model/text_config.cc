@@ -10,9 +10,8 @@ int64_t TextConfig::head_dim() const {
 
 TextConfig read_text_config(const Json& whole, const std::string& source) {
   const bool nested = Fields(whole, source).has("text_config");
-  TextConfig text;
-  text.source = nested ? source + ": text_config" : source;
-  text.json = nested ? whole["text_config"] : whole;
+  TextConfig text{.source = nested ? source + ": text_config" : source,
+                  .json = nested ? whole["text_config"] : whole};
   text.model_type = text.fields().text("model_type");
   text.family = &find_family(text.model_type);
   // A null that is written out stays, as it does in transformers.

@@ -32,7 +32,7 @@ void read(const Fields& from, const std::string& key, std::optional<std::vector<
 }
 void read(const Fields& from, const std::string& key, std::optional<DualChunkSettings>& value) {
   const Fields dict = from.object(key);
-  value = {{dict.count("chunk_size"), dict.count("local_size", {}, 0)}};
+  value = DualChunkSettings{{dict.count("chunk_size"), dict.count("local_size", {}, 0)}};
   if (dict.has(kOriginalLengthKey)) read(dict, kOriginalLengthKey, value->original_length);
 }
 
