@@ -1,13 +1,12 @@
 // Finds the text that shares a long run of tokens with text that was read before.
 #pragma once
 
-#include <unordered_set>
-
 #include "eval/tasks/passage.h"
 
 namespace ropesearch {
 
-// Time is linear in the tokens. It keeps none of them, and about five bytes for each that is added.
+// Time is linear in the tokens. It keeps none of them, and two to four bytes for each that is
+// added.
 class SeenText {
  public:
   // A shared run of this many tokens is always found, and one of under kBlock never.
@@ -23,7 +22,14 @@ class SeenText {
   // A long run holds a whole block that starts at a multiple of this, so only those are kept.
   static constexpr int64_t kStride = kLongRun - kBlock;
 
-  std::unordered_set<uint64_t> blocks_;
+  // Where the hash is, or else the free slot where it belongs.
+  size_t slot_of(uint64_t hash) const;
+  void insert(uint64_t hash);
+
+  // The blocks' hashes by open addressing, with zero for a free slot. Every token is a look-up, and
+  // std::unordered_set's chains cost several cache misses for each.
+  std::vector<uint64_t> slots_ = std::vector<uint64_t>(2);
+  size_t used_ = 0;
 };
 
 }  // namespace ropesearch

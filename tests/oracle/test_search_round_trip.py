@@ -1,6 +1,7 @@
 """transformers, given a search's config.json, gives the losses that the search reported."""
 
 from pathlib import Path
+from statistics import mean
 
 import pytest
 from reference import holdout_loss, load, read_json, ropesearch, token_losses
@@ -24,15 +25,23 @@ def test_every_part_of_the_mixed_loss_and_the_short_loss(tmp_path):
     summary = search(tmp_path)
     model = load(DEMO / "model", read_json(tmp_path / "config.json"))
 
+    def scored(sample, part):
+        if part == "needle":
+            return [
+                loss
+                for branch in sample["branches"]
+                for loss in token_losses(model, sample["input_ids"] + branch["input_ids"]).tolist()[
+                    branch["at"] + branch["answer_begin"] - 1 :
+                ]
+            ]
+        losses = token_losses(model, sample["input_ids"]).tolist()
+        ends = sample["scored_spans"][part]
+        spans = zip(ends[::2], ends[1::2], strict=True)
+        return [losses[at - 1] for begin, end in spans for at in range(begin, end)]
+
     def mean_loss(pool, part):
-        means = []
-        for sample in map(read_json, (tmp_path / "samples").glob(f"{pool}-*")):
-            losses = token_losses(model, sample["input_ids"]).tolist()
-            ends = sample["scored_spans"][part]
-            spans = zip(ends[::2], ends[1::2], strict=True)
-            scored = [losses[at - 1] for begin, end in spans for at in range(begin, end)]
-            means.append(sum(scored) / len(scored))
-        return sum(means) / len(means)
+        samples = map(read_json, (tmp_path / "samples").glob(f"{pool}-*"))
+        return mean(mean(scored(sample, part)) for sample in samples)
 
     parts = {part: mean_loss("holdout", part) for part in ("text", "short_text", "needle")}
     assert summary["holdout_parts"]["searched"] == pytest.approx(parts, abs=1e-4)
