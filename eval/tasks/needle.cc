@@ -30,8 +30,10 @@ Needle make_needle(const FactKind& kind, const std::string& wording, const std::
 
 // After a space or without one.
 bool holds(std::span<const Token> text, const std::string& value, const Tokenizer& tokenizer) {
-  return !std::ranges::search(text, tokenizer.encode(value)).empty() ||
-         !std::ranges::search(text, tokenizer.encode(" " + value)).empty();
+  return std::ranges::any_of(std::array{value, " " + value}, [&](const std::string& written) {
+    const std::vector<Token> tokens = tokenizer.encode(written);
+    return std::search(text.begin(), text.end(), tokens.begin(), tokens.end()) != text.end();
+  });
 }
 
 const FactKind& kind_in_turn(const NeedleRecipe& recipe, int64_t turn) {

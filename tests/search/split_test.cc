@@ -35,13 +35,14 @@ Tokens operator+(Tokens first, std::span<const Token> second) {
 
 std::vector<Document> named(const std::vector<Tokens>& texts) {
   std::vector<Document> documents;
+  documents.reserve(texts.size());
   for (const Tokens& text : texts) documents.push_back({std::to_string(documents.size()), text});
   return documents;
 }
 
 std::vector<Document> packed(const std::vector<Document>& documents) {
-  std::vector<Passage> passages;
-  for (const Document& document : documents) passages.push_back(passage_of(document));
+  std::vector<Passage> passages(documents.size());
+  std::ranges::transform(documents, passages.begin(), passage_of);
   return {join(passages)};
 }
 
