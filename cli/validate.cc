@@ -30,7 +30,8 @@ void declare(po::options_description& options) {
   add("out", value("DIR"), "the folder for the results; the same command again resumes it");
   add("tasks", value("NAME,NAME", "all"), "all, none, or some by name");
   add("ruler", several("FILE..."), "more tasks, as RULER's JSON Lines");
-  add("samples", value("N", "20"), "items for each task and length");
+  add("samples", value("N"),
+      "items for each task and length (default: 20, or up to 80 where they share contexts)");
   add("depths", value("N", "5"), "how many depths they are spread over");
   add("text-samples", value("N", "4"), "for the short context and the loss by position");
   add("control-length", value("N"), "of the short controls (default: 512, or the window if less)");
@@ -73,7 +74,7 @@ ValidateRequest request_of(const Arguments& arguments) {
   if (arguments.given("scaling")) request.scalings = arguments.texts("scaling");
   if (arguments.given("ruler")) request.ruler = arguments.paths("ruler");
   request.tasks = tasks_of(arguments.text("tasks"));
-  request.items = arguments.count("samples", 1, kMostItems);
+  request.items = arguments.optional_count("samples", 1, kMostItems);
   request.depths = arguments.count("depths", 1, kMostItems);
   request.text_samples = arguments.count("text-samples", 1, kMostItems);
   request.control_length = arguments.optional_count("control-length", kShortestLength);

@@ -16,7 +16,8 @@ add_library(ropesearch_search STATIC
   stages/budget.cc stages/inspect.cc stages/outputs.cc stages/race.cc stages/samples.cc
   stages/search.cc stages/settings.cc stages/stages.cc stages/verdict.cc
 
-  validate/statistics.cc validate/summary.cc validate/validate.cc)
+  validate/contexts.cc validate/findings.cc validate/statistics.cc validate/summary.cc
+  validate/table.cc validate/text.cc validate/validate.cc)
 target_link_libraries(ropesearch_search PUBLIC ropesearch_algorithms PRIVATE ropesearch_bench HDF5::HDF5)
 add_subdirectory(report)
 

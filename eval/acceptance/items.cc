@@ -1,6 +1,7 @@
 #include "eval/acceptance/items.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "eval/io/fields.h"
@@ -19,17 +20,9 @@ void append(Tokens& to, std::span<const Token> tokens) {
 }
 
 // Question and answer are tokenised together, and every token that overlaps the answer is scored.
-Sample ask(Tokens context, const std::string& question, const std::string& answer,
-           const Tokenizer& tokenizer) {
+Branch branch_of(int64_t at, const std::string& question, const std::string& answer, const Tokenizer& tokenizer) {
   const std::vector<size_t> ends = tokenizer.token_ends(question + answer);
-  const int64_t first =
-      std::ssize(context) + (std::ranges::upper_bound(ends, question.size()) - ends.begin());
-  append(context, tokenizer.encode(question + answer));
-  Sample sample;
-  sample.input.sums[kNeedle] = {std::max<int64_t>(first, 1), std::ssize(context)};
-  sample.input.context.tokens = std::move(context);
-  sample.input.outputs.first_choices = true;
-  return sample;
+  return {at, tokenizer.encode(question + answer), std::max<int64_t>(std::ranges::upper_bound(ends, question.size()) - ends.begin(), 1)};
 }
 
 // Text of an exact length, with the places between its units, where a fact may go.
@@ -38,14 +31,15 @@ struct Filler {
   std::vector<int64_t> gaps;
 };
 
-Filler make_filler(const Draft& draft, int64_t length, std::span<const Token> book,
-                   const Tokenizer& tokenizer, Random& random) {
+Filler make_filler(std::span<const Draft> drafts, int64_t length, std::span<const Token> book, const Tokenizer& tokenizer, Random& random) {
   const Token full_stop = tokenizer.encode("end.").back();
-  const Tokens values[] = {tokenizer.encode(draft.value), tokenizer.encode(" " + draft.value)};
+  std::vector<std::array<Tokens, 2>> values;
+  for (const Draft& draft : drafts) values.push_back({tokenizer.encode(draft.value), tokenizer.encode(" " + draft.value)});
+  const auto& fill = drafts.front().filler;
   Filler filler;
   size_t read = 0;
   for (int64_t refused = 0; std::ssize(filler.tokens) < length;) {
-    const Unit own = draft.filler ? draft.filler(random) : Unit{"", 1};
+    const Filling own = fill ? fill(random) : Filling{"", 1};
     Tokens unit = tokenizer.encode(own.text);
     for (int64_t i = 1; own.book_tokens > 0 && i < own.book_tokens + kLongestSentence; ++i) {
       unit.push_back(book[read++ % book.size()]);
@@ -54,9 +48,10 @@ Filler make_filler(const Draft& draft, int64_t length, std::span<const Token> bo
     const auto holds = [&](const Tokens& value) {
       return std::search(unit.begin(), unit.end(), value.begin(), value.end()) != unit.end();
     };
-    if (own.text.find(draft.value) != std::string::npos || std::ranges::any_of(values, holds)) {
-      if (++refused > length)
-        throw InputError("--data is full of \"{}\", which is an answer", draft.value);
+    size_t held = 0;
+    while (held < drafts.size() && own.text.find(drafts[held].value) == std::string::npos && std::ranges::none_of(values[held], holds)) ++held;
+    if (held < drafts.size()) {
+      if (++refused > length) throw InputError("--data is full of \"{}\", which is an answer", drafts[held].value);
       continue;
     }
     append(filler.tokens, unit);
@@ -70,56 +65,94 @@ Filler make_filler(const Draft& draft, int64_t length, std::span<const Token> bo
   return filler;
 }
 
+struct Fact {
+  Tokens tokens;
+  size_t draft = 0;
+  bool answers = false;  // It holds its draft's answer.
+  int64_t gap = 0;
+};
+
+// Draft by draft, in each one's order.
+std::vector<Fact> facts_of(std::span<const Draft> drafts, bool without_answers, const Tokenizer& tokenizer) {
+  std::vector<Fact> facts;
+  for (size_t index = 0; index < drafts.size(); ++index) {
+    const Draft& draft = drafts[index];
+    for (const std::string& fact : draft.before) facts.push_back({tokenizer.encode(fact), index});
+    facts.push_back({without_answers ? Tokens{} : tokenizer.encode(draft.fact), index, true});
+    for (const std::string& fact : draft.after) facts.push_back({tokenizer.encode(fact), index});
+  }
+  return facts;
+}
+
+// The gap nearest to each draft's depth takes its answer, and its other facts fall on their own
+// side. It leaves `facts` in the context's order.
+void place(std::vector<Fact>& facts, std::span<const Draft> drafts, const Filler& filler, Random& random) {
+  auto fact = facts.begin();
+  for (const Draft& draft : drafts) {
+    const double wanted = draft.depth * static_cast<double>(filler.tokens.size());
+    const auto distance = [&](int64_t gap) { return std::abs(static_cast<double>(gap) - wanted); };
+    const int64_t own = std::ranges::min_element(filler.gaps, {}, distance) - filler.gaps.begin();
+    std::vector<int64_t> places = {own};
+    for (size_t i = 0; i < draft.before.size(); ++i) places.push_back(random.between(0, own));
+    for (size_t i = 0; i < draft.after.size(); ++i) places.push_back(random.between(own, std::ssize(filler.gaps) - 1));
+    std::ranges::sort(places);
+    for (const int64_t index : places) fact++->gap = filler.gaps[index];
+  }
+  std::ranges::stable_sort(facts, {}, &Fact::gap);
+}
+
 }  // namespace
 
-bool Item::matches(std::span<const Token> choices) const {
-  const int64_t count = sample.scored_tokens(kNeedle);
-  return std::ranges::equal(choices.last(count),
-                            std::span(sample.input.context.tokens).last(count));
+int64_t ItemContext::length() const {
+  int64_t longest = 0;
+  for (const Branch& branch : input.branches) longest = std::max(longest, branch.at + std::ssize(branch.tokens));
+  return longest;
 }
 
-std::optional<Item> lay_out(const Draft& draft, const Layout& layout, std::span<const Token> book,
-                            const Tokenizer& tokenizer, Random& random) {
-  std::vector<Tokens> facts;
-  facts.reserve(draft.before.size() + 1 + draft.after.size());
-  for (const std::string& fact : draft.before) facts.push_back(tokenizer.encode(fact));
-  facts.push_back(layout.without_fact ? Tokens{} : tokenizer.encode(draft.fact));
-  for (const std::string& fact : draft.after) facts.push_back(tokenizer.encode(fact));
-  Tokens context = layout.chat.opening(tokenizer);
-  append(context, tokenizer.encode(draft.header));
-  const Tokens suffix = tokenizer.encode(layout.chat.suffix);
-  int64_t room = layout.length - std::ssize(context) - std::ssize(suffix) -
-                 std::ssize(tokenizer.encode(draft.question + draft.answer));
-  for (const Tokens& fact : facts) room -= std::ssize(fact);
-  if (room < kLeastFiller) return std::nullopt;
+Tokens ItemContext::tokens_of(const Item& item) const {
+  Tokens tokens = input.context.tokens;
+  append(tokens, input.branches[item.branch].tokens);
+  return tokens;
+}
 
-  const auto [filler, gaps] = make_filler(draft, room, book, tokenizer, random);
-  const double wanted = layout.depth * static_cast<double>(room);
-  const auto distance = [&](int64_t gap) { return std::abs(static_cast<double>(gap) - wanted); };
-  const int64_t own_gap = std::ranges::min_element(gaps, {}, distance) - gaps.begin();
-  std::vector<int64_t> places = {own_gap};
-  for (size_t i = 0; i < draft.before.size(); ++i) places.push_back(random.between(0, own_gap));
-  for (size_t i = 0; i < draft.after.size(); ++i)
-    places.push_back(random.between(own_gap, std::ssize(gaps) - 1));
-  std::ranges::sort(places);
-
-  Item item;
-  int64_t used = 0;
-  for (size_t i = 0; i < facts.size(); used = gaps[places[i++]]) {
-    append(context, std::span(filler).subspan(used, gaps[places[i]] - used));
-    if (i == draft.before.size()) item.fact_begin = std::ssize(context);
-    append(context, facts[i]);
+ItemContext ask(std::span<const Draft> drafts, int64_t at, const Tokenizer& tokenizer) {
+  ItemContext asked;
+  std::vector<Branch>& branches = asked.input.branches;
+  for (const Draft& draft : drafts) {
+    asked.items.push_back({std::ssize(branches), std::ssize(draft.decoys), draft.depth});
+    branches.push_back(branch_of(at, draft.question, draft.answer, tokenizer));
+    for (const std::string& decoy : draft.decoys) branches.push_back(branch_of(at, draft.question, decoy, tokenizer));
   }
-  append(context, std::span(filler).subspan(used));
-  append(context, suffix);
-  for (const std::string& decoy : draft.decoys)
-    item.decoys.push_back(ask(context, draft.question, decoy, tokenizer));
-  item.sample = ask(std::move(context), draft.question, draft.answer, tokenizer);
-  return item;
+  return asked;
 }
 
-std::vector<Item> read_ruler(const fs::path& path, const Chat& chat, const Tokenizer& tokenizer) {
-  std::vector<Item> items;
+std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& layout, std::span<const Token> book, const Tokenizer& tokenizer, Random& random) {
+  const int64_t end = layout.length - ask(drafts, 0, tokenizer).length();
+  ItemContext asked = ask(drafts, end, tokenizer);
+  std::vector<Fact> facts = facts_of(drafts, layout.without_facts, tokenizer);
+  Tokens& context = asked.input.context.tokens = layout.chat.opening(tokenizer);
+  append(context, tokenizer.encode(drafts.front().header));
+  const Tokens suffix = tokenizer.encode(layout.chat.suffix);
+  int64_t room = end - std::ssize(context) - std::ssize(suffix);
+  for (const Fact& fact : facts) room -= std::ssize(fact.tokens);
+  if (room < kLeastFiller * std::ssize(drafts)) return std::nullopt;
+
+  const Filler filler = make_filler(drafts, room, book, tokenizer, random);
+  place(facts, drafts, filler, random);
+  int64_t used = 0;
+  for (const Fact& fact : facts) {
+    append(context, std::span(filler.tokens).subspan(used, fact.gap - used));
+    used = fact.gap;
+    if (fact.answers) asked.items[fact.draft].fact_begin = std::ssize(context);
+    append(context, fact.tokens);
+  }
+  append(context, std::span(filler.tokens).subspan(used));
+  append(context, suffix);
+  return asked;
+}
+
+std::vector<ItemContext> read_ruler(const fs::path& path, const Chat& chat, const Tokenizer& tokenizer) {
+  std::vector<ItemContext> items;
   read_json_lines(path, [&](const Json& json, const std::string& source) {
     const Fields line(json, source);
     const std::string input = line.text("input");
@@ -138,8 +171,14 @@ std::vector<Item> read_ruler(const fs::path& path, const Chat& chat, const Token
       answer += !answer.empty() ? ", " : question.ends_with('\n') ? "" : " ";
       answer += output.get<std::string>();
     }
-    items.push_back({ask(chat.opening(tokenizer), question, answer, tokenizer)});
-    if (items.back().sample.length() < 2) throw InputError("{}: it is a single token", source);
+    // The branch is the answer, and the token before it.
+    const Branch whole = branch_of(0, question, answer, tokenizer);
+    if (whole.scored_tokens() < 1) throw InputError("{}: it is a single token", source);
+    const auto cut = whole.tokens.begin() + whole.first_scored - 1;
+    Tokens context = chat.opening(tokenizer);
+    context.insert(context.end(), whole.tokens.begin(), cut);
+    const Branch branch{std::ssize(context), {cut, whole.tokens.end()}};
+    items.push_back({.input = {.context = {std::move(context)}, .branches = {branch}}, .items = {{}}});
   });
   if (items.empty())
     throw InputError("{}: empty; expected a JSON object on each line", path.string());

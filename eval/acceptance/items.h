@@ -1,33 +1,46 @@
-// Items: sequences that end with a question and its answer, of which only the answer is scored.
+// Items: questions about a context, each in a branch of its own, of which only the answer is scored.
 #pragma once
 
+#include <cmath>
+
 #include "eval/acceptance/tasks.h"
-#include "eval/tasks/sample.h"
+#include "eval/pass/request.h"
 
 namespace ropesearch {
 
 struct Item {
-  Sample sample;
-  std::vector<Sample> decoys;  // The same with each wrong answer.
+  int64_t branch = 0;  // The question with its answer.
+  int64_t decoys = 0;  // So many branches follow that one, each with a wrong answer.
+  double depth = NAN;  // The user's own items have none.
   int64_t fact_begin = 0;
+};
 
-  // Whether greedy decoding would write the answer, given a pass's first choices.
-  bool matches(std::span<const Token> choices) const;
+struct ItemContext {
+  std::string document;  // Empty unless the filler is the user's text.
+  PassInput input;
+  std::vector<Item> items;
+
+  // With its longest branch.
+  int64_t length() const;
+  // What a model that was asked this item alone would read and then write.
+  std::vector<Token> tokens_of(const Item& item) const;
 };
 
 struct Layout {
   int64_t length = 0;
-  double depth = 0;
-  bool without_fact = false;
+  bool without_facts = false;
   Chat chat;
 };
 
-// Exactly `layout.length` tokens, or nothing if the facts and the question do not fit. `book` is
-// read in a circle.
-std::optional<Item> lay_out(const Draft& draft, const Layout& layout, std::span<const Token> book,
-                            const Tokenizer& tokenizer, Random& random);
+// Its length is exactly the layout's. Nothing if the facts and a question do not fit. No token of
+// `book` is read twice, unless it is shorter than the filler.
+std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& layout, std::span<const Token> book, const Tokenizer& tokenizer, Random& random);
 
-// RULER's JSON Lines. The answer is all of a line's `outputs`, joined by commas. Throws InputError.
-std::vector<Item> read_ruler(const fs::path& path, const Chat& chat, const Tokenizer& tokenizer);
+// The branches of those items, at the position `at`.
+ItemContext ask(std::span<const Draft> drafts, int64_t at, const Tokenizer& tokenizer);
+
+// RULER's JSON Lines, a context for each. The answer is all of a line's `outputs`, joined by commas.
+// Throws InputError.
+std::vector<ItemContext> read_ruler(const fs::path& path, const Chat& chat, const Tokenizer& tokenizer);
 
 }  // namespace ropesearch

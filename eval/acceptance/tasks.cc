@@ -14,11 +14,7 @@ constexpr const char* kKeys[] = {"almond", "beacon", "cobalt",  "desert", "eagle
                                  "kitten", "lemon",  "mirror",  "needle", "orchard",
                                  "pencil", "ribbon", "silver",  "tunnel", "violet"};
 
-std::vector<std::string> shuffled_keys(Random& random) {
-  std::vector<std::string> keys(std::begin(kKeys), std::end(kKeys));
-  random.shuffle(keys);
-  return keys;
-}
+static_assert(std::ssize(kKeys) >= 2 * kMostItemsInContext);
 
 std::string from_alphabet(std::string_view alphabet, int count, Random& random) {
   std::string text;
@@ -69,29 +65,29 @@ Draft among(Draft draft, const std::vector<std::string>& others, double depth) {
   return draft;
 }
 
-Draft passkey(const Brief& /*brief*/, Random& random) {
+Draft passkey(const ItemBrief& /*brief*/, Random& random) {
   Draft draft = stated(" The pass key for the gate is ", digits(5, random));
-  draft.filler = [](Random&) { return Unit{" The tide comes in. The tide goes out."}; };
+  draft.filler = [](Random&) { return Filling{" The tide comes in. The tide goes out."}; };
   return draft;
 }
 
-Draft needle(const Brief& brief, Random& random) {
-  const std::string key = random.pick(kKeys);
-  return worded(brief.wording, key, digits(7, random));
+Draft needle(const ItemBrief& brief, Random& random) {
+  return worded(brief.wording, brief.keys[0], digits(7, random));
 }
 
-Draft multi_needle(const Brief& brief, Random& random) {
-  const std::vector<std::string> keys = shuffled_keys(random);
-  std::vector<std::string> others(random.between(4, brief.most_keys) - 1);
+Draft multi_needle(const ItemBrief& brief, Random& random) {
+  const std::span<const std::string> keys = brief.keys;
+  const int64_t share = random.between(4, brief.most_keys) / brief.items;
+  std::vector<std::string> others(std::clamp<int64_t>(share, 2, std::ssize(keys)) - 1);
   for (size_t i = 0; i < others.size(); ++i)
     others[i] = worded(brief.wording, keys[i], digits(7, random)).fact;
   return among(worded(brief.wording, keys.back(), digits(7, random)), others, brief.depth);
 }
 
-Draft distractors(const Brief& brief, Random& random) {
+Draft distractors(const ItemBrief& brief, Random& random) {
   std::vector<std::string> keys = {"-417", "-471", "-147"};
   random.shuffle(keys);
-  const std::string word = random.pick(kKeys);
+  const std::string& word = brief.keys[0];
   std::string value = digits(7, random);
   const int64_t place = random.between(1, 6);
   std::vector<char> variants = {'0', '1', '2', '3', '4', '5', '6', '7', '8', '9'};
@@ -105,10 +101,10 @@ Draft distractors(const Brief& brief, Random& random) {
   return among(all[0], {all[1].fact, all[2].fact}, brief.depth);
 }
 
-Draft ordering(const Brief& brief, Random& random) {
+Draft ordering(const ItemBrief& brief, Random& random) {
   const std::string lead = " The vault code is set to ";
   Draft draft = stated(lead, digits(6, random));
-  const bool first = brief.index % 2 == 0;
+  const bool first = brief.variant % 2 == 0;
   for (int i = 0; i < 2; ++i)
     (first ? draft.after : draft.before).push_back(stated(lead, digits(6, random)).fact);
   draft.question =
@@ -116,7 +112,7 @@ Draft ordering(const Brief& brief, Random& random) {
   return draft;
 }
 
-Draft versions(const Brief& brief, Random& random) {
+Draft versions(const ItemBrief& brief, Random& random) {
   std::vector<char> revisions = {'A', 'B', 'C'};
   random.shuffle(revisions);
   const std::string port = digits(4, random);
@@ -129,7 +125,7 @@ Draft versions(const Brief& brief, Random& random) {
   return among(revision(revisions[0]), others, brief.depth);
 }
 
-Draft code(const Brief& brief, Random& random) {
+Draft code(const ItemBrief& brief, Random& random) {
   const auto constant = [](Random& from) {
     return "K_" + from_alphabet("ABCDEFGHJKLMNPQRSTUVWXYZ", 6, from);
   };
@@ -140,7 +136,7 @@ Draft code(const Brief& brief, Random& random) {
   const std::string value = digits(6, random);
   Draft draft{
       .fact = file("limits", name + " = " + value), .answer = " " + value + "\n", .value = value};
-  if (brief.index % 2 == 1) {
+  if (brief.variant % 2 == 1) {
     const std::string alias = constant(random);
     draft.after = {file("aliases", alias + " = " + name)};
     name = alias;
@@ -149,12 +145,12 @@ Draft code(const Brief& brief, Random& random) {
   draft.filler = [=](Random& from) {
     const std::string module = from.pick(kKeys);
     const std::string other = constant(from);
-    return Unit{file(module, other + " = " + digits(6, from))};
+    return Filling{file(module, other + " = " + digits(6, from))};
   };
   return draft;
 }
 
-Draft citation(const Brief& /*brief*/, Random& random) {
+Draft citation(const ItemBrief& /*brief*/, Random& random) {
   const std::string page = digits(5, random);
   const std::string name = invented_name(random);
   const std::string sentence = fmt::format("{} painted the {} blue.", name, random.pick(kKeys));
@@ -163,12 +159,12 @@ Draft citation(const Brief& /*brief*/, Random& random) {
           .answer = " " + page + "]",
           .value = page,
           .filler = [](Random& from) {
-            return Unit{fmt::format("\n\n[page {}]", digits(5, from)), 40};
+            return Filling{fmt::format("\n\n[page {}]", digits(5, from)), 40};
           }};
 }
 
-Draft tables(const Brief& brief, Random& random) {
-  const bool csv = brief.index % 2 == 0;
+Draft tables(const ItemBrief& brief, Random& random) {
+  const bool csv = brief.variant % 2 == 0;
   const auto row = [csv](Random& from) {
     const std::string id = from_alphabet("abcdefghijkmnpqrstuvwxyz", 6, from);
     const std::string amount = digits(6, from);
@@ -179,20 +175,20 @@ Draft tables(const Brief& brief, Random& random) {
   Draft draft = row(random);
   draft.header = csv ? "id,amount,weight\n" : "|id|amount|weight|\n|-|-|-|\n";
   draft.question = "\nOne of those rows again:\n" + draft.question;
-  draft.filler = [=](Random& from) { return Unit{row(from).fact}; };
+  draft.filler = [=](Random& from) { return Filling{row(from).fact}; };
   return draft;
 }
 
-Draft languages(const Brief& brief, Random& random) {
-  if (brief.index % 2 == 0) return stated("\n仓库大门的密码是", digits(7, random), "。\n");
+Draft languages(const ItemBrief& brief, Random& random) {
+  if (brief.variant % 2 == 0) return stated("\n仓库大门的密码是", digits(7, random), "。\n");
   return stated(" Le numéro du coffre de la bibliothèque est ", digits(7, random));
 }
 
-Draft numbers(const Brief& brief, Random& random) {
-  if (brief.index % 3 == 0) {
+Draft numbers(const ItemBrief& brief, Random& random) {
+  if (brief.variant % 3 == 0) {
     return stated(" The gauge reads exactly ", digits(7, random).insert(3, "."), ";");
   }
-  if (brief.index % 3 == 1) {
+  if (brief.variant % 3 == 1) {
     const int64_t year = random.between(1700, 2199);
     const int64_t month = random.between(1, 12);
     return stated(" The lease ends on ",
@@ -204,7 +200,7 @@ Draft numbers(const Brief& brief, Random& random) {
 }
 
 // Another person stands beside the right one, so that the odd name out is no answer.
-Draft low_overlap(const Brief& brief, Random& random) {
+Draft low_overlap(const ItemBrief& brief, Random& random) {
   std::vector<std::pair<const char*, const char*>> traits = {
       {"never eats meat", "vegetarian"},      {"flies passenger jets", "pilot"},
       {"pulls rotten teeth", "dentist"},      {"mends leaking pipes", "plumber"},
@@ -220,20 +216,37 @@ Draft low_overlap(const Brief& brief, Random& random) {
                brief.depth);
 }
 
-constexpr Task kTasks[] = {{"passkey", passkey},
-                           {"needle", needle},
-                           {"multi-needle", multi_needle},
-                           {"distractors", distractors},
+constexpr Task kTasks[] = {{"passkey", passkey, Sharing::never, false},
+                           {"needle", needle, Sharing::if_keyed},
+                           {"multi-needle", multi_needle, Sharing::if_keyed},
+                           {"distractors", distractors, Sharing::if_keyed},
                            {"ordering", ordering},
                            {"versions", versions},
-                           {"code", code},
-                           {"citation", citation},
-                           {"tables", tables},
+                           {"code", code, Sharing::always, false},
+                           {"citation", citation, Sharing::always},
+                           {"tables", tables, Sharing::always, false},
                            {"languages", languages},
                            {"numbers", numbers},
                            {"low-overlap", low_overlap}};
 
 }  // namespace
+
+int64_t Task::most_items(const std::string& wording) const {
+  const bool keyed = wording.find("{key}") < wording.find("{value}");
+  return sharing == Sharing::always || (sharing == Sharing::if_keyed && keyed) ? kMostItemsInContext : 1;
+}
+
+std::vector<Draft> Task::draft_context(const Brief& brief, std::span<const double> depths, Random& random) const {
+  std::vector<std::string> keys(std::begin(kKeys), std::end(kKeys));
+  random.shuffle(keys);
+  const size_t each = keys.size() / depths.size();
+  std::vector<Draft> drafts;
+  for (const double depth : depths) {
+    drafts.push_back(draft({brief, depth, std::ssize(depths), std::span(keys).subspan(drafts.size() * each, each)}, random));
+    drafts.back().depth = depth;
+  }
+  return drafts;
+}
 
 std::span<const Task> all_tasks() { return kTasks; }
 

@@ -56,6 +56,14 @@ function heatSection(validation) {
     element("div", {class: "flow"}, validation.scalings.map(heatMap)));
 }
 
+// A validation of format 1 names no unit.
+function unitNote(validation) {
+  const cells = Object.values(validation.scalings[0].tasks).flatMap(task => Object.values(task.lengths));
+  const limited = [...new Set(cells.filter(cell => cell.unit === "context").flatMap(cell => cell.documents))];
+  return [cells.some(cell => cell.unit === "document") && note("Intervals take a document as their unit, where a task reads the text."),
+    limited.length > 0 && note(`With fewer than 8 documents, an interval takes a context as its unit, and speaks only for ${listed(limited)}.`)];
+}
+
 function matrixSection(validation) {
   const tasks = Object.entries(validation.tasks);
   const matrix = subject => element("div", {}, element("h3", {}, capitalised(subject)),
@@ -63,12 +71,14 @@ function matrixSection(validation) {
       [name, ...validation.lengths.map(length => scoreCell(task.lengths[length])),
         task.effective_length == null ? "" : reach(task.effective_length, validation)])));
   const controls = tasks.filter(([, task]) => task.short_control || !task.measurable).map(([name, task]) =>
-    [name, scoreCell(task.short_control) || "does not fit", percent(task.without_fact?.accuracy), task.measurable ? "" : "not measurable"]);
+    [name, scoreCell(task.short_control) || "does not fit", percent(task.without_fact?.accuracy), task.items_per_context ?? 1,
+      task.measurable ? "" : "not measurable"]);
   return section("The matrix", "Whole answers right under teacher forcing, with 95% intervals. This is stricter than RULER's score.",
     element("div", {class: "flow"},
       validation.scalings.filter(subject => Object.keys(subject.tasks).length).map(matrix)),
+    ...unitNote(validation),
     element("h3", {}, `Controls: the untouched model at ${tokens(validation.control_length)} tokens`),
-    table(["Task", "With the fact", "Without it", ""], controls));
+    table(["Task", "With the fact", "Without it", "Items in a context", ""], controls));
 }
 
 function priceSection(validation) {

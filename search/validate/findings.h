@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "eval/acceptance/items.h"
 #include "search/validate/statistics.h"
 #include "search/validate/validate.h"
 
@@ -12,8 +13,13 @@ namespace ropesearch {
 struct Cell {
   Tally tally;
   std::map<double, Tally> by_depth;
+  std::vector<Tally> by_context;
+  std::vector<std::string>
+      documents;           // Each context's. It is empty unless that has the user's text.
   double answer_loss = 0;  // Summed over the answers' tokens, and over the items.
   std::vector<double> margins;
+
+  void add(const ItemContext& context, const PassResult& result);
 };
 
 struct TaskFindings {
@@ -21,6 +27,7 @@ struct TaskFindings {
   bool has_controls = true;  // The user's own tasks have none.
   Cell short_control;        // Empty if the item does not fit.
   Cell without_fact;
+  int64_t items_per_context = 1;
 
   bool measurable() const {
     return !has_controls || short_control.tally.accuracy() >= kLeastShortScore;
@@ -46,6 +53,7 @@ struct Subject {
 struct Validation {
   bool finished = false;
   int64_t control_length = 0;
+  int64_t searched_tokens = 0;  // Left out of the text.
   std::vector<TaskFindings> tasks;
   std::vector<Subject> subjects;                        // The untouched model first.
   std::map<int64_t, std::vector<double>> pass_seconds;  // By length.

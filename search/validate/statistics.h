@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <vector>
 
 namespace ropesearch {
@@ -20,10 +21,17 @@ struct Tally {
     right += is_right ? 1 : 0;
     ++items;
   }
+  void add(const Tally& more) {
+    right += more.right;
+    items += more.items;
+  }
   double accuracy() const { return static_cast<double>(right) / static_cast<double>(items); }
-  // Wilson's 95% interval.
-  std::pair<double, double> interval() const;
 };
+
+// A 95% interval for the accuracy over independent units, whose own items may go together. It is
+// Wilson's, on Korn and Graubard's effective number of items (Survey Methodology 24, 1998). With one
+// item in each unit, that is all of them.
+std::pair<double, double> accuracy_interval(std::span<const Tally> units);
 
 // The longest length up to which every tested one keeps kKeptShare of `short_score`, or zero.
 int64_t effective_length(const std::map<int64_t, Tally>& by_length, double short_score);

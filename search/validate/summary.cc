@@ -1,4 +1,4 @@
-// A validation's summary.json, and the same as a table for the terminal.
+// A validation's summary.json.
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
@@ -6,6 +6,7 @@
 #include <set>
 
 #include "eval/model/size.h"
+#include "eval/tasks/units.h"
 #include "search/run/folder.h"
 #include "search/validate/findings.h"
 
@@ -15,11 +16,23 @@ namespace {
 Json describe(const Cell& cell) {
   const Tally& tally = cell.tally;
   if (tally.items == 0) return {};
-  const auto [low, high] = tally.interval();
+  Units units = choose_units(cell.documents);
+  std::erase(units.documents, "");
+  std::vector<Tally> by_unit(units.count);
+  for (size_t i = 0; i < cell.by_context.size(); ++i)
+    by_unit[units.of_context[i]].add(cell.by_context[i]);
+  const auto [low, high] = accuracy_interval(by_unit);
   const auto items = static_cast<double>(tally.items);
-  Json json = {
-      {"right", tally.right}, {"items", tally.items}, {"accuracy", tally.accuracy()},
-      {"low", low},           {"high", high},         {"answer_loss", cell.answer_loss / items}};
+  Json json = {{"right", tally.right},
+               {"items", tally.items},
+               {"accuracy", tally.accuracy()},
+               {"low", low},
+               {"high", high},
+               {"answer_loss", cell.answer_loss / items},
+               {"contexts", cell.by_context.size()},
+               {"unit", units.name()},
+               {"units", units.count},
+               {"documents", units.documents}};
   if (!cell.margins.empty())
     json["margin"] = std::reduce(cell.margins.begin(), cell.margins.end()) / items;
   for (const auto& [depth, part] : cell.by_depth) {
@@ -39,19 +52,16 @@ Json describe(const Subject& subject, const Validation& validation) {
   Json tasks = Json::object();
   std::map<int64_t, Tally> pooled;
   Tally pooled_short;
-  const auto pool = [](Tally& to, const Tally& more) {
-    to = {to.right + more.right, to.items + more.items};
-  };
   for (const TaskFindings& task : validation.tasks) {
     if (!subject.cells.contains(task.name)) continue;
     std::map<int64_t, Tally> own;
     for (const auto& [length, cell] : subject.cells.at(task.name)) {
       tasks[task.name]["lengths"][std::to_string(length)] = describe(cell);
       own[length] = cell.tally;
-      if (task.has_controls) pool(pooled[length], cell.tally);
+      if (task.has_controls) pooled[length].add(cell.tally);
     }
     if (!task.has_controls) continue;
-    pool(pooled_short, task.short_control.tally);
+    pooled_short.add(task.short_control.tally);
     tasks[task.name]["effective_length"] =
         effective_length(own, task.short_control.tally.accuracy());
   }
@@ -82,35 +92,6 @@ void add_failures(const Json& subject, const ValidateRequest& request, Json& fai
   }
 }
 
-std::string format_cell(const Json& cell) {
-  if (cell.is_null()) return "";
-  return fmt::format("{:.0f}% [{:.0f}, {:.0f}]", 100 * number_or_nan(cell["accuracy"]),
-                     100 * number_or_nan(cell["low"]), 100 * number_or_nan(cell["high"]));
-}
-
-std::string format_subject(Json subject, const Json& summary) {
-  const auto length = [&](const char* key, const char* otherwise) {
-    return subject[key].is_null() ? otherwise : subject[key].dump();
-  };
-  std::string text = fmt::format(
-      "\n{}: effective length {}, claimed {}\n", subject["name"].get<std::string>(),
-      length("effective_length", "not measurable"), length("claimed_length", "unknown"));
-  text += fmt::format("  {:<16}", "task");
-  for (const Json& column : summary["lengths"]) text += fmt::format("{:>16}", column.dump());
-  for (auto& [name, task] : subject["tasks"].items()) {
-    text += fmt::format("\n  {:<16}", name);
-    for (const Json& column : summary["lengths"])
-      text += fmt::format("{:>16}", format_cell(task["lengths"][column.dump()]));
-  }
-  for (const std::string side : {"short", "long"}) {
-    const Json& row = subject[side + "_factors"];
-    text += fmt::format("\n  Short text, {} factors: loss {:+.2f}%, top-1 agreement {:.1f}%", side,
-                        number_or_nan(row["change_percent"]),
-                        100 * number_or_nan(row["top1_agreement"]));
-  }
-  return text + "\n";
-}
-
 }  // namespace
 
 Json summarise(const Validation& validation, const ValidateRequest& request, const Model& model) {
@@ -124,6 +105,7 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
                   {"control_length", validation.control_length},
                   {"profile_length", request.lengths.back()},
                   {"lengths", lengths},
+                  {"searched_tokens_left_out", validation.searched_tokens},
                   {"tasks", Json::object()},
                   {"costs", Json::array()},
                   {"device", validation.device},
@@ -132,6 +114,7 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
                   {"command_line", request.command_line}};
   for (const TaskFindings& task : validation.tasks) {
     summary["tasks"][task.name] = {{"measurable", task.measurable()},
+                                   {"items_per_context", task.items_per_context},
                                    {"short_control", describe(task.short_control)},
                                    {"without_fact", describe(task.without_fact)}};
   }
@@ -152,33 +135,6 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
                                 {"price", request.hourly_price.value_or(NAN) * median / 3600}});
   }
   return summary;
-}
-
-std::string format_validation(const Json& summary) {
-  std::string text =
-      fmt::format("Controls: the untouched model at {} tokens\n  {:<16}{:>16}{:>16}\n",
-                  summary["control_length"].dump(), "task", "with the fact", "without it");
-  for (const auto& [name, task] : summary["tasks"].items()) {
-    if (task["short_control"].is_null() && task["measurable"].get<bool>()) continue;
-    text += fmt::format("  {:<16}{:>16}{:>16}{}\n", name, format_cell(task["short_control"]),
-                        format_cell(task["without_fact"]),
-                        task["measurable"].get<bool>() ? "" : "   not measurable");
-  }
-  for (const Json& subject : summary["scalings"]) text += format_subject(subject, summary);
-  text += fmt::format("\nPrefill by this evaluator, which is no server ({}):\n",
-                      summary["device"].get<std::string>());
-  for (const Json& row : summary["costs"]) {
-    text += fmt::format("  {:>8} tokens: median {:.3g} s, P99 {:.3g} s of {} passes; KV cache {}",
-                        row["length"].dump(), number_or_nan(row["median_seconds"]),
-                        number_or_nan(row["p99_seconds"]), row["passes"].dump(),
-                        format_bytes(row["kv_cache_bytes"]));
-    text += std::isnan(number_or_nan(row["price"]))
-                ? "\n"
-                : fmt::format("; price {:.3g}\n", number_or_nan(row["price"]));
-  }
-  for (const Json& failure : summary["failures"])
-    text += "Failed: " + failure.get<std::string>() + "\n";
-  return text;
 }
 
 }  // namespace ropesearch

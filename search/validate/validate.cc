@@ -3,8 +3,8 @@
 #include <bit>
 #include <deque>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
-#include "eval/acceptance/items.h"
 #include "eval/model/fingerprint.h"
 #include "eval/rope/spec.h"
 #include "eval/tasks/objective.h"
@@ -12,56 +12,56 @@
 #include "search/report/report.h"
 #include "search/run/job.h"
 #include "search/stages/samples.h"
+#include "search/validate/contexts.h"
 #include "search/validate/findings.h"
 
 namespace ropesearch {
 namespace {
 
 constexpr int64_t kUsualControlLength = 512;
-constexpr int64_t kTokensForAKey = 64;
 
+// A context that is ready to be run.
 struct Question {
   std::string task;
   int64_t length = 0;  // Its column.
-  double depth = NAN;
-  Item item;
+  ItemContext context;
 };
+
+int64_t control_length_of(const ValidateRequest& request, int64_t window) {
+  const int64_t length = request.control_length.value_or(std::min(window, kUsualControlLength));
+  if (length > window)
+    throw InputError("--control-length {} is past the model's window of {}", length, window);
+  return length;
+}
+
+std::vector<Subject> subjects_of(const ValidateRequest& request, const RopeConfig& rope) {
+  std::vector<Subject> subjects = {{"model", rope.scaling, claimed_length("model", rope)}};
+  for (const std::string& spec : request.scalings) {
+    if (std::ranges::count(subjects, spec, &Subject::name) > 0) continue;
+    subjects.push_back({spec, parse_scaling(spec, rope), claimed_length(spec, rope)});
+  }
+  return subjects;
+}
 
 class Validator {
  public:
   Validator(const Model& model, const ValidateRequest& request, const Notify& notify)
-      : request_(request),
+      : found{.control_length =
+                  control_length_of(request, model.config.rope.rotary.original_length),
+              .subjects = subjects_of(request, model.config.rope)},
+        limits{std::max(request.lengths.back(), model.config.rope.rotary.original_length)},
+        request_(request),
+        notify_(notify),
         window_(model.config.rope.rotary.original_length),
-        tokenizer_(request.model_folder) {
-    const RopeConfig& rope = model.config.rope;
-    found.control_length = request.control_length.value_or(std::min(window_, kUsualControlLength));
-    if (found.control_length > window_) {
-      throw InputError("--control-length {} is past the model's window of {}", found.control_length,
-                       window_);
-    }
-    found.subjects.push_back({"model", rope.scaling, claimed_length("model", rope)});
-    for (const std::string& spec : request.scalings) {
-      if (std::ranges::count(found.subjects, spec, &Subject::name) > 0) continue;
-      found.subjects.push_back({spec, parse_scaling(spec, rope), claimed_length(spec, rope)});
-    }
-    longest = std::max(request.lengths.back(), window_);
-    documents_ = read_corpus(request.data, need_of_job(longest, request.max_data_tokens),
-                             tokenizer_, notify);
-    check_vocabulary(documents_, model);
-    for (const Task* task : request.tasks) found.tasks.push_back({std::string(task->name)});
+        tokenizer_(request.model_folder),
+        text_(request, limits.length, tokenizer_, notify),
+        maker_(request, found.control_length, text_, tokenizer_) {
+    check_vocabulary(text_.documents(), model);
+    found.searched_tokens = text_.searched_tokens();
+    total_tokens =
+        std::ssize(found.subjects) * request.text_samples * (2 * window_ + request.lengths.back());
+    for (const Task* task : request.tasks) add_task(*task);
     for (const fs::path& path : request.ruler) add_ruler(path);
-    longest += kLongerDecoy;
-  }
-
-  // An upper bound.
-  int64_t total_tokens() const {
-    int64_t samples = 0;
-    for (const Task* task : request_.tasks)
-      samples += request_.items * (1 + std::ssize(draft(*task, 0).decoys));
-    int64_t each = request_.text_samples * (2 * window_ + request_.lengths.back());
-    for (const int64_t length : request_.lengths) each += samples * length;
-    for (const Question& question : ruler_) each += question.item.sample.length();
-    return 2 * samples * found.control_length + std::ssize(found.subjects) * each;
   }
 
   // Throws Stopped.
@@ -71,9 +71,8 @@ class Validator {
     run_short_context();
     for (const int64_t length : request_.lengths) {
       std::vector<Question> questions;
-      for (size_t i = 0; i < request_.tasks.size(); ++i) {
-        if (found.tasks[i].measurable())
-          add_questions(*request_.tasks[i], length, false, questions);
+      for (size_t task = 0; task < groupings_.size(); ++task) {
+        if (found.tasks[task].measurable()) add_questions(task, length, false, questions);
       }
       run_matrix(questions);
     }
@@ -83,12 +82,25 @@ class Validator {
   }
 
   Validation found;
-  int64_t longest = 0;
+  PassLimits limits;
+  int64_t total_tokens = 0;  // An upper bound.
   std::string kept_items;
 
  private:
-  // A wrong answer may take a few tokens more than the right one.
-  static constexpr int64_t kLongerDecoy = 16;
+  void add_task(const Task& task) {
+    found.tasks.push_back({std::string(task.name)});
+    int64_t most = 0;
+    for (const Grouping& grouping : groupings_.emplace_back(maker_.groupings(task))) {
+      const int64_t branches = maker_.cover(grouping, limits);
+      int64_t matrix = 0;
+      for (const int64_t length : request_.lengths)
+        matrix += std::ssize(found.subjects) * (length + branches);
+      const int64_t control = found.control_length + branches;
+      total_tokens += grouping.contexts() * control;
+      most = std::max(most, grouping.contexts() * (control + matrix));
+    }
+    total_tokens += most;
+  }
 
   // RULER names every file validation.jsonl, in a folder named for the task.
   void add_ruler(const fs::path& path) {
@@ -98,134 +110,128 @@ class Validator {
         (path.stem() == "validation" ? whole.parent_path().filename() : path.stem()).string();
     if (std::ranges::count(found.tasks, name, &TaskFindings::name) == 0)
       found.tasks.push_back({name, false});
-    for (Item& item : read_ruler(path, request_.chat, tokenizer_)) {
-      const int64_t length = item.sample.length();
-      longest = std::max(longest, length);
-      ruler_.push_back(
-          {name, static_cast<int64_t>(std::bit_ceil<uint64_t>(length)), NAN, std::move(item)});
+    for (ItemContext& context : read_ruler(path, request_.chat, tokenizer_)) {
+      limits.cover(context.input);
+      total_tokens += std::ssize(found.subjects) * context.input.tokens();
+      const auto column = static_cast<int64_t>(std::bit_ceil<uint64_t>(context.length()));
+      ruler_.push_back({name, column, std::move(context)});
     }
   }
 
-  double depth(int64_t index) const {
-    if (request_.depths == 1) return 0.5;
-    return static_cast<double>(index % request_.depths) / static_cast<double>(request_.depths - 1);
-  }
-
-  Draft draft(const Task& task, int64_t index) const {
-    Random random(request_.seed, task.name, index);
-    const int64_t keys = std::clamp<int64_t>(found.control_length / kTokensForAKey, 4, 16);
-    // A task's variants take turns at each depth.
-    const int64_t turn = index / request_.depths + index % request_.depths;
-    return task.draft({turn, depth(index), keys, request_.wording}, random);
-  }
-
-  // Adds nothing unless every item fits.
-  void add_questions(const Task& task, int64_t length, bool without_fact,
+  void add_questions(size_t task, int64_t length, bool without_facts,
                      std::vector<Question>& to) const {
-    std::vector<Question> questions;
-    for (int64_t index = 0; index < request_.items; ++index) {
-      Random random(request_.seed, std::string(task.name) + " layout", index);
-      const std::span<const Token> book = random.pick(documents_).tokens;
-      const int64_t start = random.between(0, std::max<int64_t>(std::ssize(book) - length, 0));
-      auto item = lay_out(draft(task, index), {length, depth(index), without_fact, request_.chat},
-                          book.subspan(start), tokenizer_, random);
-      if (!item) return;
-      if (without_fact) item->decoys.clear();
-      questions.push_back({std::string(task.name), length, depth(index), std::move(*item)});
+    const Grouping& grouping = groupings_[task].front();
+    std::vector<ItemContext> contexts = maker_.make(grouping, length, without_facts);
+    if (!contexts.empty() && std::ssize(contexts) < grouping.contexts() && !without_facts) {
+      notify_(
+          fmt::format("{} at {} tokens: the text holds only {} of {} contexts that do not overlap; "
+                      "give more --data",
+                      grouping.task->name, length, contexts.size(), grouping.contexts()));
     }
-    std::ranges::move(questions, std::back_inserter(to));
+    for (ItemContext& context : contexts)
+      to.push_back({found.tasks[task].name, length, std::move(context)});
   }
 
-  static Scaling scaling_for(const Subject& subject, const Question& question) {
-    return subject.rule(question.item.sample.length());
-  }
-
-  void score(std::string_view stage, std::span<const Subject> subjects,
-             const std::vector<Question>& questions) {
+  // For each question, its result under each subject.
+  ResultTable ask_all(std::string_view stage, std::span<const Subject> subjects,
+                      const std::vector<Question>& questions) {
     std::deque<Scaling> scalings;
     std::vector<PassView> passes;
     for (const Question& question : questions) {
       for (const Subject& subject : subjects) {
-        const Scaling* scaling = &scalings.emplace_back(scaling_for(subject, question));
-        passes.push_back({scaling, &question.item.sample.input});
-        for (const Sample& decoy : question.item.decoys) passes.push_back({scaling, &decoy.input});
+        passes.push_back({&scalings.emplace_back(subject.rule(question.context.length())),
+                          &question.context.input});
       }
     }
-    scheduler_->run(stage, passes);
+    std::vector<PassResult> results = scheduler_->run(stage, passes);
+    ResultTable table(questions.size());
+    for (size_t i = 0; i < results.size(); ++i)
+      table[i / subjects.size()].push_back(std::move(results[i]));
+    return table;
   }
 
-  // Of a pass that has been scored.
-  PassResult result(std::string_view stage, const Scaling& scaling, const Sample& sample) {
-    return scheduler_->run(stage, {&scaling, 1}, {&sample.input})[0][0];
-  }
-
-  void mark(const Subject& subject, const Question& question, std::string_view stage, Cell& cell) {
-    const Scaling scaling = scaling_for(subject, question);
-    const auto loss = [&](const Sample& sample) {
-      return result(stage, scaling, sample).sums.at(kNeedle);
-    };
-    const Item& item = question.item;
-    const bool right = std::isfinite(loss(item.sample)) &&
-                       item.matches(result(stage, scaling, item.sample).first_choices);
-    cell.tally.add(right);
-    if (!std::isnan(question.depth)) cell.by_depth[question.depth].add(right);
-    cell.answer_loss += loss(item.sample);
-    double best_decoy = INFINITY;
-    for (const Sample& decoy : item.decoys) best_decoy = std::min(best_decoy, loss(decoy));
-    if (!item.decoys.empty()) cell.margins.push_back(best_decoy - loss(item.sample));
+  void keep_items(std::string_view stage, const Subject& subject, const Question& question,
+                  const PassResult& result) {
     if (!request_.keep_items) return;
-    const Json line = {{"stage", stage},
-                       {"task", question.task},
-                       {"scaling", subject.name},
-                       {"depth", question.depth},
-                       {"right", right},
-                       {"answer_begin", item.sample.input.sums[kNeedle].front()},
-                       {"input_ids", item.sample.input.context.tokens}};
-    kept_items += json_line(line);
+    const ItemContext& context = question.context;
+    const std::string name = to_hex(hash_of(context.input.context.tokens));
+    for (const Item& item : context.items) {
+      const Branch& branch = context.input.branches[item.branch];
+      kept_items += json_line({{"stage", stage},
+                               {"task", question.task},
+                               {"scaling", subject.name},
+                               {"context", name},
+                               {"document", context.document},
+                               {"depth", item.depth},
+                               {"right", result.branches.at(item.branch).right},
+                               {"answer_begin", branch.at + branch.first_scored},
+                               {"input_ids", context.tokens_of(item)}});
+    }
   }
 
-  void run_controls() {
-    for (const bool without_fact : {false, true}) {
-      const std::string_view stage = without_fact ? "without_fact" : "short_control";
-      std::vector<Question> questions;
-      for (const Task* task : request_.tasks)
-        add_questions(*task, found.control_length, without_fact, questions);
-      score(stage, std::span(found.subjects).first(1), questions);
-      for (const Question& question : questions) {
-        TaskFindings& task = *std::ranges::find(found.tasks, question.task, &TaskFindings::name);
-        mark(found.subjects[0], question, stage,
-             without_fact ? task.without_fact : task.short_control);
-      }
+  // The untouched model on each of these tasks, as it is grouped now.
+  void run_control(std::string_view stage, const std::vector<size_t>& tasks,
+                   Cell TaskFindings::*cell) {
+    std::vector<Question> questions;
+    for (const size_t task : tasks) {
+      found.tasks[task].*cell = {};
+      add_questions(task, found.control_length, cell == &TaskFindings::without_fact, questions);
     }
+    const ResultTable results = ask_all(stage, std::span(found.subjects).first(1), questions);
+    for (size_t i = 0; i < questions.size(); ++i) {
+      TaskFindings& task = *std::ranges::find(found.tasks, questions[i].task, &TaskFindings::name);
+      (task.*cell).add(questions[i].context, results[i][0]);
+    }
+    for (size_t i = 0; i < questions.size(); ++i) {
+      const TaskFindings& task =
+          *std::ranges::find(found.tasks, questions[i].task, &TaskFindings::name);
+      if (task.measurable() || task.items_per_context == 1)
+        keep_items(stage, found.subjects[0], questions[i], results[i][0]);
+    }
+  }
+
+  // Items that share a context are each other's distractors. So a task that fails its control tries
+  // again with fewer, and the long contexts get as many as the control that counts.
+  void run_controls() {
+    std::vector<size_t> all(groupings_.size());
+    std::iota(all.begin(), all.end(), 0);
+    for (std::vector<size_t> open = all; !open.empty();) {
+      for (const size_t task : open)
+        found.tasks[task].items_per_context = groupings_[task].front().per_context;
+      run_control("short_control", open, &TaskFindings::short_control);
+      std::erase_if(open, [&](size_t task) {
+        return found.tasks[task].measurable() || groupings_[task].size() == 1;
+      });
+      for (const size_t task : open) groupings_[task].erase(groupings_[task].begin());
+    }
+    run_control("without_fact", all, &TaskFindings::without_fact);
   }
 
   void run_matrix(const std::vector<Question>& questions) {
-    score("matrix", found.subjects, questions);
-    for (const Question& question : questions) {
+    const ResultTable results = ask_all("matrix", found.subjects, questions);
+    for (size_t i = 0; i < questions.size(); ++i) {
+      const auto& [task, length, context] = questions[i];
       std::vector<Scaling> timed;
-      for (Subject& subject : found.subjects) {
-        mark(subject, question, "matrix", subject.cells[question.task][question.length]);
-        const Scaling scaling = scaling_for(subject, question);
-        if (std::isnan(question.depth) || std::ranges::count(timed, scaling) > 0) continue;
+      for (size_t j = 0; j < found.subjects.size(); ++j) {
+        Subject& subject = found.subjects[j];
+        subject.cells[task][length].add(context, results[i][j]);
+        keep_items("matrix", subject, questions[i], results[i][j]);
+        const Scaling scaling = subject.rule(context.length());
+        if (&questions == &ruler_ || std::ranges::count(timed, scaling) > 0) continue;
         timed.push_back(scaling);
-        found.pass_seconds[question.length].push_back(
-            result("matrix", scaling, question.item.sample).seconds);
+        found.pass_seconds[length].push_back(results[i][j].seconds);
       }
     }
   }
 
   std::vector<Sample> texts(int64_t length, bool profile) const {
-    std::vector<Passage> passages(documents_.size());
-    std::ranges::transform(documents_, passages.begin(), [](const Document& one) {
-      return Passage{one.name, one.tokens};
-    });
     Random random(request_.seed, "acceptance text", profile ? 1 : 2);
-    const Windows windows(passages, length, &random);
-    std::vector<Sample> samples(std::min(request_.text_samples, windows.size()));
-    for (int64_t i = 0; i < std::ssize(samples); ++i) {
-      samples[i] = make_sample({.length = length}, windows.at(i, random), i, tokenizer_, random);
-      if (profile) samples[i].add_profile();
-      samples[i].input.outputs.first_choices = !profile;
+    std::vector<Sample> samples;
+    for (const Passage& window : text_.windows(length, request_.text_samples, random)) {
+      Sample& sample =
+          samples.emplace_back(make_sample({.length = length}, window, 0, tokenizer_, random));
+      if (profile) sample.add_profile();
+      sample.input.outputs.first_choices = !profile;
     }
     return samples;
   }
@@ -272,9 +278,13 @@ class Validator {
   }
 
   const ValidateRequest& request_;
+  const Notify& notify_;
   int64_t window_;
   Tokenizer tokenizer_;
-  std::vector<Document> documents_;
+  ValidationText text_;
+  ContextMaker maker_;
+  std::vector<std::vector<Grouping>>
+      groupings_;  // For each task, the one in use and those left to try.
   std::vector<Question> ruler_;
   Scheduler* scheduler_ = nullptr;
 };
@@ -288,11 +298,11 @@ Json run_validation(const Model& model, const ValidateRequest& request, const Ob
   const Json settings = {{"command", "validate"},
                          {"model_fingerprint", fingerprint(model)},
                          {"base", model.config.rope.rotary.base}};
-  Job job(model, request, folder, settings, {validator.longest}, INT32_MAX, observer);
+  Job job(model, request, folder, settings, validator.limits, INT32_MAX, observer);
   observer.notify(fmt::format("At most {} tokens to run; a task that is not measurable is left out",
-                              validator.total_tokens()));
+                              validator.total_tokens));
   try {
-    validator.run(job.begin(validator.total_tokens()));
+    validator.run(job.begin(validator.total_tokens));
   } catch (const Stopped&) {
     observer.notify("Stopping; the outputs hold the lengths that are done");
   }

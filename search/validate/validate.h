@@ -12,7 +12,8 @@ struct ValidateRequest : RunRequest {
   std::vector<int64_t> lengths;       // Ascending.
   std::vector<const Task*> tasks;
   std::vector<fs::path> ruler;
-  int64_t items = 20;  // For each task and length.
+  // For each task and length. By default 20, or more where they share eight contexts.
+  std::optional<int64_t> items;
   int64_t depths = 5;
   int64_t text_samples = 4;  // For the short context, and for the loss by position.
   std::optional<int64_t> control_length;

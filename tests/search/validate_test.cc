@@ -36,61 +36,63 @@ int64_t occurrences(std::span<const Token> text, const Tokens& part) {
 
 class EachTask : public testing::TestWithParam<size_t> {
  protected:
-  // Seeded items of many lengths and depths.
-  static void for_items(
-      bool without_fact,
-      const std::function<void(const Draft&, const Layout&, const Item&)>& check) {
+  using Check = std::function<void(const Draft&, const ItemContext&, const Item&)>;
+
+  // Seeded items of many lengths and depths, alone and sharing their contexts.
+  static void for_items(bool without_facts, const Check& check) {
+    const Task& task = all_tasks()[GetParam()];
     for (int64_t index = 0; index < 12; ++index) {
       Random random(1, "items", index);
-      const Layout layout{random.between(700, 1500), static_cast<double>(index % 5) / 4,
-                          without_fact};
-      const Draft draft = all_tasks()[GetParam()].draft({index, layout.depth, 8}, random);
-      const std::optional<Item> item = lay_out(draft, layout, book(), tokenizer(), random);
-      if (!item) FAIL() << "it does not fit";
-      check(draft, layout, *item);
+      std::vector<double> depths(index < 6 ? 1
+                                           : random.between(1, task.most_items(kDefaultNeedle)));
+      for (double& depth : depths) depth = static_cast<double>(random.between(0, 4)) / 4;
+      const Layout layout{random.between(700, 1500) + 300 * std::ssize(depths), without_facts};
+      const std::vector<Draft> drafts = task.draft_context({index, 8}, depths, random);
+      const auto context =
+          lay_out(drafts, layout, task.reads_text ? book() : Tokens{}, tokenizer(), random);
+      if (!context) FAIL() << "it does not fit";
+      ASSERT_EQ(context->length(), layout.length);
+      ASSERT_EQ(context->items.size(), depths.size());
+      for (size_t i = 0; i < drafts.size(); ++i) check(drafts[i], *context, context->items[i]);
     }
   }
 };
 
-TEST_P(EachTask, HoldsItsAnswerOnceAtTheDepthInTheExactLength) {
-  for_items(false, [](const Draft& draft, const Layout& layout, const Item& item) {
-    const std::span<const Token> tokens = item.sample.input.context.tokens;
-    ASSERT_EQ(std::ssize(tokens), layout.length);
+TEST_P(EachTask, HoldsItsAnswerOnceAtItsDepth) {
+  for_items(false, [](const Draft& draft, const ItemContext& context, const Item& item) {
+    const std::span<const Token> tokens = context.input.context.tokens;
     const Tokens fact = tokenizer().encode(draft.fact);
     EXPECT_THAT(draft.fact, HasSubstr(draft.value));
     EXPECT_THAT(draft.answer, HasSubstr(draft.value));
-    const auto context =
-        tokens.first(tokens.size() - tokenizer().encode(draft.question + draft.answer).size());
-    EXPECT_EQ(occurrences(context, fact), 1);
-    EXPECT_TRUE(std::ranges::equal(context.subspan(item.fact_begin, fact.size()), fact));
+    EXPECT_EQ(occurrences(tokens, fact), 1);
+    EXPECT_TRUE(std::ranges::equal(tokens.subspan(item.fact_begin, fact.size()), fact));
     const double depth =
-        static_cast<double>(item.fact_begin) / static_cast<double>(context.size() - fact.size());
-    EXPECT_NEAR(depth, layout.depth, 0.08);
+        static_cast<double>(item.fact_begin) / static_cast<double>(tokens.size() - fact.size());
+    EXPECT_NEAR(depth, draft.depth, 0.08);
   });
 }
 
-TEST_P(EachTask, ScoresOnlyItsAnswer) {
-  for_items(false, [](const Draft& draft, const Layout& layout, const Item& item) {
+TEST_P(EachTask, AsksInABranchOfItsOwnAndScoresOnlyItsAnswer) {
+  for_items(false, [](const Draft& draft, const ItemContext& context, const Item& item) {
     EXPECT_FALSE(draft.question.ends_with(' '));
     EXPECT_THAT(draft.question, Not(HasSubstr(draft.value)));
-    const Tokens answer = tokenizer().encode(draft.answer);
-    EXPECT_THAT(item.sample.input.sums[kNeedle],
-                testing::ElementsAre(layout.length - std::ssize(answer), layout.length));
-    EXPECT_EQ(item.sample.scored_tokens(kText) + item.sample.scored_tokens(kShortText), 0);
-    Tokens choices = answer;
-    EXPECT_TRUE(item.matches(choices));
-    ++choices.back();
-    EXPECT_FALSE(item.matches(choices));
+    const Branch& branch = context.input.branches.at(item.branch);
+    EXPECT_EQ(branch.at, context.input.context.tokens.size());
+    EXPECT_EQ(branch.tokens, tokenizer().encode(draft.question + draft.answer));
+    EXPECT_EQ(branch.scored_tokens(), tokenizer().encode(draft.answer).size());
+    // No other item of the context has the same question.
+    const Tokens question = tokenizer().encode(draft.question);
+    const auto asks = [&](const Branch& other) {
+      return std::ranges::equal(std::span(other.tokens).first(other.first_scored), question);
+    };
+    EXPECT_EQ(std::ranges::count_if(context.input.branches, asks), 1 + draft.decoys.size());
   });
 }
 
 TEST_P(EachTask, HasNoAnswerWithoutItsFact) {
-  for_items(true, [](const Draft& draft, const Layout& layout, const Item& item) {
-    ASSERT_EQ(std::ssize(item.sample.input.context.tokens), layout.length);
-    const auto prompt =
-        std::span(item.sample.input.context.tokens).first(item.sample.input.sums[kNeedle][0]);
-    EXPECT_EQ(occurrences(prompt, tokenizer().encode(draft.value)), 0);
-    EXPECT_EQ(occurrences(prompt, tokenizer().encode(" " + draft.value)), 0);
+  for_items(true, [](const Draft& draft, const ItemContext& context, const Item& /*item*/) {
+    EXPECT_EQ(occurrences(context.input.context.tokens, tokenizer().encode(draft.value)), 0);
+    EXPECT_EQ(occurrences(context.input.context.tokens, tokenizer().encode(" " + draft.value)), 0);
   });
 }
 
@@ -98,24 +100,25 @@ INSTANTIATE_TEST_SUITE_P(, EachTask, testing::Range(size_t{0}, all_tasks().size(
 
 TEST(Items, AChatTemplateGoesAroundTheContext) {
   Random random(0, "chat");
-  const Draft draft = all_tasks()[0].draft({}, random);
-  const Tokens tokens =
-      lay_out(draft, {200, 0, false, {"User:", "\nBot:"}}, book(), tokenizer(), random)
-          .value_or(Item{})
-          .sample.input.context.tokens;
+  const std::vector<Draft> drafts = all_tasks()[0].draft_context({}, {{0.0}}, random);
+  const Draft& draft = drafts[0];
+  const auto context =
+      lay_out(drafts, {200, false, {"User:", "\nBot:"}}, book(), tokenizer(), random);
+  if (!context) FAIL() << "it does not fit";
+  const Tokens tokens = context->tokens_of(context->items.at(0));
   ASSERT_EQ(tokens.size(), 200);
   EXPECT_EQ(occurrences(tokens, tokenizer().encode("User:" + draft.fact)), 1);
   EXPECT_EQ(occurrences(tokens, tokenizer().encode("\nBot:" + draft.question + draft.answer)), 1);
-  EXPECT_FALSE(lay_out(draft, {40}, book(), tokenizer(), random));
+  EXPECT_FALSE(lay_out(drafts, {40}, book(), tokenizer(), random));
 }
 
 TEST(Ruler, TheAnswerIsAllOutputsAfterThePrefix) {
   const TempFolder folder;
   const fs::path file = folder.write(
       "a.jsonl", R"({"input": "Text.", "answer_prefix": " They are ", "outputs": ["12", "34"]})");
-  const Sample sample = read_ruler(file, {}, tokenizer()).at(0).sample;
-  EXPECT_EQ(sample.input.context.tokens, tokenizer().encode("Text. They are 12, 34"));
-  EXPECT_EQ(sample.input.sums[kNeedle][0], tokenizer().encode("Text. They are").size());
+  const ItemContext context = read_ruler(file, {}, tokenizer()).at(0);
+  EXPECT_EQ(context.tokens_of(context.items.at(0)), tokenizer().encode("Text. They are 12, 34"));
+  EXPECT_EQ(context.input.branches.at(0).scored_tokens(), tokenizer().encode(" 12, 34").size());
   folder.write("a.jsonl",
                "\n"
                R"({"input": "Text.", "outputs": "12"})");
@@ -123,14 +126,53 @@ TEST(Ruler, TheAnswerIsAllOutputsAfterThePrefix) {
               Refuses("a.jsonl:2: expected \"outputs\""));
 }
 
+std::pair<double, double> interval_of_lone_items(int64_t right, int64_t items) {
+  std::vector<Tally> units(items, {0, 1});
+  std::fill_n(units.begin(), right, Tally{1, 1});
+  return accuracy_interval(units);
+}
+
 // The bounds are the roots of (p - k / n)^2 = 1.96^2 p (1 - p) / n.
 TEST(Statistics, WilsonsIntervalSolvesItsEquation) {
-  EXPECT_THAT(Tally({0, 20}).interval(),
+  EXPECT_THAT(interval_of_lone_items(0, 20),
               Pair(DoubleNear(0, 1e-9), DoubleNear(3.8415 / 23.8415, 1e-4)));
-  const auto [low, high] = Tally{42, 50}.interval();
+  const auto [low, high] = interval_of_lone_items(42, 50);
   for (const double p : {low, high})
     EXPECT_NEAR(std::pow(p - 0.84, 2), 3.8415 * p * (1 - p) / 50, 1e-6);
   EXPECT_LT(low, high);
+}
+
+// Four units of ten, two of them all right. The variance of their mean is 1 / 12, which three lone
+// items would give; t(3) = 3.182446 from a table leaves 1.138 of those.
+TEST(Statistics, ItemsThatGoTogetherCountAsFewer) {
+  const auto [low, high] =
+      accuracy_interval(std::vector<Tally>{{10, 10}, {0, 10}, {10, 10}, {0, 10}});
+  for (const double p : {low, high})
+    EXPECT_NEAR(std::pow(p - 0.5, 2), 3.8415 * p * (1 - p) / 1.1379, 1e-4);
+  EXPECT_GT(accuracy_interval(std::vector<Tally>(4, {5, 10})).first, low + 0.2);
+  EXPECT_LT(accuracy_interval(std::vector<Tally>{{80, 80}}).first, 0.25);
+}
+
+TEST(Statistics, TheIntervalCoversTheTruthWhereUnitsDiffer) {
+  Random random(0, "coverage");
+  int covered = 0;
+  int covered_as_lone = 0;
+  for (int trial = 0; trial < 400; ++trial) {
+    std::vector<Tally> units(8);
+    Tally all;
+    for (Tally& unit : units) {
+      const double chance = random.uniform();
+      while (unit.items < 10) unit.add(random.chance(chance));
+      all.add(unit);
+    }
+    const auto covers = [](std::pair<double, double> range) {
+      return range.first < 0.5 && range.second > 0.5;
+    };
+    covered += covers(accuracy_interval(units)) ? 1 : 0;
+    covered_as_lone += covers(interval_of_lone_items(all.right, all.items)) ? 1 : 0;
+  }
+  EXPECT_GT(covered, 368);
+  EXPECT_LT(covered_as_lone, 320);
 }
 
 TEST(Statistics, TheEffectiveLengthEndsAtTheFirstMiss) {

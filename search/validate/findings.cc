@@ -1,0 +1,22 @@
+#include "search/validate/findings.h"
+
+#include <algorithm>
+
+namespace ropesearch {
+
+void Cell::add(const ItemContext& context, const PassResult& result) {
+  documents.push_back(context.document);
+  Tally& own = by_context.emplace_back();
+  for (const Item& item : context.items) {
+    const BranchResult& answer = result.branches.at(item.branch);
+    own.add(answer.right);
+    if (!std::isnan(item.depth)) by_depth[item.depth].add(answer.right);
+    answer_loss += answer.loss;
+    const auto decoys = std::span(result.branches).subspan(item.branch + 1, item.decoys);
+    if (!decoys.empty())
+      margins.push_back(std::ranges::min(decoys, {}, &BranchResult::loss).loss - answer.loss);
+  }
+  tally.add(own);
+}
+
+}  // namespace ropesearch

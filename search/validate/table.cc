@@ -1,0 +1,94 @@
+// A validation's summary.json as tables for the terminal.
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "eval/pass/plan.h"
+#include "eval/tasks/units.h"
+#include "search/validate/validate.h"
+
+namespace ropesearch {
+namespace {
+
+std::string format_cell(const Json& cell) {
+  if (cell.is_null()) return "";
+  return fmt::format("{:.0f}% [{:.0f}, {:.0f}]", 100 * number_or_nan(cell["accuracy"]),
+                     100 * number_or_nan(cell["low"]), 100 * number_or_nan(cell["high"]));
+}
+
+std::string format_subject(Json subject, const Json& summary) {
+  const auto length = [&](const char* key, const char* otherwise) {
+    return subject[key].is_null() ? otherwise : subject[key].dump();
+  };
+  std::string text = fmt::format(
+      "\n{}: effective length {}, claimed {}\n", subject["name"].get<std::string>(),
+      length("effective_length", "not measurable"), length("claimed_length", "unknown"));
+  text += fmt::format("  {:<16}", "task");
+  for (const Json& column : summary["lengths"]) text += fmt::format("{:>16}", column.dump());
+  for (auto& [name, task] : subject["tasks"].items()) {
+    text += fmt::format("\n  {:<16}", name);
+    for (const Json& column : summary["lengths"])
+      text += fmt::format("{:>16}", format_cell(task["lengths"][column.dump()]));
+  }
+  for (const std::string side : {"short", "long"}) {
+    const Json& row = subject[side + "_factors"];
+    text += fmt::format("\n  Short text, {} factors: loss {:+.2f}%, top-1 agreement {:.1f}%", side,
+                        number_or_nan(row["change_percent"]),
+                        100 * number_or_nan(row["top1_agreement"]));
+  }
+  return text + "\n";
+}
+
+std::string format_units(const Json& summary) {
+  std::set<std::string> limited;
+  bool by_document = false;
+  for (const Json& task : summary["scalings"][0]["tasks"]) {
+    for (const Json& cell : task["lengths"]) {
+      by_document = by_document || cell["unit"] == "document";
+      if (cell["unit"] == "context")
+        limited.insert(cell["documents"].begin(), cell["documents"].end());
+    }
+  }
+  std::string text =
+      by_document ? "\nIntervals take a document as their unit, where a task reads the text.\n"
+                  : "";
+  if (limited.empty()) return text;
+  return text + fmt::format(
+                    "\nWith fewer than {} documents, an interval takes a context as its unit, and "
+                    "speaks only for: {}\n",
+                    kLeastDocumentUnits, fmt::join(limited, ", "));
+}
+
+}  // namespace
+
+std::string format_validation(const Json& summary) {
+  std::string text =
+      fmt::format("Controls: the untouched model at {} tokens\n  {:<16}{:>16}{:>16}{:>20}\n",
+                  summary["control_length"].dump(), "task", "with the fact", "without it",
+                  "items in a context");
+  for (const auto& [name, task] : summary["tasks"].items()) {
+    if (task["short_control"].is_null() && task["measurable"].get<bool>()) continue;
+    text += fmt::format("  {:<16}{:>16}{:>16}{:>20}{}\n", name, format_cell(task["short_control"]),
+                        format_cell(task["without_fact"]), task["items_per_context"].dump(),
+                        task["measurable"].get<bool>() ? "" : "   not measurable");
+  }
+  for (const Json& subject : summary["scalings"]) text += format_subject(subject, summary);
+  text += format_units(summary);
+  text += fmt::format("\nPrefill by this evaluator, which is no server ({}):\n",
+                      summary["device"].get<std::string>());
+  for (const Json& row : summary["costs"]) {
+    text += fmt::format("  {:>8} tokens: median {:.3g} s, P99 {:.3g} s of {} passes; KV cache {}",
+                        row["length"].dump(), number_or_nan(row["median_seconds"]),
+                        number_or_nan(row["p99_seconds"]), row["passes"].dump(),
+                        format_bytes(row["kv_cache_bytes"]));
+    text += std::isnan(number_or_nan(row["price"]))
+                ? "\n"
+                : fmt::format("; price {:.3g}\n", number_or_nan(row["price"]));
+  }
+  for (const Json& failure : summary["failures"])
+    text += "Failed: " + failure.get<std::string>() + "\n";
+  return text;
+}
+
+}  // namespace ropesearch

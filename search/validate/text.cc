@@ -1,0 +1,95 @@
+#include "search/validate/text.h"
+
+#include <set>
+
+#include "eval/tasks/seen_text.h"
+#include "eval/tasks/units.h"
+#include "kernels/error.h"
+#include "search/run/folder.h"
+#include "search/stages/samples.h"
+
+namespace ropesearch {
+namespace {
+
+// What is shorter, between two runs that were seen, has most likely been seen with an edit.
+constexpr int64_t kLeastStretch = 2 * SeenText::kLongRun;
+
+int64_t tokens_in(std::span<const Passage> passages) {
+  int64_t count = 0;
+  for (const Passage& passage : passages) count += passage.size();
+  return count;
+}
+
+// The searches whose folders hold a scaling under test, or the validation itself.
+std::set<fs::path> searches_of(const ValidateRequest& request) {
+  std::vector<fs::path> paths = {request.out};
+  for (const std::string& spec : request.scalings)
+    paths.emplace_back(spec.substr(0, fs::exists(spec) ? spec.size() : spec.rfind("+dca")));
+  std::set<fs::path> runs;
+  for (const fs::path& path : paths) {
+    if (path != request.out && !fs::exists(path)) continue;
+    for (fs::path folder = fs::weakly_canonical(fs::absolute(path)); folder.has_relative_path();
+         folder = folder.parent_path()) {
+      if (!fs::exists(folder / kSettingsFile) || !fs::exists(folder / kSamplesFolder)) continue;
+      runs.insert(folder);
+      break;
+    }
+  }
+  return runs;
+}
+
+}  // namespace
+
+ValidationText::ValidationText(const ValidateRequest& request, int64_t length,
+                               const Tokenizer& tokenizer, const Notify& notify)
+    : documents_(read_corpus(request.data, need_of_job(length, request.max_data_tokens), tokenizer,
+                             notify)) {
+  SeenText searched;
+  for (const fs::path& run : searches_of(request)) {
+    for (const std::vector<Token>& sequence : searched_sequences(run)) searched.add(sequence);
+  }
+  SeenText earlier;
+  for (const Document& document : documents_) {
+    std::vector<Passage> fresh;
+    for (const Passage& part : parts_of(passage_of(document))) {
+      const int64_t least = std::min(kLeastStretch, part.size());
+      const std::vector<Passage> unread = searched.unseen(part, least);
+      searched_tokens_ += part.size() - tokens_in(unread);
+      for (const Passage& stretch : unread)
+        std::ranges::copy(earlier.unseen(stretch, least), std::back_inserter(fresh));
+      earlier.add(part.tokens);
+    }
+    // A window with no cut in it is better, unless that leaves out most of the document.
+    std::vector<Passage> whole = fresh;
+    std::erase_if(whole, [&](const Passage& stretch) { return stretch.size() < length; });
+    if (2 * tokens_in(whole) >= tokens_in(fresh)) {
+      passages_.insert(passages_.end(), whole.begin(), whole.end());
+    } else if (tokens_in(fresh) >= length) {
+      passages_.push_back(passage_of(joined_.emplace_back(join(fresh))));
+    }
+  }
+  if (passages_.empty()) {
+    throw InputError(
+        "too little unseen text: {}, and no document has {} tokens left; give other --data",
+        searched_tokens_ > 0
+            ? fmt::format("the search has read {} tokens of --data", searched_tokens_)
+            : "--data repeats itself",
+        length);
+  }
+  if (searched_tokens_ > 0)
+    notify(fmt::format("Left out {} tokens that the search has read", searched_tokens_));
+}
+
+std::vector<Passage> ValidationText::windows(int64_t length, int64_t count, Random& random) const {
+  const Windows all(passages_, length, &random);
+  std::vector<Passage> taken;
+  std::set<std::string_view> documents;
+  for (int64_t index = 0;
+       index < count && (index < all.size() || std::ssize(documents) >= kLeastDocumentUnits);
+       ++index) {
+    documents.insert(main_document(taken.emplace_back(all.at(index, random))));
+  }
+  return taken;
+}
+
+}  // namespace ropesearch

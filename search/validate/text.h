@@ -1,0 +1,33 @@
+// The text that a validation runs on: the user's, without what a search has read or what repeats.
+#pragma once
+
+#include <deque>
+
+#include "eval/tasks/windows.h"
+#include "search/validate/validate.h"
+
+namespace ropesearch {
+
+class ValidationText {
+ public:
+  // Every passage has at least `length` tokens. Throws InputError if there is none.
+  ValidationText(const ValidateRequest& request, int64_t length, const Tokenizer& tokenizer,
+                 const Notify& notify);
+  ValidationText(const ValidationText&) = delete;
+  ValidationText& operator=(const ValidationText&) = delete;
+
+  const std::vector<Document>& documents() const { return documents_; }
+  int64_t searched_tokens() const { return searched_tokens_; }
+
+  // At most `count` windows. No two overlap, unless they span enough documents for those to be an
+  // interval's units.
+  std::vector<Passage> windows(int64_t length, int64_t count, Random& random) const;
+
+ private:
+  std::vector<Document> documents_;
+  std::deque<Document> joined_;
+  std::vector<Passage> passages_;
+  int64_t searched_tokens_ = 0;  // Left out, as a search has read them.
+};
+
+}  // namespace ropesearch
