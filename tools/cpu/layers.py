@@ -47,7 +47,8 @@ LAYERS: dict[str, Json] = {
 
 
 def measure(model: Path, length: int, threads: int) -> Json:
-    done = ropesearch("bench", threads, "--model", model, "--length", length, "--repeats", 3)
+    alone = ("--repeats", 3, "--branches", 0, "--kept-rows", 0)
+    done = ropesearch("bench", threads, "--model", model, "--length", length, *alone)
     return {"seconds": done.output["seconds"], "peak_bytes": done.output["peak_bytes"]}
 
 

@@ -23,7 +23,7 @@ from targets import judge
 
 BUNDLE = Path(__file__).resolve().parent
 PATHS = ("fp32_tiled", "bf16_tiled", "bf16_fused", "fp16_tiled", "fp16_fused")
-SMALL_SUITES = ("Operations", "Pass")
+SMALL_SUITES = ("Branches", "Operations", "Pass")
 LARGE_SUITES = ("FarOffsets", "FarKeys", "LongPass")
 # NVIDIA's libraries probe the driver with calls that may fail, and our own calls are all checked.
 MEMORY_ONLY = ("--report-api-errors", "no")
@@ -98,8 +98,10 @@ class Checks:
     def ropesearch(self, *arguments: object) -> Figures:
         return dict(json.loads(self.run("./ropesearch", *arguments, "--json")))
 
-    def bench(self, shape: str, length: int, *options: object) -> Figures:
+    def bench(self, shape: str, length: int, *options: object, branches: bool = False) -> Figures:
         common = ("--device", self.device, "--shape", shape, "--length", length)
+        if not branches:
+            options += ("--branches", 0, "--kept-rows", 0)
         return {"shape": shape} | self.ropesearch("bench", *common, *options)
 
     def gtest(self, suites: tuple[str, ...], paths: str, *wrapper: object) -> int:
@@ -192,6 +194,7 @@ class Checks:
         if self.dry_run:
             return {}
         return {
+            "branches": partial(self.bench, self.shape, 32768, "--repeats", 2, branches=True),
             "tiled": partial(self.bench, self.shape, 32768, "--repeats", 1, "--attention", "tiled"),
             "qwen2.5-7b": partial(self.bench, "qwen2.5-7b", 32768, "--repeats", 2),
             "smollm2-135m": partial(self.bench, "smollm2-135m", 32768),
