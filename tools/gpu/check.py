@@ -23,7 +23,7 @@ from targets import judge
 
 BUNDLE = Path(__file__).resolve().parent
 PATHS = ("fp32_tiled", "bf16_tiled", "bf16_fused", "fp16_tiled", "fp16_fused")
-SMALL_SUITES = ("Branches", "Operations", "Pass")
+SMALL_SUITES = ("Branches", "Mixing", "Operations", "Pass")
 LARGE_SUITES = ("FarOffsets", "FarKeys", "LongPass")
 # NVIDIA's libraries probe the driver with calls that may fail, and our own calls are all checked.
 MEMORY_ONLY = ("--report-api-errors", "no")
