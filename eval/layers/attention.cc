@@ -8,16 +8,16 @@ namespace {
 
 class Attention final : public Sublayer {
  public:
-  Attention(const ModelConfig& model, Room& room)
+  Attention(const ModelConfig& model, Allocator& allocator)
       : pairs_{model.attention.head_dim, 0, model.family.adjacent_pairs},
-        keys_(room.history(model.kv_width())),
-        values_(room.history(model.kv_width())),
-        unrotated_(room.kept_history(model.kv_width())),
-        queries_(room.operands(model.query_width())),
-        attended_(room.operands(model.query_width())),
-        with_gates_(room.operands(model.family.gated_attention ? 2 * model.query_width() : 0)),
-        temperatures_(room.floats(model.temperature.gain != 0 ? 1 : 0)),
-        dual_chunks_(model, room) {}
+        keys_(allocator.history(model.kv_width())),
+        values_(allocator.history(model.kv_width())),
+        unrotated_(allocator.kept_history(model.kv_width())),
+        queries_(allocator.operands(model.query_width())),
+        attended_(allocator.operands(model.query_width())),
+        with_gates_(allocator.operands(model.family.gated_attention ? 2 * model.query_width() : 0)),
+        temperatures_(allocator.floats(model.temperature.gain != 0 ? 1 : 0)),
+        dual_chunks_(model, allocator) {}
 
   void run(const LayerStep& step) const override {
     Backend& device = step.device;
@@ -108,8 +108,8 @@ class Attention final : public Sublayer {
 
 }  // namespace
 
-std::unique_ptr<Sublayer> make_attention(const ModelConfig& model, Room& room) {
-  return std::make_unique<Attention>(model, room);
+std::unique_ptr<Sublayer> make_attention(const ModelConfig& model, Allocator& allocator) {
+  return std::make_unique<Attention>(model, allocator);
 }
 
 }  // namespace ropesearch

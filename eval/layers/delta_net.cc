@@ -12,19 +12,19 @@ using namespace delta_net;
 
 class DeltaNet final : public Sublayer {
  public:
-  DeltaNet(const ModelConfig& model, Room& room)
+  DeltaNet(const ModelConfig& model, Allocator& allocator)
       : shape_(model.recurrent),
-        heads_(shape_, room),
-        mixed_(room.floats(shape_.channels() + shape_.value_width())),
-        piece_(room.floats(std::max(shape_.key_width(), shape_.value_width()))),
-        steps_(room.floats(shape_.heads)),
-        strengths_(room.floats(shape_.heads)),
-        normed_(room.operands(shape_.value_width())),
-        blocks_before_{room.layer.matrix(Dtype::f32, kBlockRows, shape_.key_width()),
-                       room.layer.matrix(Dtype::f32, kBlockRows, shape_.key_width()),
-                       room.layer.matrix(Dtype::f32, kBlockRows, shape_.value_width())},
-        last_inputs_{room.snapshots(input_floats(0)), room.snapshots(input_floats(1)),
-                     room.snapshots(input_floats(2))} {}
+        heads_(shape_, allocator),
+        mixed_(allocator.floats(shape_.channels() + shape_.value_width())),
+        piece_(allocator.floats(std::max(shape_.key_width(), shape_.value_width()))),
+        steps_(allocator.floats(shape_.heads)),
+        strengths_(allocator.floats(shape_.heads)),
+        normed_(allocator.operands(shape_.value_width())),
+        blocks_before_{allocator.layer.matrix(Dtype::f32, kBlockRows, shape_.key_width()),
+                       allocator.layer.matrix(Dtype::f32, kBlockRows, shape_.key_width()),
+                       allocator.layer.matrix(Dtype::f32, kBlockRows, shape_.value_width())},
+        last_inputs_{allocator.snapshots(input_floats(0)), allocator.snapshots(input_floats(1)),
+                     allocator.snapshots(input_floats(2))} {}
 
   void run(const LayerStep& step) const override {
     Backend& device = step.device;
@@ -108,8 +108,8 @@ class DeltaNet final : public Sublayer {
 
 }  // namespace
 
-std::unique_ptr<Sublayer> make_delta_net(const ModelConfig& model, Room& room) {
-  return std::make_unique<DeltaNet>(model, room);
+std::unique_ptr<Sublayer> make_delta_net(const ModelConfig& model, Allocator& allocator) {
+  return std::make_unique<DeltaNet>(model, allocator);
 }
 
 }  // namespace ropesearch

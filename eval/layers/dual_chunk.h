@@ -8,11 +8,11 @@ namespace ropesearch {
 // The pass's own table already puts keys, and queries within their chunk, at their place in it.
 class DualChunkQueries {
  public:
-  DualChunkQueries(const ModelConfig& model, Room& room)
-      : positions_(room.step.array<int64_t>(room.chunk_rows)),
-        table_(room.floats(model.rotary_width)),
-        for_chunk_before_(room.operands(model.query_width())),
-        for_earlier_chunks_(room.operands(model.query_width())) {}
+  DualChunkQueries(const ModelConfig& model, Allocator& allocator)
+      : positions_(allocator.step.array<int64_t>(allocator.chunk_rows)),
+        table_(allocator.floats(model.rotary_width)),
+        for_chunk_before_(allocator.operands(model.query_width())),
+        for_earlier_chunks_(allocator.operands(model.query_width())) {}
 
   // `queries` are not rotated yet.
   KeyMask mask(const LayerStep& step, const HeadPairs& pairs, Matrix queries) const {

@@ -10,17 +10,17 @@ using namespace experts;
 
 class Experts final : public Sublayer {
  public:
-  Experts(const ModelConfig& model, Room& room)
+  Experts(const ModelConfig& model, Allocator& allocator)
       : llama4_(model.family.experts == ExpertStyle::llama4),
-        rows_(room.step.array<int32_t>(room.chunk_rows * model.experts.routing.chosen)),
-        weights_(room.step.array<float>(room.chunk_rows * model.experts.routing.chosen)),
-        logits_(room.floats(model.experts.routing.experts)),
-        routed_(room.operands(model.hidden)),
-        gated_(room.gated(model.experts.width)),
-        gates_and_ups_(room.operands(llama4_ ? 2 * gated_.cols : 0)),
-        result_(room.floats(model.hidden)),
-        shared_(room.gated(model.experts.shared_width)),
-        shared_gate_(room.floats(1)) {}
+        rows_(allocator.step.array<int32_t>(allocator.chunk_rows * model.experts.routing.chosen)),
+        weights_(allocator.step.array<float>(allocator.chunk_rows * model.experts.routing.chosen)),
+        logits_(allocator.floats(model.experts.routing.experts)),
+        routed_(allocator.operands(model.hidden)),
+        gated_(allocator.gated(model.experts.width)),
+        gates_and_ups_(allocator.operands(llama4_ ? 2 * gated_.cols : 0)),
+        result_(allocator.floats(model.hidden)),
+        shared_(allocator.gated(model.experts.shared_width)),
+        shared_gate_(allocator.floats(1)) {}
 
   void run(const LayerStep& step) const override {
     Backend& device = step.device;
@@ -83,8 +83,8 @@ class Experts final : public Sublayer {
 
 }  // namespace
 
-std::unique_ptr<Sublayer> make_experts(const ModelConfig& model, Room& room) {
-  return std::make_unique<Experts>(model, room);
+std::unique_ptr<Sublayer> make_experts(const ModelConfig& model, Allocator& allocator) {
+  return std::make_unique<Experts>(model, allocator);
 }
 
 }  // namespace ropesearch

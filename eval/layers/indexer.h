@@ -10,13 +10,13 @@ class Indexer {
   // Queries whose choice is held at once. It takes a float for each of their keys.
   static constexpr int64_t kRows = 8 * kBlockRows;
 
-  Indexer(const ModelConfig& model, Room& room)
-      : keys_(room.history(model.indexer.dim)),
-        unrotated_(room.kept_history(model.indexer.dim)),
-        queries_(room.operands(model.indexer.heads * model.indexer.dim)),
-        weights_(room.floats(model.indexer.heads)),
-        chosen_(room.step.matrix(Dtype::f32, std::min(kRows, room.chunk_rows),
-                                 round_up(room.rows, kBlockRows))) {}
+  Indexer(const ModelConfig& model, Allocator& allocator)
+      : keys_(allocator.history(model.indexer.dim)),
+        unrotated_(allocator.kept_history(model.indexer.dim)),
+        queries_(allocator.operands(model.indexer.heads * model.indexer.dim)),
+        weights_(allocator.floats(model.indexer.heads)),
+        chosen_(allocator.step.matrix(Dtype::f32, std::min(kRows, allocator.chunk_rows),
+                                      round_up(allocator.rows, kBlockRows))) {}
 
   void add_keys(const LayerStep& step) const {
     const Matrix keys = step.at_in(keys_);

@@ -15,20 +15,20 @@ constexpr float kLatentEpsilon = 1e-6F;
 
 class LatentAttention final : public Sublayer {
  public:
-  LatentAttention(const ModelConfig& model, Room& room)
+  LatentAttention(const ModelConfig& model, Allocator& allocator)
       : pairs_{model.attention.head_dim, model.attention.head_dim - model.rotary_width,
                model.family.adjacent_pairs},
-        keys_(room.history(model.query_width())),
-        values_(room.history(model.attention.heads * model.attention.value_dim())),
-        kept_latents_(room.kept_history(model.latent.kv_rank)),
-        kept_shared_keys_(room.kept_history(model.rotary_width)),
-        latent_(room.operands(model.latent.kv_rank)),
-        shared_key_(room.operands(model.rotary_width)),
-        expanded_(room.operands(model.expanded_width())),
-        latent_queries_(room.operands(model.latent.query_rank)),
-        queries_(room.operands(model.query_width())),
-        attended_(room.operands(values_.cols)) {
-    if (model.indexer.kept > 0) indexer_.emplace(model, room);
+        keys_(allocator.history(model.query_width())),
+        values_(allocator.history(model.attention.heads * model.attention.value_dim())),
+        kept_latents_(allocator.kept_history(model.latent.kv_rank)),
+        kept_shared_keys_(allocator.kept_history(model.rotary_width)),
+        latent_(allocator.operands(model.latent.kv_rank)),
+        shared_key_(allocator.operands(model.rotary_width)),
+        expanded_(allocator.operands(model.expanded_width())),
+        latent_queries_(allocator.operands(model.latent.query_rank)),
+        queries_(allocator.operands(model.query_width())),
+        attended_(allocator.operands(values_.cols)) {
+    if (model.indexer.kept > 0) indexer_.emplace(model, allocator);
   }
 
   void run(const LayerStep& step) const override {
@@ -111,8 +111,8 @@ class LatentAttention final : public Sublayer {
 
 }  // namespace
 
-std::unique_ptr<Sublayer> make_latent_attention(const ModelConfig& model, Room& room) {
-  return std::make_unique<LatentAttention>(model, room);
+std::unique_ptr<Sublayer> make_latent_attention(const ModelConfig& model, Allocator& allocator) {
+  return std::make_unique<LatentAttention>(model, allocator);
 }
 
 }  // namespace ropesearch

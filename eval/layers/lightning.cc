@@ -21,11 +21,11 @@ std::vector<float> decay_rates(const ModelConfig& model, int64_t layer) {
 
 class Lightning final : public Sublayer {
  public:
-  Lightning(const ModelConfig& model, Room& room)
-      : heads_(model.recurrent, room),
-        mixed_(room.gated(3 * model.query_width())),
-        gates_(room.operands(model.query_width())),
-        normed_(room.operands(model.query_width())) {}
+  Lightning(const ModelConfig& model, Allocator& allocator)
+      : heads_(model.recurrent, allocator),
+        mixed_(allocator.gated(3 * model.query_width())),
+        gates_(allocator.operands(model.query_width())),
+        normed_(allocator.operands(model.query_width())) {}
 
   void run(const LayerStep& step) const override {
     Backend& device = step.device;
@@ -66,8 +66,8 @@ class Lightning final : public Sublayer {
 
 }  // namespace
 
-std::unique_ptr<Sublayer> make_lightning(const ModelConfig& model, Room& room) {
-  return std::make_unique<Lightning>(model, room);
+std::unique_ptr<Sublayer> make_lightning(const ModelConfig& model, Allocator& allocator) {
+  return std::make_unique<Lightning>(model, allocator);
 }
 
 }  // namespace ropesearch

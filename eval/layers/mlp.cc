@@ -6,7 +6,8 @@ namespace {
 
 class Mlp final : public Sublayer {
  public:
-  Mlp(const ModelConfig& model, Room& room) : gated_(room.gated(model.intermediate)) {}
+  Mlp(const ModelConfig& model, Allocator& allocator)
+      : gated_(allocator.gated(model.intermediate)) {}
 
   void run(const LayerStep& step) const override {
     const Matrix gated = step.like_in(gated_);
@@ -21,8 +22,8 @@ class Mlp final : public Sublayer {
 
 }  // namespace
 
-std::unique_ptr<Sublayer> make_mlp(const ModelConfig& model, Room& room) {
-  return std::make_unique<Mlp>(model, room);
+std::unique_ptr<Sublayer> make_mlp(const ModelConfig& model, Allocator& allocator) {
+  return std::make_unique<Mlp>(model, allocator);
 }
 
 }  // namespace ropesearch

@@ -19,15 +19,15 @@ inline Branching branching_of(const LayerStep& step, float* snapshots) {
 }
 
 struct RecurrentHeads {
-  RecurrentHeads(const RecurrentShape& shape, Room& room)
-      : queries(room.floats(shape.key_width())),
-        keys(room.floats(shape.key_width())),
-        values(room.floats(shape.value_width())),
-        result(room.floats(shape.value_width())),
-        rates(room.layer.array<float>(shape.heads)),
+  RecurrentHeads(const RecurrentShape& shape, Allocator& allocator)
+      : queries(allocator.floats(shape.key_width())),
+        keys(allocator.floats(shape.key_width())),
+        values(allocator.floats(shape.value_width())),
+        result(allocator.floats(shape.value_width())),
+        rates(allocator.layer.array<float>(shape.heads)),
         state_floats(Recurrence::state_floats(shape.heads, shape.key_dim, shape.value_dim)),
-        state(room.layer.array<float>(state_floats)),
-        snapshots(room.snapshots(state_floats)) {}
+        state(allocator.layer.array<float>(state_floats)),
+        snapshots(allocator.snapshots(state_floats)) {}
 
   Region kept(int64_t points) const { return {snapshots, points * state_floats}; }
 

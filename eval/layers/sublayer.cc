@@ -5,7 +5,7 @@
 namespace ropesearch {
 
 std::unique_ptr<Sublayer> make_sublayer(const SublayerKind* kind, const ModelConfig& model,
-                                        Room& room) {
+                                        Allocator& allocator) {
   static const std::map<const SublayerKind*, MakeSublayer*> kMakers = {
       {&kSoftmaxAttention, make_attention},
       {&kLatentAttention, make_latent_attention},
@@ -13,7 +13,7 @@ std::unique_ptr<Sublayer> make_sublayer(const SublayerKind* kind, const ModelCon
       {&kLightning, make_lightning},
       {&kMlp, make_mlp},
       {&kExperts, make_experts}};
-  return kMakers.at(kind)(model, room);
+  return kMakers.at(kind)(model, allocator);
 }
 
 }  // namespace ropesearch

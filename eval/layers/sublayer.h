@@ -11,7 +11,7 @@
 namespace ropesearch {
 
 // All sublayers lay their arrays out in the same memory.
-struct Room {
+struct Allocator {
   int64_t rows;  // Of the context and its branches together.
   int64_t chunk_rows;
   int64_t branch_points;
@@ -128,9 +128,9 @@ class Sublayer {
 
 // What runs all layers of a kind.
 std::unique_ptr<Sublayer> make_sublayer(const SublayerKind* kind, const ModelConfig& model,
-                                        Room& room);
+                                        Allocator& allocator);
 
-using MakeSublayer = std::unique_ptr<Sublayer>(const ModelConfig& model, Room& room);
+using MakeSublayer = std::unique_ptr<Sublayer>(const ModelConfig& model, Allocator& allocator);
 MakeSublayer make_attention, make_latent_attention, make_delta_net, make_lightning, make_mlp,
     make_experts;
 

@@ -77,12 +77,12 @@ Workspace::Workspace(const ModelConfig& config, const PassLimits& limits, int64_
   int64_t step_bytes = 0;
   const auto make_sublayers = [&](std::byte* layer, std::byte* step) {
     for (auto& entry : sublayers) {
-      Room room{rows,    chunk_rows,   limits.branch_points, kept_rows,
-                operand, Arena(layer), Arena(step)};
-      entry.second = make_sublayer(entry.first, config, room);
-      layer_bytes = std::max(layer_bytes, room.layer.bytes());
-      step_bytes = std::max(step_bytes, room.step.bytes());
-      widest_gated = std::max(widest_gated, room.widest_gated);
+      Allocator allocator{rows,    chunk_rows,   limits.branch_points, kept_rows,
+                          operand, Arena(layer), Arena(step)};
+      entry.second = make_sublayer(entry.first, config, allocator);
+      layer_bytes = std::max(layer_bytes, allocator.layer.bytes());
+      step_bytes = std::max(step_bytes, allocator.step.bytes());
+      widest_gated = std::max(widest_gated, allocator.widest_gated);
     }
   };
   make_sublayers(nullptr, nullptr);  // Only to measure them.
@@ -100,8 +100,8 @@ MemoryPlan plan_memory(const Model& model, const Backend& backend, const PassLim
                        int64_t limit, int64_t host_limit) {
   const int64_t largest =
       round_up(std::min(backend.preferred_chunk_rows(), rows_of(limits)), kBlockRows);
-  // Kept contexts are given up first, as far as the host has room for them. Streamed layers arrive
-  // while others compute, so they are given up before the chunk's size is.
+  // Kept contexts are given up first, as far as the host has space for them. Streamed layers
+  // arrive while others compute, so they are given up before the chunk's size is.
   for (int64_t chunk = largest;; chunk = round_up(chunk / 2, kBlockRows)) {
     MemoryPlan plan;
     for (int64_t resident = model.config.layers; resident >= 0; --resident) {
