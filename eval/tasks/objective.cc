@@ -104,7 +104,8 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
   int64_t used = 0;
   for (size_t i = 0; i < needles.size(); used = places[i++]) {
     append_text(text.subspan(used, places[i] - used));
-    append(needles[i].tokens);
+    sample.facts.push_back(append(needles[i].tokens));
+    sample.facts.push_back(std::ssize(context));
   }
   append_text(text.subspan(used));
   append(suffix);

@@ -58,6 +58,10 @@ Sample parse_sample(const Json& json, const std::string& source, int64_t vocabul
   sample.input.context.tokens = read_ids(line, "sequence", vocabulary);
   const int64_t length = std::ssize(sample.input.context.tokens);
   if (line.has("branches")) read_branches(json["branches"], source, vocabulary, sample);
+  if (line.has("facts")) sample.facts = line.indices("facts", length + 1);
+  if (sample.facts.size() % 2 != 0 || !std::ranges::is_sorted(sample.facts)) {
+    throw InputError(R"({}: expected "facts" to be ascending begin, end pairs)", source);
+  }
   if (!line.has(kSpansKey)) {
     sample.input.sums[kText] = {1, length};
     return sample;
@@ -85,6 +89,16 @@ PartLosses mean_of(std::span<const PartLosses> losses) {
       mean[part] += one[part] / static_cast<double>(losses.size());
   }
   return mean;
+}
+
+std::vector<Token> Sample::text() const {
+  const auto begin = input.context.tokens.begin();
+  std::vector<Token> tokens;
+  int64_t used = 0;
+  for (size_t i = 0; i < facts.size(); used = facts[i + 1], i += 2)
+    tokens.insert(tokens.end(), begin + used, begin + facts[i]);
+  tokens.insert(tokens.end(), begin + used, input.context.tokens.end());
+  return tokens;
 }
 
 int64_t Sample::length() const {
@@ -168,6 +182,7 @@ std::string sample_line(const Sample& sample) {
   for (int part = 0; part < kParts; ++part) {
     if (!input.sums[part].empty()) line[kSpansKey][kPartNames[part]] = input.sums[part];
   }
+  if (!sample.facts.empty()) line["facts"] = sample.facts;
   line["input_ids"] = input.context.tokens;
   for (size_t i = 0; i < input.branches.size(); ++i) {
     const Branch& branch = input.branches[i];

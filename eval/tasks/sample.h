@@ -30,7 +30,10 @@ struct Sample {
   // For each branch, the kind of fact that it asks for. Those answers belong to the needle part; a
   // branch of no kind belongs to none.
   std::vector<std::string> kinds;
+  Spans facts;  // The context's tokens that were planted.
 
+  // The context without them.
+  std::vector<Token> text() const;
   // The context's, with its longest question and answer.
   int64_t length() const;
   int64_t scored_tokens(Part part) const;

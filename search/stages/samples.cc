@@ -159,8 +159,7 @@ std::vector<std::vector<Token>> searched_sequences(const fs::path& run) {
     if (!name.ends_with(".jsonl") || name.starts_with('.') ||
         name.find(name_of(Pool::holdout)) != std::string::npos)
       continue;
-    for (Sample& sample : read_samples(file, INT32_MAX))
-      sequences.push_back(std::move(sample.input.context.tokens));
+    for (const Sample& sample : read_samples(file, INT32_MAX)) sequences.push_back(sample.text());
   }
   return sequences;
 }
