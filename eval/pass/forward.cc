@@ -36,15 +36,6 @@ PassResult Evaluator::run(const PassRequest& request) {
   return result;
 }
 
-std::vector<float> Evaluator::losses(std::span<const Token> tokens, const Scaling& scaling,
-                                     int64_t first_scored, std::vector<float>* choices) {
-  const PassResult result =
-      run({scaling, {.context = {{tokens.begin(), tokens.end()}}, .outputs = {true, true}}});
-  if (choices != nullptr)
-    choices->assign(result.first_choices.begin() + first_scored - 1, result.first_choices.end());
-  return {result.token_losses.begin() + first_scored - 1, result.token_losses.end()};
-}
-
 void Evaluator::check(const PassRequest& request) const {
   const PassInput& input = request.input;
   PassLimits needed = plan_.limits;

@@ -20,12 +20,6 @@ class Evaluator {
   // token that the model lacks.
   PassResult run(const PassRequest& request);
 
-  // The negative log-likelihoods of tokens[first_scored..], each given all tokens before it.
-  // The last layer and the logits are computed for those alone. `choices` gets the model's own
-  // first choice for each of those tokens.
-  std::vector<float> losses(std::span<const Token> tokens, const Scaling& scaling,
-                            int64_t first_scored = 1, std::vector<float>* choices = nullptr);
-
  private:
   // What becomes of the context's rows.
   enum class ContextUse { read, keep, recall };
