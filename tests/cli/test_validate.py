@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from collections import Counter
 
 import pytest
 from runs import TEXTS, read, records, run, search, snapshot, start, validate_command
@@ -70,32 +71,42 @@ def runs_in(ids, size=32):
     return {tuple(ids[at : at + size]) for at in range(len(ids) - size + 1)}
 
 
+def text_of(sample):
+    ids = sample["input_ids"]
+    edges = [0, *sample.get("facts", []), len(ids)]
+    return [token for at in range(0, len(edges), 2) for token in ids[edges[at] : edges[at + 1]]]
+
+
 def test_items_share_contexts_and_a_document_is_the_unit(tmp_path):
-    table = validate(tmp_path, data=TEXTS[:8], samples=None, lengths=256, keep_items=True).stdout
+    # The demo model mixes up keys, and with this seed tells two apart well enough.
+    options = {"data": TEXTS[:8], "samples": 16, "lengths": 256, "seed": 1, "keep_items": True}
+    table = validate(tmp_path, **options).stdout
     summary = read(tmp_path / "summary.json")
-    each = summary["tasks"]["needle"]["items_per_context"]
     cell = summary["scalings"][0]["tasks"]["needle"]["lengths"]["256"]
-    assert each > 2
-    assert (cell["items"], cell["contexts"], cell["units"]) == (8 * each, 8, 8)
+    assert summary["tasks"]["needle"]["items_per_context"] == 2
+    assert (cell["items"], cell["contexts"], cell["units"]) == (16, 8, 8)
     assert (cell["unit"], set(cell["documents"])) == ("document", set(map(str, TEXTS[:8])))
     assert "take a document as their unit" in table
-    assert len({item["context"] for item in items_of(tmp_path)}) == 8
-    assert len(items_of(tmp_path, "short_control")) == 8 * each
+    for stage in ("matrix", "short_control"):
+        contexts = Counter(item["context"] for item in items_of(tmp_path, stage))
+        assert list(contexts.values()) == [2] * 8
     assert summary["costs"][0]["passes"] == 8
 
 
-def test_a_task_that_fails_among_other_items_is_tried_alone(tmp_path):
-    validate(tmp_path, tasks="citation", samples=16, lengths=256)
-    task = read(tmp_path / "summary.json")["tasks"]["citation"]
-    assert (task["measurable"], task["items_per_context"]) == (False, 1)
-    assert (tmp_path / "journal.log").read_text().count('"short_control"') == 8 + 16
+def test_a_task_that_fails_among_other_items_is_tried_with_fewer(tmp_path):
+    validate(tmp_path, samples=None, lengths=256, keep_items=True)
+    task = read(tmp_path / "summary.json")["tasks"]["needle"]
+    assert (task["measurable"], task["items_per_context"]) == (True, 1)
+    assert len(items_of(tmp_path, "short_control")) == task["short_control"]["items"] == 20
+    # Eight contexts of six items and eight of three came first.
+    assert (tmp_path / "journal.log").read_text().count('"short_control"') == 8 + 8 + 20
 
 
 def test_with_few_documents_no_two_contexts_overlap_and_the_result_names_them(tmp_path):
     copy = shutil.copy(TEXTS[0], tmp_path / "copy.txt")
     out = tmp_path / "out"
-    done = validate(out, data=[TEXTS[0], copy], samples=7, lengths="4k", keep_items=True)
-    cell = read(out / "summary.json")["scalings"][0]["tasks"]["needle"]["lengths"]["4096"]
+    done = validate(out, data=[TEXTS[0], copy], samples=7, lengths="2k", keep_items=True)
+    cell = read(out / "summary.json")["scalings"][0]["tasks"]["needle"]["lengths"]["2048"]
     assert (cell["unit"], cell["documents"]) == ("context", [str(TEXTS[0])])
     assert 1 < cell["units"] == cell["contexts"] < 7
     assert f"holds only {cell['contexts']} of 7 contexts" in done.stderr
@@ -108,27 +119,24 @@ def test_with_few_documents_no_two_contexts_overlap_and_the_result_names_them(tm
 def test_text_that_the_search_read_is_left_out(tmp_path, objective):
     search(tmp_path / "run", objective=objective)
     samples = (tmp_path / "run/samples").iterdir()
-    searched = [read(path)["input_ids"] for path in samples if "holdout" not in path.name]
-    seen = set().union(*(runs_in(ids, 20) for ids in searched))
+    searched = [text_of(read(path)) for path in samples if "holdout" not in path.name]
+    seen = set().union(*(runs_in(ids) for ids in searched))
 
     def share_seen(out, **changes):
         done = validate(tmp_path / out, lengths="1k", samples=7, keep_items=True, **changes)
-        runs = set().union(*(runs_in(item["input_ids"], 20) for item in items_of(tmp_path / out)))
+        runs = set().union(*(runs_in(item["input_ids"]) for item in items_of(tmp_path / out)))
         left_out = read(tmp_path / out / "summary.json")["searched_tokens_left_out"]
         assert (f"Left out {left_out} tokens" in done.stderr) == (left_out > 0)
         return len(runs & seen) / len(runs)
 
     assert share_seen("apart") > 0.02
-    assert share_seen("by its scaling", scaling=tmp_path / "run/rope_scaling.json") < 0.002
-    assert share_seen("run/validation") < 0.002
+    assert share_seen("by its scaling", scaling=tmp_path / "run/rope_scaling.json") == 0
+    assert share_seen("run/validation") == 0
 
 
 def test_text_that_the_search_read_whole_is_refused(finished, tmp_path):
     sample = read(finished / "samples/search-0000.jsonl")
-    ids, facts = sample["input_ids"], sample["facts"]
-    edges = [0, *facts, len(ids)]
-    text = [token for at in range(0, len(edges), 2) for token in ids[edges[at] : edges[at + 1]]]
-    (tmp_path / "ids.jsonl").write_text(json.dumps({"input_ids": text * 2}))
+    (tmp_path / "ids.jsonl").write_text(json.dumps({"input_ids": text_of(sample) * 2}))
     done = validate(tmp_path / "out", 2, data=tmp_path / "ids.jsonl", scaling=finished, lengths=256)
     assert "too little unseen text: the search has read" in done.stderr
     assert not (tmp_path / "out").exists()

@@ -15,7 +15,7 @@ DEMO = Path(__file__).parents[2] / "configs/demo"
 def test_teacher_forced_matches_agree_with_greedy_decoding(tmp_path):
     source = ("--model", DEMO / "model", "--data", DEMO / "text", "--device", "cpu")
     ropesearch(
-        "validate", *source, "--lengths", 384, "--samples", 10, "--keep-items", "--out", tmp_path
+        "validate", *source, "--lengths", 384, "--samples", 16, "--keep-items", "--out", tmp_path
     )
     items = [json.loads(line) for line in (tmp_path / "items.jsonl").read_text().splitlines()]
     model = AutoModelForCausalLM.from_pretrained(DEMO / "model", dtype=torch.float32)
