@@ -177,12 +177,12 @@ TEST(Samples, ABadBranchIsRefusedWithItsPlace) {
 TEST(Samples, WhatARunSearchedOnIsListedForEitherFormatAndForAResult) {
   const fs::path stored = ROPESEARCH_SOURCE "/tests/cli";
   EXPECT_EQ(searched_sequences(stored / "format_1/finished").size(), 14);
-  const auto context = [&](const char* name) {
-    return read_samples(stored / "format_2/run/samples" / name, 1024)[0].input.context.tokens;
+  const auto text = [&](const char* name) {
+    return read_samples(stored / "format_2/run/samples" / name, 1024)[0].text();
   };
   const std::vector<Tokens> searched = searched_sequences(stored / "format_2/run/results/1");
-  EXPECT_THAT(searched, testing::Contains(context("race-0000.jsonl")));
-  EXPECT_THAT(searched, testing::Not(testing::Contains(context("holdout-0000.jsonl"))));
+  EXPECT_THAT(searched, testing::Contains(text("race-0000.jsonl")));
+  EXPECT_THAT(searched, testing::Not(testing::Contains(text("holdout-0000.jsonl"))));
 }
 
 // A number costs ln(9,000,000) = 16.01 to guess, and a price ln(900,000) = 13.71.
