@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(ropesearch VERSION 0.1.0 LANGUAGES C CXX
+project(ropesearch VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Lengthens a language model's context window")
 
 option(ROPESEARCH_CUDA "Build the CUDA backend where nvcc is found" ON)

@@ -8,6 +8,12 @@ Passage passage_of(const Document& document) {
   return {document.name, document.tokens, document.parts.empty() ? nullptr : &document};
 }
 
+int64_t tokens_in(std::span<const Passage> passages) {
+  int64_t count = 0;
+  for (const Passage& passage : passages) count += passage.size();
+  return count;
+}
+
 std::vector<Passage> parts_of(const Passage& passage) {
   if (passage.packed == nullptr || passage.tokens.empty()) return {passage};
   const Document& whole = *passage.packed;

@@ -21,6 +21,8 @@ struct Passage {
 
 Passage passage_of(const Document& document);
 
+int64_t tokens_in(std::span<const Passage> passages);
+
 // Cut where packed documents meet, and each under its own name.
 std::vector<Passage> parts_of(const Passage& passage);
 

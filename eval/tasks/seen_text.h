@@ -12,6 +12,8 @@ class SeenText {
   // A shared run of this many tokens is always found, and one of under kBlock never.
   static constexpr int64_t kLongRun = 32;
   static constexpr int64_t kBlock = 24;
+  // What is shorter, between two shared runs, is an edit to a copy more often than text of its own.
+  static constexpr int64_t kLeastStretch = 2 * kLongRun;
 
   void add(std::span<const Token> tokens);
 

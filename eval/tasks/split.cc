@@ -9,22 +9,14 @@
 namespace ropesearch {
 namespace {
 
-// What is shorter, between two shared runs, is an edit to a copy more often than text of its own.
-constexpr int64_t kLeastStretch = 2 * SeenText::kLongRun;
-
-int64_t tokens_in(std::span<const Passage> passages) {
-  int64_t count = 0;
-  for (const Passage& passage : passages) count += passage.size();
-  return count;
-}
-
 // A document, or a piece of a lone one.
 struct Text {
   Passage whole;
   std::vector<Passage> own;  // What no text before it has.
 
   Text(const Passage& passage, const SeenText& before)
-      : whole(passage), own(before.unseen(passage, std::min(kLeastStretch, passage.size()))) {}
+      : whole(passage),
+        own(before.unseen(passage, std::min(SeenText::kLeastStretch, passage.size()))) {}
   int64_t own_tokens() const { return tokens_in(own); }
 };
 

@@ -11,13 +11,11 @@
 namespace ropesearch {
 namespace {
 
-// What is shorter, between two runs that were seen, has most likely been seen with an edit.
-constexpr int64_t kLeastStretch = 2 * SeenText::kLongRun;
-
-int64_t tokens_in(std::span<const Passage> passages) {
-  int64_t count = 0;
-  for (const Passage& passage : passages) count += passage.size();
-  return count;
+// Other programs have a settings.json too.
+bool is_search(const fs::path& folder) {
+  return fs::exists(folder / kSettingsFile) &&
+         (fs::exists(folder / kSamplesFolder) ||
+          fs::exists(folder / kFormat1Folder / kSamplesFolder));
 }
 
 // The searches whose folders hold a scaling under test, or the validation itself.
@@ -30,7 +28,7 @@ std::set<fs::path> searches_of(const ValidateRequest& request) {
     if (path != request.out && !fs::exists(path)) continue;
     for (fs::path folder = fs::weakly_canonical(fs::absolute(path)); folder.has_relative_path();
          folder = folder.parent_path()) {
-      if (!fs::exists(folder / kSettingsFile) || !fs::exists(folder / kSamplesFolder)) continue;
+      if (!is_search(folder)) continue;
       runs.insert(folder);
       break;
     }
@@ -46,13 +44,20 @@ ValidationText::ValidationText(const ValidateRequest& request, int64_t length,
                              notify)) {
   SeenText searched;
   for (const fs::path& run : searches_of(request)) {
-    for (const std::vector<Token>& sequence : searched_sequences(run)) searched.add(sequence);
+    try {
+      for (const std::vector<Token>& sequence : searched_sequences(run)) searched.add(sequence);
+    } catch (const InputError& error) {
+      throw InputError(
+          "{}, so the text that {} has read is not known. Copy its {} elsewhere, and validate that "
+          "on other text",
+          error.what(), run.string(), kScalingFile);
+    }
   }
   SeenText earlier;
   for (const Document& document : documents_) {
     std::vector<Passage> fresh;
     for (const Passage& part : parts_of(passage_of(document))) {
-      const int64_t least = std::min(kLeastStretch, part.size());
+      const int64_t least = std::min(SeenText::kLeastStretch, part.size());
       const std::vector<Passage> unread = searched.unseen(part, least);
       searched_tokens_ += part.size() - tokens_in(unread);
       for (const Passage& stretch : unread)

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "eval/io/staged.h"
 #include "eval/model/fingerprint.h"
 #include "eval/rope/spec.h"
 #include "eval/tasks/objective.h"
@@ -311,8 +312,7 @@ Json run_validation(const Model& model, const ValidateRequest& request, const Ob
   validator.found.workers = job.cluster().size();
   Json summary = summarise(validator.found, request, model);
   auto files = report_files(request.out, read_settings(request.out), summary);
-  if (request.keep_items)
-    files.emplace_back(request.out / kItemsFile, std::move(validator.kept_items));
+  if (request.keep_items) write_private(request.out / kItemsFile, validator.kept_items);
   files.emplace_back(request.out / kSummaryFile, json_text(summary));
   write_together(files);
   job.end(validator.found.finished);

@@ -142,6 +142,11 @@ def test_text_that_the_search_read_whole_is_refused(finished, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_search_whose_samples_cannot_be_read_is_named(copy, tmp_path):
+    (copy / "samples/search-0000.jsonl").write_text("{")
+    assert "has read is not known" in validate(tmp_path / "out", 2, scaling=copy).stderr
+
+
 def test_the_gates_exit_1_and_cost_no_pass(resumed):
     before = records(resumed)
     validate(resumed, **MATRIX, require_length="1k", max_short_loss=100)
