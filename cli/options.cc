@@ -79,7 +79,7 @@ void add_needle_options(po::options_description& options) {
   auto add = options.add_options();
   add("needle", value("TEXT"), "one wording for all needles, with {key} and {value}");
   add("needles", value("N"),
-      "in a sample, up to a third of it (default: 32, or 1 for a wording with no {key})");
+      "in a sample, up to a third of it (default: 64, or 1 for a wording with no {key})");
 }
 
 std::optional<std::string> needle_wording(const Arguments& arguments) {

@@ -11,7 +11,7 @@ namespace ropesearch {
 
 // The acceptance tasks' wording, and so none of a search's own.
 inline constexpr const char* kDefaultNeedle = "The code for {key} is {value}.";
-inline constexpr int64_t kDefaultNeedles = 32;
+inline constexpr int64_t kDefaultNeedles = 64;
 
 // An instruction-tuned model's template: the context goes between the two, and the question, which
 // the model completes, after both.
@@ -42,7 +42,7 @@ struct NeedleRecipe {
 // Throws InputError unless `count` needles of this wording can be told apart and asked for.
 void check_wording(const std::string& wording, int64_t count);
 
-// 32, or one for a wording that has no key.
+// kDefaultNeedles, or one for a wording that has no key.
 int64_t default_needles(const std::optional<std::string>& wording);
 
 // Keeps the needles to a third of `length`, or else to one, or to none if it would not fit twice.

@@ -11,26 +11,54 @@ namespace ropesearch {
 namespace {
 
 constexpr std::array<std::string_view, 3> kNames = {"ppl", "needle", "mixed"};
-// How far a needle moves from its depth to follow a full stop.
+// How far a needle or a question moves to follow a full stop.
 constexpr int64_t kSentenceReach = 24;
+constexpr int64_t kLongestQuestionStretch = 1024;
+
+// The nearest place up to `place` that follows a full stop, or else `place` itself.
+int64_t sentence_start(std::span<const Token> text, int64_t place,
+                       std::span<const Token> full_stop) {
+  for (int64_t at = place; !full_stop.empty() && at >= std::max<int64_t>(place - kSentenceReach, 1);
+       --at) {
+    if (text[at - 1] == full_stop.back()) return at;
+  }
+  return place;
+}
 
 // Where in `text` each needle goes: one in each equal band of depths.
 std::vector<int64_t> needle_places(int64_t count, std::span<const Token> text, int64_t index,
-                                   const Tokenizer& tokenizer) {
+                                   std::span<const Token> full_stop) {
   std::vector<int64_t> places(count);
   if (places.empty()) return places;
-  const std::vector<Token> full_stop = tokenizer.encode("end.");
   const double offset = std::fmod(static_cast<double>(index) * std::numbers::phi, 1.0);
   const double band = static_cast<double>(text.size()) / static_cast<double>(count);
   for (int64_t i = 0; i < count; ++i) {
     const auto depth = static_cast<int64_t>((static_cast<double>(i) + offset) * band);
-    places[i] = depth;
-    for (int64_t place = std::max<int64_t>(depth - kSentenceReach, 1); place <= depth; ++place) {
-      if (!full_stop.empty() && text[place - 1] == full_stop.back()) places[i] = place;
-    }
+    places[i] = sentence_start(text, depth, full_stop);
   }
   std::ranges::sort(places);
   return places;
+}
+
+// Questions that follow the same few words err together, so they take turns at places in the
+// context's last stretch. One stays at the end if it is the longest, or if its place comes before
+// its fact.
+void spread_questions(Sample& sample, std::span<const Token> full_stop) {
+  const std::vector<Token>& context = sample.input.context.tokens;
+  std::vector<Branch>& branches = sample.input.branches;
+  const int64_t step =
+      std::min(std::ssize(context) / 16, kLongestQuestionStretch) / kQuestionPlaces;
+  const auto longest =
+      std::ranges::max_element(branches, {}, [](const Branch& one) { return one.tokens.size(); });
+  for (int64_t i = 0; i < std::ssize(branches); ++i) {
+    if (i == longest - branches.begin() || i % kQuestionPlaces == 0) continue;
+    int64_t at =
+        sentence_start(context, std::ssize(context) - i % kQuestionPlaces * step, full_stop);
+    // Between a fact's two edges, it moves to the second.
+    const auto edge = std::ranges::lower_bound(sample.facts, at);
+    if ((edge - sample.facts.begin()) % 2 == 1) at = *edge;
+    if (at >= sample.facts[2 * i + 1]) branches[i].at = at;
+  }
 }
 
 void add_span(Sample& sample, Part part, int64_t begin, int64_t end) {
@@ -98,9 +126,10 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
         needles.size(), recipe.length);
   }
   const std::span<const Token> text = passage.tokens.first(text_length);
+  const std::vector<Token> full_stop = tokenizer.encode("end.");
   const std::vector<int64_t> places =
       recipe.needles_at_start ? std::vector<int64_t>(needles.size())
-                              : needle_places(std::ssize(needles), text, index, tokenizer);
+                              : needle_places(std::ssize(needles), text, index, full_stop);
   int64_t used = 0;
   for (size_t i = 0; i < needles.size(); used = places[i++]) {
     append_text(text.subspan(used, places[i] - used));
@@ -116,6 +145,8 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
         {std::ssize(context), std::move(needle.tokens), std::max<int64_t>(needle.value_begin, 1)});
     sample.kinds.emplace_back(needle.kind->name);
   }
+  // A template's suffix stands between the context and every question.
+  if (suffix.empty()) spread_questions(sample, full_stop);
   return sample;
 }
 

@@ -13,6 +13,9 @@ std::string_view name_of(Objective objective);
 // Throws InputError for any other name.
 Objective parse_objective(const std::string& name);
 
+// The most branch points that a sample has.
+inline constexpr int64_t kQuestionPlaces = 16;
+
 struct SampleRecipe {
   int64_t length = 0;
   bool score_text = true;
@@ -23,8 +26,8 @@ struct SampleRecipe {
 };
 
 // The context is the model's BOS if it has one, and the passage with the needles in it. Each needle
-// is asked for in a branch at its end, and the longest ends at exactly `recipe.length`. Successive
-// indices spread the needles' depths evenly. Throws InputError if they leave no text.
+// is asked for in a branch near its end, and the longest ends at exactly `recipe.length`.
+// Successive indices spread the needles' depths evenly. Throws InputError if they leave no text.
 Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t index,
                    const Tokenizer& tokenizer, Random& random);
 

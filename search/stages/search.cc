@@ -66,8 +66,7 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
       read_corpus(request.data, need_of_job(length, request.max_data_tokens), tokenizer, notify);
   check_vocabulary(documents, model);
   const SearchSettings tied = describe(request, extension, model, documents);
-  // All of a sample's questions stand at its end.
-  const PassLimits limits{length, branches.at_long, branches.at_long > 0 ? 1 : 0};
+  const PassLimits limits{length, branches.at_long, branches.at_long > 0 ? kQuestionPlaces : 0};
   const auto open_job = [&] {
     return Job(model, request, folder, serialise_whole(tied), limits, budget.long_passes, observer);
   };

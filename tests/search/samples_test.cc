@@ -48,15 +48,19 @@ TEST(Samples, EachBranchAsksForAFactThatWasPlantedOnceAndTheLongestEndsTheSample
     const Tokens& context = sample.input.context.tokens;
     int64_t longest = 0;
     for (const Branch& branch : sample.input.branches) {
-      EXPECT_EQ(branch.at, std::ssize(context));
+      EXPECT_GE(branch.at, std::ssize(context) * 15 / 16 - 24);
+      for (size_t i = 0; i < sample.facts.size(); i += 2)
+        EXPECT_FALSE(sample.facts[i] < branch.at && branch.at < sample.facts[i + 1]);
       longest = std::max(longest, std::ssize(branch.tokens));
       const std::span<const Token> tokens = branch.tokens;
-      EXPECT_EQ(places_of(tokens, context).size(), 1);
+      EXPECT_EQ(places_of(tokens, std::span(context).first(branch.at)).size(), 1);
       EXPECT_EQ(places_of(tokens.first(branch.first_scored), context).size(), 1);
       EXPECT_EQ(places_of(tokens.subspan(branch.first_scored), context).size(), 1);
     }
     EXPECT_EQ(std::ssize(context) + longest, length);
     EXPECT_EQ(sample.length(), length);
+    EXPECT_LE(std::ssize(branch_points(sample.input)), kQuestionPlaces);
+    EXPECT_TRUE(length < 2000 || branch_points(sample.input).size() >= 4) << length;
 
     // The text parts are the document's tokens, all of them but the first, and nothing else.
     int64_t scored = 0;
@@ -83,7 +87,8 @@ TEST(Samples, FactsAreOfEveryKindAndInEveryTenthOfTheDepths) {
   EXPECT_EQ(std::set(sample.kinds.begin(), sample.kinds.end()).size(), all_fact_kinds().size());
   std::set<int64_t> tenths;
   for (const Branch& branch : sample.input.branches)
-    tenths.insert(places_of(branch.tokens, sample.input.context.tokens).at(0) * 10 / branch.at);
+    tenths.insert(places_of(branch.tokens, sample.input.context.tokens).at(0) * 10 /
+                  sample.length());
   EXPECT_EQ(tenths.size(), 10);
 }
 
@@ -97,6 +102,7 @@ TEST(Samples, AWordingIsUsedAloneAndOnlyItsValueIsScored) {
   EXPECT_THAT(places_of(suffix, context), ElementsAre(context.size() - suffix.size()));
   for (const Branch& branch : sample.input.branches) {
     EXPECT_THAT(places_of(tokenizer().encode(" Lot"), branch.tokens), ElementsAre(0));
+    EXPECT_EQ(branch.at, context.size());
     EXPECT_EQ(branch.scored_tokens(), 7);  // The demo's tokenizer has a token for each digit.
   }
 }
