@@ -67,3 +67,10 @@ def test_the_cpu_pass():
     for word, engine in ("took", "ropesearch"), ("against", "transformers"):
         seconds = median(run["seconds"] for run in having(passes, engine=engine))
         assert f"{word} {seconds:.1f} s" in README
+
+
+def test_the_cost_of_branches():
+    run = result("branches/bench-8k.json")
+    branches = run["branches"]
+    assert f"at {run['length'] // 1024}K, {branches['count']} of them" in README
+    assert f"add {branches['seconds'] / run['seconds'] - 1:.0%} to it" in README

@@ -30,9 +30,9 @@ def test_every_part_of_the_mixed_loss_and_the_short_loss(tmp_path):
             return [
                 loss
                 for branch in sample["branches"]
-                for loss in token_losses(model, sample["input_ids"] + branch["input_ids"]).tolist()[
-                    branch["at"] + branch["answer_begin"] - 1 :
-                ]
+                for loss in token_losses(
+                    model, sample["input_ids"][: branch["at"]] + branch["input_ids"]
+                ).tolist()[branch["at"] + branch["answer_begin"] - 1 :]
             ]
         losses = token_losses(model, sample["input_ids"]).tolist()
         ends = sample["scored_spans"][part]
