@@ -20,9 +20,11 @@ void append(Tokens& to, std::span<const Token> tokens) {
 }
 
 // Question and answer are tokenised together, and every token that overlaps the answer is scored.
-Branch branch_of(int64_t at, const std::string& question, const std::string& answer, const Tokenizer& tokenizer) {
+Branch branch_of(int64_t at, const std::string& question, const std::string& answer,
+                 const Tokenizer& tokenizer) {
   const std::vector<size_t> ends = tokenizer.token_ends(question + answer);
-  return {at, tokenizer.encode(question + answer), std::max<int64_t>(std::ranges::upper_bound(ends, question.size()) - ends.begin(), 1)};
+  return {at, tokenizer.encode(question + answer),
+          std::max<int64_t>(std::ranges::upper_bound(ends, question.size()) - ends.begin(), 1)};
 }
 
 // Text of an exact length, with the places between its units, where a fact may go.
@@ -31,10 +33,12 @@ struct Filler {
   std::vector<int64_t> gaps;
 };
 
-Filler make_filler(std::span<const Draft> drafts, int64_t length, std::span<const Token> book, const Tokenizer& tokenizer, Random& random) {
+Filler make_filler(std::span<const Draft> drafts, int64_t length, std::span<const Token> book,
+                   const Tokenizer& tokenizer, Random& random) {
   const Token full_stop = tokenizer.encode("end.").back();
   std::vector<std::array<Tokens, 2>> values;
-  for (const Draft& draft : drafts) values.push_back({tokenizer.encode(draft.value), tokenizer.encode(" " + draft.value)});
+  for (const Draft& draft : drafts)
+    values.push_back({tokenizer.encode(draft.value), tokenizer.encode(" " + draft.value)});
   const auto& fill = drafts.front().filler;
   Filler filler;
   size_t read = 0;
@@ -49,9 +53,12 @@ Filler make_filler(std::span<const Draft> drafts, int64_t length, std::span<cons
       return std::search(unit.begin(), unit.end(), value.begin(), value.end()) != unit.end();
     };
     size_t held = 0;
-    while (held < drafts.size() && own.text.find(drafts[held].value) == std::string::npos && std::ranges::none_of(values[held], holds)) ++held;
+    while (held < drafts.size() && own.text.find(drafts[held].value) == std::string::npos &&
+           std::ranges::none_of(values[held], holds))
+      ++held;
     if (held < drafts.size()) {
-      if (++refused > length) throw InputError("--data is full of \"{}\", which is an answer", drafts[held].value);
+      if (++refused > length)
+        throw InputError("--data is full of \"{}\", which is an answer", drafts[held].value);
       continue;
     }
     append(filler.tokens, unit);
@@ -73,7 +80,8 @@ struct Fact {
 };
 
 // Draft by draft, in each one's order.
-std::vector<Fact> facts_of(std::span<const Draft> drafts, bool without_answers, const Tokenizer& tokenizer) {
+std::vector<Fact> facts_of(std::span<const Draft> drafts, bool without_answers,
+                           const Tokenizer& tokenizer) {
   std::vector<Fact> facts;
   for (size_t index = 0; index < drafts.size(); ++index) {
     const Draft& draft = drafts[index];
@@ -86,7 +94,8 @@ std::vector<Fact> facts_of(std::span<const Draft> drafts, bool without_answers, 
 
 // The gap nearest to each draft's depth takes its answer, and its other facts fall on their own
 // side. It leaves `facts` in the context's order.
-void place(std::vector<Fact>& facts, std::span<const Draft> drafts, const Filler& filler, Random& random) {
+void place(std::vector<Fact>& facts, std::span<const Draft> drafts, const Filler& filler,
+           Random& random) {
   auto fact = facts.begin();
   for (const Draft& draft : drafts) {
     const double wanted = draft.depth * static_cast<double>(filler.tokens.size());
@@ -94,7 +103,8 @@ void place(std::vector<Fact>& facts, std::span<const Draft> drafts, const Filler
     const int64_t own = std::ranges::min_element(filler.gaps, {}, distance) - filler.gaps.begin();
     std::vector<int64_t> places = {own};
     for (size_t i = 0; i < draft.before.size(); ++i) places.push_back(random.between(0, own));
-    for (size_t i = 0; i < draft.after.size(); ++i) places.push_back(random.between(own, std::ssize(filler.gaps) - 1));
+    for (size_t i = 0; i < draft.after.size(); ++i)
+      places.push_back(random.between(own, std::ssize(filler.gaps) - 1));
     std::ranges::sort(places);
     for (const int64_t index : places) fact++->gap = filler.gaps[index];
   }
@@ -105,7 +115,8 @@ void place(std::vector<Fact>& facts, std::span<const Draft> drafts, const Filler
 
 int64_t ItemContext::length() const {
   int64_t longest = 0;
-  for (const Branch& branch : input.branches) longest = std::max(longest, branch.at + std::ssize(branch.tokens));
+  for (const Branch& branch : input.branches)
+    longest = std::max(longest, branch.at + std::ssize(branch.tokens));
   return longest;
 }
 
@@ -121,12 +132,15 @@ ItemContext ask(std::span<const Draft> drafts, int64_t at, const Tokenizer& toke
   for (const Draft& draft : drafts) {
     asked.items.push_back({std::ssize(branches), std::ssize(draft.decoys), draft.depth});
     branches.push_back(branch_of(at, draft.question, draft.answer, tokenizer));
-    for (const std::string& decoy : draft.decoys) branches.push_back(branch_of(at, draft.question, decoy, tokenizer));
+    for (const std::string& decoy : draft.decoys)
+      branches.push_back(branch_of(at, draft.question, decoy, tokenizer));
   }
   return asked;
 }
 
-std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& layout, std::span<const Token> book, const Tokenizer& tokenizer, Random& random) {
+std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& layout,
+                                   std::span<const Token> book, const Tokenizer& tokenizer,
+                                   Random& random) {
   const int64_t end = layout.length - ask(drafts, 0, tokenizer).length();
   ItemContext asked = ask(drafts, end, tokenizer);
   std::vector<Fact> facts = facts_of(drafts, layout.without_facts, tokenizer);
@@ -151,7 +165,8 @@ std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& 
   return asked;
 }
 
-std::vector<ItemContext> read_ruler(const fs::path& path, const Chat& chat, const Tokenizer& tokenizer) {
+std::vector<ItemContext> read_ruler(const fs::path& path, const Chat& chat,
+                                    const Tokenizer& tokenizer) {
   std::vector<ItemContext> items;
   read_json_lines(path, [&](const Json& json, const std::string& source) {
     const Fields line(json, source);
@@ -178,7 +193,8 @@ std::vector<ItemContext> read_ruler(const fs::path& path, const Chat& chat, cons
     Tokens context = chat.opening(tokenizer);
     context.insert(context.end(), whole.tokens.begin(), cut);
     const Branch branch{std::ssize(context), {cut, whole.tokens.end()}};
-    items.push_back({.input = {.context = {std::move(context)}, .branches = {branch}}, .items = {{}}});
+    items.push_back(
+        {.input = {.context = {std::move(context)}, .branches = {branch}}, .items = {{}}});
   });
   if (items.empty())
     throw InputError("{}: empty; expected a JSON object on each line", path.string());

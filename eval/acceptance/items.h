@@ -1,4 +1,5 @@
-// Items: questions about a context, each in a branch of its own, of which only the answer is scored.
+// Items: questions about a context, each in a branch of its own, of which only the answer is
+// scored.
 #pragma once
 
 #include <cmath>
@@ -34,13 +35,16 @@ struct Layout {
 
 // Its length is exactly the layout's. Nothing if the facts and a question do not fit. No token of
 // `book` is read twice, unless it is shorter than the filler.
-std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& layout, std::span<const Token> book, const Tokenizer& tokenizer, Random& random);
+std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& layout,
+                                   std::span<const Token> book, const Tokenizer& tokenizer,
+                                   Random& random);
 
 // The branches of those items, at the position `at`.
 ItemContext ask(std::span<const Draft> drafts, int64_t at, const Tokenizer& tokenizer);
 
-// RULER's JSON Lines, a context for each. The answer is all of a line's `outputs`, joined by commas.
-// Throws InputError.
-std::vector<ItemContext> read_ruler(const fs::path& path, const Chat& chat, const Tokenizer& tokenizer);
+// RULER's JSON Lines, a context for each. The answer is all of a line's `outputs`, joined by
+// commas. Throws InputError.
+std::vector<ItemContext> read_ruler(const fs::path& path, const Chat& chat,
+                                    const Tokenizer& tokenizer);
 
 }  // namespace ropesearch

@@ -233,16 +233,20 @@ constexpr Task kTasks[] = {{"passkey", passkey, Sharing::never, false},
 
 int64_t Task::most_items(const std::string& wording) const {
   const bool keyed = wording.find("{key}") < wording.find("{value}");
-  return sharing == Sharing::always || (sharing == Sharing::if_keyed && keyed) ? kMostItemsInContext : 1;
+  return sharing == Sharing::always || (sharing == Sharing::if_keyed && keyed) ? kMostItemsInContext
+                                                                               : 1;
 }
 
-std::vector<Draft> Task::draft_context(const Brief& brief, std::span<const double> depths, Random& random) const {
+std::vector<Draft> Task::draft_context(const Brief& brief, std::span<const double> depths,
+                                       Random& random) const {
   std::vector<std::string> keys(std::begin(kKeys), std::end(kKeys));
   random.shuffle(keys);
   const size_t each = keys.size() / depths.size();
   std::vector<Draft> drafts;
   for (const double depth : depths) {
-    drafts.push_back(draft({brief, depth, std::ssize(depths), std::span(keys).subspan(drafts.size() * each, each)}, random));
+    drafts.push_back(draft(
+        {brief, depth, std::ssize(depths), std::span(keys).subspan(drafts.size() * each, each)},
+        random));
     drafts.back().depth = depth;
   }
   return drafts;

@@ -23,9 +23,9 @@ struct Draft {
   std::string question;  // It ends with the words before the answer, and never with a space.
   std::string answer;    // With its leading space, if it has one, and a terminator.
   std::string value;     // What no filler may contain.
-  std::vector<std::string> decoys;      // Wrong answers, to measure a margin against.
+  std::vector<std::string> decoys;         // Wrong answers, to measure a margin against.
   std::function<Filling(Random&)> filler;  // If empty, the book.
-  double depth = 0;  // Of the fact, from 0 at the start to 1 at the end.
+  double depth = 0;                        // Of the fact, from 0 at the start to 1 at the end.
 };
 
 inline constexpr int64_t kMostItemsInContext = 10;
@@ -56,7 +56,8 @@ struct Task {
   // How many items one context can hold.
   int64_t most_items(const std::string& wording) const;
   // The items of one context, one at each depth. They have the same header and filler.
-  std::vector<Draft> draft_context(const Brief& brief, std::span<const double> depths, Random& random) const;
+  std::vector<Draft> draft_context(const Brief& brief, std::span<const double> depths,
+                                   Random& random) const;
 };
 
 std::span<const Task> all_tasks();

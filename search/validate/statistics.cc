@@ -16,7 +16,8 @@ double effective_items(std::span<const Tally> units, const Tally& all) {
   const double share = all.accuracy();
   double variance = 0;
   for (const Tally& unit : units) {
-    variance += std::pow((unit.accuracy() - share) * static_cast<double>(unit.items) / items, 2) * count / (count - 1);
+    variance += std::pow((unit.accuracy() - share) * static_cast<double>(unit.items) / items, 2) *
+                count / (count - 1);
   }
   const double independent = variance > 0 ? std::min(share * (1 - share) / variance, items) : items;
   // A variance from few units is itself uncertain.

@@ -29,8 +29,8 @@ struct Tally {
 };
 
 // A 95% interval for the accuracy over independent units, whose own items may go together. It is
-// Wilson's, on Korn and Graubard's effective number of items (Survey Methodology 24, 1998). With one
-// item in each unit, that is all of them.
+// Wilson's, on Korn and Graubard's effective number of items (Survey Methodology 24, 1998). With
+// one item in each unit, that is all of them.
 std::pair<double, double> accuracy_interval(std::span<const Tally> units);
 
 // The longest length up to which every tested one keeps kKeptShare of `short_score`, or zero.
