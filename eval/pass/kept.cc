@@ -2,11 +2,29 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/host_memory.h"
+#include "kernels/error.h"
+
 namespace ropesearch {
+namespace {
+
+// Streamed layers may have taken the host's memory since the plan was made. Locked pages cannot be
+// evicted, so going past what is free gets the process killed.
+Buffer allocate_on_host(Backend& backend, int64_t bytes) {
+  if (const int64_t free = free_host_bytes(); bytes > free) {
+    throw InputError(
+        "a kept context needs {} of locked host memory, and {} is left; use a shorter length or a "
+        "node with more memory",
+        format_bytes(bytes), format_bytes(free));
+  }
+  return backend.allocate_pinned(bytes);
+}
+
+}  // namespace
 
 KeptContext::KeptContext(Backend& backend, int64_t bytes, bool on_host)
     : backend_(&backend),
-      memory_(on_host ? backend.allocate_pinned(bytes) : backend.allocate(bytes)),
+      memory_(on_host ? allocate_on_host(backend, bytes) : backend.allocate(bytes)),
       on_host_(on_host) {}
 
 int64_t KeptContext::save(const std::vector<Region>& regions, int64_t offset) const {

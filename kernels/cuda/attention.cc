@@ -239,10 +239,12 @@ void attend_tiled(Device& device, const AttentionShape& shape, const AttentionOp
   const Matrix queries = padded(device, operands.queries);
   const Matrix keys = padded(device, operands.keys);
   const Matrix values = padded(device, operands.values);
+  // Each count of shared keys costs a plan, so a context of any length has at most 64.
+  const int64_t step =
+      std::max(scratch.fused_keys, static_cast<int64_t>(std::bit_floor<uint64_t>(keys.rows)) / 32);
   const auto shared_from = [&](int64_t row) {
-    return fuse_shared
-               ? shared_keys(shape, operands.mask.slice(row, kBlockRows), scratch.fused_keys)
-               : KeyRange{0, 0};
+    return fuse_shared ? shared_keys(shape, operands.mask.slice(row, kBlockRows), step)
+                       : KeyRange{0, 0};
   };
   for (int64_t row = 0, count = 0; row < queries.rows; row += count) {
     // A tile ends early where the keys that its blocks share change.

@@ -205,15 +205,11 @@ TEST_F(Planner, Fits8BAtTwoMillionTokensIn75GiBWithoutStreaming) {
 
 TEST_F(Planner, KeepsThreeContextsOf8BAt128KOnTheDeviceAndMovesTheRestToTheHost) {
   const Model model = unreadable_model("llama-3-8b");
-  device_->skip_uploads = true;
   const PassLimits limits{131072, 512, 8, 5};
   const MemoryPlan plan = plan_memory(model, *backend(), limits, 78 * kGiB, 32 * kGiB);
   EXPECT_EQ(plan.kept_bytes, 16 * kGiB);  // Keys and values of 32 layers, 8 heads of 128, 2 bytes.
   EXPECT_EQ(plan.resident_contexts, 3);
   EXPECT_EQ(plan.resident_layers, 32);
-  const Evaluator evaluator(model, backend(), plan);
-  EXPECT_EQ(device_->allocated_bytes(), plan.total_bytes());
-  EXPECT_EQ(device_->pinned_bytes(), 32 * kGiB);
 
   // With room for one on the host, layers make way for a fourth.
   const MemoryPlan tight = plan_memory(model, *backend(), limits, 78 * kGiB, 31 * kGiB);
@@ -221,6 +217,19 @@ TEST_F(Planner, KeepsThreeContextsOf8BAt128KOnTheDeviceAndMovesTheRestToTheHost)
   EXPECT_LT(tight.resident_layers, 32);
   EXPECT_THAT([&] { plan_memory(model, *backend(), limits, 78 * kGiB); },
               Refuses("80.00 GiB of kept contexts"));
+}
+
+TEST_F(Planner, AllocatesKeptContextsWhereItPlannedThemAndNoMoreThanTheHostHas) {
+  const Model model = small_model();
+  const PassLimits limits{kLength, 64, 2, 3};
+  const MemoryPlan roomy = plan_memory(model, *backend(), limits, kGiB);
+  MemoryPlan plan = plan_memory(model, *backend(), limits, roomy.total_bytes() - 1, kGiB);
+  const Evaluator evaluator(model, backend(), plan);
+  EXPECT_EQ(device_->allocated_bytes(), roomy.total_bytes() - roomy.kept_bytes);
+  EXPECT_EQ(device_->pinned_bytes(), roomy.kept_bytes);
+  plan.resident_contexts = 0;
+  plan.kept_bytes = kGiB << 20;
+  EXPECT_THAT([&] { Evaluator(model, backend(), plan); }, Refuses("of locked host memory"));
 }
 
 // The bytes are those that release 0.1.0 planned, which had neither.

@@ -100,6 +100,8 @@ class Plans final : public CudnnAttention {
     attention.set_name("attention")
         .set_generate_stats(!problem.causal)
         .set_attn_scale(problem.scale);
+    // The one that causal calls get anyway. Without a mask the frontend would choose another.
+    attention.set_implementation(fe::AttentionImplementation_t::COMPOSITE);
     if (problem.causal) {
       attention
           .set_diagonal_alignment(problem.bottom_right ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
