@@ -14,7 +14,7 @@ add_library(ropesearch_search STATIC
   run/cluster.cc run/executor.cc run/folder.cc run/format_1.cc run/job.cc run/journal.cc
   run/link.cc run/result_folder.cc run/scheduler.cc run/watchdog.cc
   stages/budget.cc stages/inspect.cc stages/outputs.cc stages/race.cc stages/samples.cc
-  stages/search.cc stages/settings.cc stages/stages.cc stages/verdict.cc
+  stages/search.cc stages/searched.cc stages/settings.cc stages/stages.cc stages/verdict.cc
 
   validate/contexts.cc validate/findings.cc validate/statistics.cc validate/summary.cc
   validate/table.cc validate/text.cc validate/validate.cc)

@@ -18,6 +18,8 @@ struct Item {
 
 struct ItemContext {
   std::string document;  // Empty unless the filler is the user's text.
+  // Contexts with the same window of that text are one to an interval. By default it is its own.
+  std::optional<int64_t> window;
   PassInput input;
   std::vector<Item> items;
 

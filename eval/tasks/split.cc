@@ -22,8 +22,9 @@ struct Text {
 
 class Splitter {
  public:
-  Splitter(const std::vector<Document>& documents, int64_t length, uint64_t seed)
-      : length_(length), random_(seed, "split") {
+  Splitter(const std::vector<Document>& documents, int64_t length, uint64_t seed,
+           std::span<const std::vector<Token>> read_before)
+      : length_(length), read_before_(read_before), random_(seed, "split") {
     std::map<uint64_t, Passage> by_content;
     for (const Document& document : documents) {
       packed_ = packed_ || !document.parts.empty();
@@ -62,8 +63,9 @@ class Splitter {
     }
     if (auto windows = by_tokens(pieces_of(lone), true)) return *windows;
     throw InputError(
-        "nothing to hold out: --data repeats itself, so that no {} tokens are left that share no "
+        "nothing to hold out: --data repeats itself{}, so that no {} tokens are left that share no "
         "long run with the text to search on; give more --data, of other texts",
+        read_before_.empty() ? "" : " or was read by the search that this one starts from",
         length_);
   }
 
@@ -135,6 +137,7 @@ class Splitter {
                                      std::span<const Text> held_texts) {
     SeenText seen;
     for (const Passage& passage : search) seen.add(passage.tokens);
+    for (const std::vector<Token>& sequence : read_before_) seen.add(sequence);
     std::vector<Passage> holdout;
     int64_t shared = 0;
     for (const Text& text : held_texts) shared += text.whole.size() - text.own_tokens();
@@ -150,6 +153,7 @@ class Splitter {
   }
 
   int64_t length_;
+  std::span<const std::vector<Token>> read_before_;
   Random random_;
   bool packed_ = false;
   int64_t copies_ = 0;
@@ -159,8 +163,9 @@ class Splitter {
 
 }  // namespace
 
-SplitWindows split_windows(const std::vector<Document>& documents, int64_t length, uint64_t seed) {
-  return Splitter(documents, length, seed).split();
+SplitWindows split_windows(const std::vector<Document>& documents, int64_t length, uint64_t seed,
+                           std::span<const std::vector<Token>> read_before) {
+  return Splitter(documents, length, seed, read_before).split();
 }
 
 }  // namespace ropesearch

@@ -18,8 +18,10 @@ struct SplitWindows {
 };
 
 // Holds out a quarter of the documents, or the last quarter of a lone one, without the runs of
-// tokens that they share with the rest (see SeenText). A packed document counts as its parts. The
-// result depends on neither names nor order. Throws InputError if a side would have no window.
-SplitWindows split_windows(const std::vector<Document>& documents, int64_t length, uint64_t seed);
+// tokens that they share with the rest or with `read_before` (see SeenText). A packed document
+// counts as its parts. The result depends on neither names nor order. Throws InputError if a side
+// would have no window.
+SplitWindows split_windows(const std::vector<Document>& documents, int64_t length, uint64_t seed,
+                           std::span<const std::vector<Token>> read_before = {});
 
 }  // namespace ropesearch

@@ -47,7 +47,7 @@ function unitNote({holdout_unit: unit, holdout_units: count, holdout_documents: 
   if (!unit) return null;
   const names = listed([...documents.slice(0, 8), ...documents.length > 8 ? [`${documents.length - 8} more`] : []]);
   return note(unit === "document" ? `The intervals' unit is a document, of which there are ${count}: ${names}.`
-    : `With samples from fewer than 8 documents, the intervals' unit is a context. They speak only for ${names}.`);
+    : `With samples from so few documents, the intervals' unit is a context. They speak only for ${names}.`);
 }
 
 function holdoutSection(search) {

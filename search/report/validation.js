@@ -61,7 +61,7 @@ function unitNote(validation) {
   const cells = Object.values(validation.scalings[0].tasks).flatMap(task => Object.values(task.lengths));
   const limited = [...new Set(cells.filter(cell => cell.unit === "context").flatMap(cell => cell.documents))];
   return [cells.some(cell => cell.unit === "document") && note("Intervals take a document as their unit, where a task reads the text."),
-    limited.length > 0 && note(`With fewer than 8 documents, an interval takes a context as its unit, and speaks only for ${listed(limited)}.`)];
+    limited.length > 0 && note(`With so few documents, an interval takes a context as its unit, and speaks only for ${listed(limited)}.`)];
 }
 
 function matrixSection(validation) {

@@ -3,12 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
 
 #include "eval/io/staged.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
-#include "search/run/result_folder.h"
 
 namespace ropesearch {
 namespace {
@@ -142,26 +140,6 @@ Sample Samples::make(Pool pool, int64_t index) const {
   const Windows& windows = pool >= Pool::holdout ? windows_.holdout : windows_.search;
   const Passage passage = windows.at(pool == Pool::race ? -1 - index : index, random);
   return make_sample(recipe(pool), passage, index, tokenizer_, random);
-}
-
-std::vector<std::vector<Token>> searched_sequences(const fs::path& run) {
-  std::set<fs::path> files;
-  const fs::path root = fs::exists(run / kSettingsFile) ? run_of(run) : run;
-  for (const fs::path& folder : {root / kSamplesFolder, root / kFormat1Folder / kSamplesFolder}) {
-    if (!fs::exists(folder)) continue;
-    std::error_code error;
-    files.insert(fs::directory_iterator(folder, error), {});
-    if (error) throw InputError("{}: {}", folder.string(), error.message());
-  }
-  std::vector<std::vector<Token>> sequences;
-  for (const fs::path& file : files) {
-    const std::string name = file.filename();
-    if (!name.ends_with(".jsonl") || name.starts_with('.') ||
-        name.find(name_of(Pool::holdout)) != std::string::npos)
-      continue;
-    for (const Sample& sample : read_samples(file, INT32_MAX)) sequences.push_back(sample.text());
-  }
-  return sequences;
 }
 
 }  // namespace ropesearch

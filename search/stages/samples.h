@@ -70,9 +70,4 @@ class Samples {
   std::map<std::pair<Pool, int64_t>, Sample> made_;
 };
 
-// The text of each context that the search in `run` has read, whichever format it has; not the
-// held-out ones. `run` may be one of its results. Throws InputError for a sample that cannot be
-// read.
-std::vector<std::vector<Token>> searched_sequences(const fs::path& run);
-
 }  // namespace ropesearch

@@ -6,6 +6,7 @@
 #include "search/run/format_1.h"
 #include "search/run/job.h"
 #include "search/stages/outputs.h"
+#include "search/stages/searched.h"
 #include "search/stages/settings.h"
 #include "search/stages/stages.h"
 #include "search/stages/verdict.h"
@@ -59,7 +60,15 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
   const Settings& settings = request.settings;
   const Tokenizer tokenizer(request.model_folder);
   const BranchTokens branches = plan_needles(settings, extension, tokenizer).branch_tokens();
-  const Budget budget = plan_budget(settings, request.limits, extension, branches);
+  Budget budget{.long_passes = 1};
+  std::exception_ptr too_few_passes;
+  try {
+    budget = plan_budget(settings, request.limits, extension, branches);
+  } catch (const InputError&) {
+    // They may have been enough for a result of format 1 that the folder holds.
+    if (!folder.resumes()) throw;
+    too_few_passes = std::current_exception();
+  }
 
   const int64_t length = request.target_length;
   const std::vector<Document> documents =
@@ -83,8 +92,10 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
     if (!request.dry_run) make_text_private(request.out);
     return {plan, read_summary(*stored), *stored};
   }
+  if (too_few_passes) std::rethrow_exception(too_few_passes);
 
-  const SplitWindows windows = split_windows(documents, length, settings.seed);
+  const Sequences inherited = inherited_sequences(request.out, request.init);
+  const SplitWindows windows = split_windows(documents, length, settings.seed, inherited);
   report_split(windows, notify);
   Samples samples(settings, extension, windows, tokenizer, request.out / kSamplesFolder, notify);
   const int64_t holdout = std::min(request.limits.holdout_samples, windows.holdout.size());
@@ -99,6 +110,7 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
   if (request.dry_run) return {plan};
 
   Scheduler& scheduler = job.begin((plan.passes + plan.verdict_passes) * length);
+  store_inherited(request.out, inherited);
   if (const auto start = migrated_start(request.out))
     extension.init = stretch(*start, length, extension);
   double written = 0;

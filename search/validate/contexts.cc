@@ -59,13 +59,14 @@ std::vector<ItemContext> ContextMaker::make(const Grouping& grouping, int64_t le
                                            ? text_.windows(length, grouping.contexts(), for_text)
                                            : std::vector<Passage>(grouping.contexts());
   std::vector<ItemContext> contexts;
-  for (const Passage& window : windows) {
-    const int64_t index = std::ssize(contexts);
+  for (int64_t index = 0; index < grouping.contexts(); ++index) {
+    const Passage& window = windows[index % windows.size()];
     Random random(request_.seed, name + " layout", index);
     auto context = lay_out(drafts(grouping, index), {length, without_facts, request_.chat},
                            window.tokens, tokenizer_, random);
     if (!context) return {};
     context->document = main_document(window);
+    context->window = index % std::ssize(windows);
     contexts.push_back(std::move(*context));
   }
   return contexts;

@@ -23,7 +23,8 @@ class ContextMaker {
 
   // The ways to ask a task, from the most items in a context that fit every length down to one.
   std::vector<Grouping> groupings(const Task& task) const;
-  // Fewer than the grouping's where the text runs out, and none unless every one fits.
+  // None unless every one fits. Where the text runs out, its windows are used again with other
+  // facts.
   std::vector<ItemContext> make(const Grouping& grouping, int64_t length,
                                 bool without_facts = false) const;
   // Raises the limits on branches, and returns the most tokens that one context's take.

@@ -5,8 +5,7 @@
 namespace ropesearch {
 
 void Cell::add(const ItemContext& context, const PassResult& result) {
-  documents.push_back(context.document);
-  Tally& own = by_context.emplace_back();
+  Tally own;
   for (const Item& item : context.items) {
     const BranchResult& answer = result.branches.at(item.branch);
     own.add(answer.right);
@@ -17,6 +16,12 @@ void Cell::add(const ItemContext& context, const PassResult& result) {
       margins.push_back(std::ranges::min(decoys, {}, &BranchResult::loss).loss - answer.loss);
   }
   tally.add(own);
+  const int64_t window = context.window.value_or(std::ssize(by_context));
+  if (window == std::ssize(by_context)) {
+    by_context.emplace_back();
+    documents.push_back(context.document);
+  }
+  by_context.at(window).add(own);
 }
 
 }  // namespace ropesearch

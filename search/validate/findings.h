@@ -13,7 +13,7 @@ namespace ropesearch {
 struct Cell {
   Tally tally;
   std::map<double, Tally> by_depth;
-  std::vector<Tally> by_context;
+  std::vector<Tally> by_context;  // No two of these overlap.
   std::vector<std::string>
       documents;           // Each context's. It is empty unless that has the user's text.
   double answer_loss = 0;  // Summed over the answers' tokens, and over the items.

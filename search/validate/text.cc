@@ -3,10 +3,9 @@
 #include <set>
 
 #include "eval/tasks/seen_text.h"
-#include "eval/tasks/units.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
-#include "search/stages/samples.h"
+#include "search/stages/searched.h"
 
 namespace ropesearch {
 namespace {
@@ -87,13 +86,8 @@ ValidationText::ValidationText(const ValidateRequest& request, int64_t length,
 
 std::vector<Passage> ValidationText::windows(int64_t length, int64_t count, Random& random) const {
   const Windows all(passages_, length, &random);
-  std::vector<Passage> taken;
-  std::set<std::string_view> documents;
-  for (int64_t index = 0;
-       index < count && (index < all.size() || std::ssize(documents) >= kLeastDocumentUnits);
-       ++index) {
-    documents.insert(main_document(taken.emplace_back(all.at(index, random))));
-  }
+  std::vector<Passage> taken(std::min(count, all.size()));
+  for (int64_t index = 0; index < std::ssize(taken); ++index) taken[index] = all.at(index, random);
   return taken;
 }
 

@@ -19,8 +19,7 @@ class ValidationText {
   const std::vector<Document>& documents() const { return documents_; }
   int64_t searched_tokens() const { return searched_tokens_; }
 
-  // At most `count` windows. No two overlap, unless they span enough documents for those to be an
-  // interval's units.
+  // At most `count`, of which no two overlap.
   std::vector<Passage> windows(int64_t length, int64_t count, Random& random) const;
 
  private:

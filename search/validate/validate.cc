@@ -4,7 +4,9 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <set>
 
+#include "eval/io/serialise.h"
 #include "eval/io/staged.h"
 #include "eval/model/fingerprint.h"
 #include "eval/rope/spec.h"
@@ -123,11 +125,13 @@ class Validator {
                      std::vector<Question>& to) const {
     const Grouping& grouping = groupings_[task].front();
     std::vector<ItemContext> contexts = maker_.make(grouping, length, without_facts);
-    if (!contexts.empty() && std::ssize(contexts) < grouping.contexts() && !without_facts) {
+    std::set<std::optional<int64_t>> windows;
+    for (const ItemContext& context : contexts) windows.insert(context.window);
+    if (windows.size() < contexts.size() && !without_facts) {
       notify_(
-          fmt::format("{} at {} tokens: the text holds only {} of {} contexts that do not overlap; "
-                      "give more --data",
-                      grouping.task->name, length, contexts.size(), grouping.contexts()));
+          fmt::format("{} at {} tokens: the text holds only {} of {} contexts, so they are used "
+                      "again with other facts and count once; more --data narrows the interval",
+                      grouping.task->name, length, windows.size(), contexts.size()));
     }
     for (ItemContext& context : contexts)
       to.push_back({found.tasks[task].name, length, std::move(context)});
@@ -155,13 +159,12 @@ class Validator {
                   const PassResult& result) {
     if (!request_.keep_items) return;
     const ItemContext& context = question.context;
-    const std::string name = to_hex(hash_of(context.input.context.tokens));
     for (const Item& item : context.items) {
       const Branch& branch = context.input.branches[item.branch];
       kept_items += json_line({{"stage", stage},
                                {"task", question.task},
                                {"scaling", subject.name},
-                               {"context", name},
+                               {"context", serialise(context.window)},
                                {"document", context.document},
                                {"depth", item.depth},
                                {"right", result.branches.at(item.branch).right},

@@ -81,6 +81,13 @@ def test_a_finished_run_of_format_1_prints_reports_and_exports_as_before(tmp_pat
     assert str(summary["holdout"]["yarn"]) in (out / "report.html").read_text()
 
 
+def test_a_budget_too_small_for_a_new_search_still_opens_a_finished_one_of_format_1(tmp_path):
+    small = {"max_evals": None, "max_passes": 3, "holdout_samples": 2}
+    assert "nothing to run" in search(opened(FORMAT_1 / "finished", tmp_path / "a"), **small).stderr
+    unfinished = opened(FORMAT_1 / "unfinished", tmp_path / "b")
+    assert "--max-passes" in search(unfinished, code=2, **small).stderr
+
+
 @pytest.mark.parametrize("more", [{"max_evals": 11}, {"holdout_samples": 3}])
 def test_a_finished_run_of_format_1_goes_on_and_keeps_its_result(tmp_path, more):
     stored = FORMAT_1 / "finished"

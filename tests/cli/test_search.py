@@ -240,3 +240,26 @@ def test_a_model_folder_is_not_taken_as_the_output(tmp_path):
     before = snapshot(model)
     assert "config.json" in search(model, code=2).stderr
     assert snapshot(model) == before
+
+
+def test_text_that_the_starting_run_read_is_not_held_out(tmp_path):
+    first, options = tmp_path / "first", {"objective": "ppl", "holdout_samples": 6, "max_evals": 9}
+    search(first, **options)
+    seen = runs_of_32(first, "search-*", "*race-*")
+    # This seed holds out the other document.
+    search(tmp_path / "apart", seed=3, **options)
+    assert seen & runs_of_32(tmp_path / "apart", "holdout-*")
+    second = tmp_path / "second"
+    search(second, seed=3, init=first, **options)
+    assert not seen & runs_of_32(second, "holdout-*")
+
+    before = outcome(second)
+    shutil.rmtree(first / "samples")
+    assert "changed or damaged" not in search(second, seed=3, init=first, **options).stderr
+    assert outcome(second) == before
+    inherited = map(json.loads, (second / "samples/inherited.jsonl").read_text().splitlines())
+    assert seen <= {
+        tuple(line["input_ids"][at : at + 32])
+        for line in inherited
+        for at in range(len(line["input_ids"]) - 31)
+    }

@@ -111,7 +111,10 @@ def test_with_few_documents_no_two_contexts_overlap_and_the_result_names_them(tm
     assert 1 < cell["units"] == cell["contexts"] < 7
     assert f"holds only {cell['contexts']} of 7 contexts" in done.stderr
     assert f"speaks only for: {TEXTS[0]}\n" in done.stdout
-    runs = [runs_in(item["input_ids"], 64) for item in items_of(out)]
+    assert (cell["items"], len(cell["depths"])) == (7, 5)
+    by_context = {item["context"]: item for item in items_of(out)}
+    assert len(by_context) == cell["contexts"]
+    runs = [runs_in(item["input_ids"], 64) for item in by_context.values()]
     assert len(set().union(*runs)) == sum(map(len, runs))
 
 

@@ -4,6 +4,7 @@
 
 #include "eval/tasks/objective.h"
 #include "search/stages/samples.h"
+#include "search/stages/searched.h"
 #include "tests/support/fixtures.h"
 
 namespace ropesearch {
