@@ -57,7 +57,7 @@ function heatSection(validation) {
 }
 
 // A validation of format 1 names no unit.
-function unitNote(validation) {
+function cellUnitNotes(validation) {
   const cells = Object.values(validation.scalings[0].tasks).flatMap(task => Object.values(task.lengths));
   const limited = [...new Set(cells.filter(cell => cell.unit === "context").flatMap(cell => cell.documents))];
   return [cells.some(cell => cell.unit === "document") && note("Intervals take a document as their unit, where a task reads the text."),
@@ -76,7 +76,7 @@ function matrixSection(validation) {
   return section("The matrix", "Whole answers right under teacher forcing, with 95% intervals. This is stricter than RULER's score.",
     element("div", {class: "flow"},
       validation.scalings.filter(subject => Object.keys(subject.tasks).length).map(matrix)),
-    ...unitNote(validation),
+    ...cellUnitNotes(validation),
     element("h3", {}, `Controls: the untouched model at ${tokens(validation.control_length)} tokens`),
     table(["Task", "With the fact", "Without it", "Items in a context", ""], controls));
 }
