@@ -74,3 +74,11 @@ def test_the_cost_of_branches():
     branches = run["branches"]
     assert f"at {run['length'] // 1024}K, {branches['count']} of them" in README
     assert f"add {branches['seconds'] / run['seconds'] - 1:.0%} to it" in README
+
+
+def test_what_the_example_costs_on_short_text():
+    losses = result("branches/example-summary.json")["short_loss"]
+    rises = sorted(
+        losses[side] / losses["original"] - 1 for side in ("short_factors", "long_factors")
+    )
+    assert f"by {100 * rises[0]:.1f} to {rises[1]:.1%}" in README
