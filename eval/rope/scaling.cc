@@ -30,6 +30,17 @@ double blend(double interpolated_share, double factor) {
   return 1 / (1 - share + share / factor);
 }
 
+// `power` goes from 0 to 1 as `step` crosses the band's `width`.
+Scaling over_yarn_band(const Rotary& rotary, double factor,
+                       double (*power)(double step, double width)) {
+  const Band band = yarn_band(rotary, {});
+  const double width = std::max(band.high - band.low, 1.0);
+  const auto at = [&](double pair) {
+    return std::pow(factor, power(std::clamp(pair - band.low, 0.0, width), width));
+  };
+  return make_scaling(rotary, at, yarn_attention_factor(factor));
+}
+
 }  // namespace
 
 double Rotary::frequency(int64_t pair) const {
@@ -100,13 +111,16 @@ double yarn_attention_factor(double factor, double mscale) {
 }
 
 Scaling mrrope_scaling(const Rotary& rotary, double factor) {
-  const Band band = yarn_band(rotary, {});
-  const double width = std::max(band.high - band.low, 1.0);
-  const auto at = [&](double pair) {
-    const double step = std::clamp(pair - band.low, 0.0, width);
-    return std::pow(factor, step * (step + 1) / (width * (width + 1)));
-  };
-  return make_scaling(rotary, at, yarn_attention_factor(factor));
+  return over_yarn_band(rotary, factor, [](double step, double width) {
+    return step * (step + 1) / (width * (width + 1));
+  });
+}
+
+Scaling tailspline_scaling(const Rotary& rotary, double factor) {
+  return over_yarn_band(rotary, factor, [](double step, double width) {
+    return step * (3 * width * (width + 1) + 1 - step * step) /
+           (width * (width + 1) * (2 * width + 1));
+  });
 }
 
 double longrope_attention_factor(double factor, int64_t original_length) {

@@ -37,6 +37,22 @@ struct DualChunks {
   }
 };
 
+// A gain on each attention head's queries, and one on its output. Each list is [layer][head], over
+// all layers; both are empty for a model that is left as it is. They fold into the weights.
+struct HeadGains {
+  std::vector<float> query;
+  std::vector<float> output;
+
+  bool empty() const { return query.empty(); }
+  bool operator==(const HeadGains&) const = default;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [its_query, its_output] = self;
+    visit("query", its_query);
+    visit("output", its_output);
+  }
+};
+
 // Position n turns pair i by n * frequency(i) / factors[i], or unscaled while n < start_tokens.
 // Floats, because that is what engines read: the exported vector is the scored one.
 struct Scaling {
@@ -45,17 +61,19 @@ struct Scaling {
   float attention_factor = 1;  // Multiplies cos and sin at every position.
   float softmax_factor = 1;    // Multiplies whole scores, their unrotated part too.
   DualChunks dual_chunks;
+  HeadGains gains;
 
   bool operator==(const Scaling&) const = default;
 
   // The one list of the fields, for every file, message and hash: see eval/io/serialise.h.
   static void fields(auto& self, auto&& visit) {
-    auto& [its_factors, start, attention, softmax, chunks] = self;
+    auto& [its_factors, start, attention, softmax, chunks, its_gains] = self;
     visit("factors", its_factors);
     visit("start_tokens", start);
     visit("attention_factor", attention);
     visit("softmax_factor", softmax);
     visit("dual_chunks", chunks);
+    visit("gains", its_gains);
   }
 };
 
@@ -65,7 +83,7 @@ using ScalingRule = std::function<Scaling(int64_t length)>;
 Scaling make_scaling(const Rotary& rotary, const std::function<double(double pair)>& factor,
                      double attention_factor = 1);
 
-// `second` applied on top of `first`, with the start tokens and dual chunks of `second`.
+// `second` applied on top of `first`, with the start tokens, dual chunks and gains of `second`.
 Scaling compose(const Scaling& first, Scaling second);
 
 Scaling no_scaling(const Rotary& rotary);
@@ -89,6 +107,9 @@ double yarn_attention_factor(double factor, double mscale = 1);
 
 // MrRoPE-Pro: over YaRN's band, the log of the factor grows quadratically.
 Scaling mrrope_scaling(const Rotary& rotary, double factor);
+
+// TailSpline: over the same band, it rises steeply at first and meets the plateau level.
+Scaling tailspline_scaling(const Rotary& rotary, double factor);
 
 // What LongRoPE fixes it at, and what engines assume where a longrope config gives none.
 double longrope_attention_factor(double factor, int64_t original_length);

@@ -58,6 +58,7 @@ ScalingRule closed_form(const std::string& name, const Rotary& rotary,
   if (name == "dynamic") return dynamic_rule(rotary, factor());
   if (name == "yarn") return always(yarn_scaling(rotary, factor()));
   if (name == "mrrope") return always(mrrope_scaling(rotary, factor()));
+  if (name == "tailspline") return always(tailspline_scaling(rotary, factor()));
   return nullptr;
 }
 
@@ -83,7 +84,7 @@ Spec parse(const std::string& spec, const RopeConfig& model) {
   if (fs::exists(spec)) return read_file(spec, model);
   throw InputError(
       "--scaling {}: no such file or form; expected model, none, linear:F, ntk:F, dynamic:F, "
-      "yarn:F, mrrope:F, base:B, dca, a run folder or a JSON file",
+      "yarn:F, mrrope:F, tailspline:F, base:B, dca, a run folder or a JSON file",
       spec);
 }
 

@@ -37,12 +37,14 @@ void column(const H5::Group& group, const char* name, const std::vector<Row>& ro
   dataset(group, name, values.data(), {values.size()});
 }
 
-// Calls `visit` with each number or list of numbers in `value`, named by the path to it.
+// Calls `visit` with each number or list of numbers in `value`, named by the path to it. Gains
+// are left out: only a winner has them.
 template <class T>
 void for_leaves(const T& value, const std::string& path, const auto& visit) {
   if constexpr (serialisation::HasFields<T>) {
     T::fields(value, [&](const char* name, const auto& field) {
-      for_leaves(field, path.empty() ? name : path + "_" + name, visit);
+      if constexpr (!std::is_same_v<decltype(field), const HeadGains&>)
+        for_leaves(field, path.empty() ? name : path + "_" + name, visit);
     });
   } else if constexpr (serialisation::List<T>) {
     visit(path, std::span(value), Shape{value.size()});

@@ -20,6 +20,7 @@ inline constexpr const char* kSamplesFolder = "samples";
 inline constexpr const char* kResultsFolder = "results";
 inline constexpr const char* kFormat1Folder = "format-1";
 inline constexpr const char* kScalingFile = "rope_scaling.json";
+inline constexpr const char* kGainsFile = "gains.safetensors";
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kHdf5File = "search.h5";
 inline constexpr const char* kSummaryFile = "summary.json";
