@@ -91,9 +91,11 @@ class Backend {
   virtual void cross_entropy(Matrix in, const Head& head, const Token* targets, float* nll,
                              float* choices) = 0;
 
-  // The matrices of these four may be operands or f32.
+  // The matrices of these five may be operands or f32.
   // x *= factor. Zero clears x, whatever it held.
   virtual void scale(float factor, Matrix x) = 0;
+  // Multiplies each head's columns by its gain. The gains are on the host.
+  virtual void scale_heads(std::span<const float> gains, Matrix x) = 0;
   // x *= activation(by), where `by` has one column or as many as x.
   virtual void multiply(Matrix by, Activation activation, Matrix x) = 0;
   virtual void copy_columns(int64_t heads, int64_t width, const HeadColumns& from,

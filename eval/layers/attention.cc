@@ -47,9 +47,12 @@ class Attention final : public Sublayer {
     mask.branches = step.rows.branches_from(step.first);
     rotate(step, step.first_out(), queries);
     if (step.kind().rotary == LayerRotary::none && temperatures_.cols > 0) warm(step, queries);
+    for (int reach = 0; reach < mask.reaches(); ++reach)
+      step.gain_queries(mask.queries_for(reach, queries));
 
     const Matrix attended = step.like_out(attended_);
     device.attend(shape, mask, queries, step.so_far(keys_), step.so_far(values_), attended);
+    step.gain_outputs(attended);
     if (gated) {
       take_half(step, 1, queries);
       device.multiply(queries, Activation::sigmoid, attended);

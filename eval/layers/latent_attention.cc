@@ -45,6 +45,7 @@ class LatentAttention final : public Sublayer {
     }
     device.linear(source, step.linear(kQuery), step.like_out(queries_));
     device.rotate(step.at_out(step.rotary.table), pairs_, step.like_out(queries_));
+    step.gain_queries(step.like_out(queries_));
     if (indexer_) indexer_->add_queries(step, source);
 
     AttentionShape shape = step.config.attention;
@@ -58,6 +59,7 @@ class LatentAttention final : public Sublayer {
       device.attend(shape, mask, queries_.slice(row, count), keys_.slice(0, seen),
                     values_.slice(0, seen), attended_.slice(row, count));
     }
+    step.gain_outputs(step.like_out(attended_));
     device.add_linear(step.like_out(attended_), step.linear(kOutput), step.out);
   }
 

@@ -92,6 +92,14 @@ struct LayerStep {
   Matrix at_out(Matrix history) const { return history.slice(first_out(), out.rows); }
   Matrix so_far(Matrix history) const { return history.slice(0, end()); }
 
+  // Each does nothing under a scaling with no gains.
+  void gain_queries(Matrix queries) const { gain(rotary.scaling.gains.query, queries); }
+  void gain_outputs(Matrix attended) const { gain(rotary.scaling.gains.output, attended); }
+  void gain(std::span<const float> all, Matrix x) const {
+    const int64_t heads = config.attention.heads;
+    if (!all.empty()) device.scale_heads(all.subspan(layer * heads, heads), x);
+  }
+
   // Copy a chunk to a `kept_history` if the context is being kept, and back from it.
   void keep(Matrix chunk, Matrix kept) const {
     if (rows.keeping) device.copy(chunk.data, at_in(kept).data, chunk.bytes());

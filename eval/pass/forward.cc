@@ -41,7 +41,10 @@ void Evaluator::check(const PassRequest& request) const {
   PassLimits needed = plan_.limits;
   needed.cover(input);
   const auto fits = [&](const Scaling& scaling) {
-    return std::ssize(scaling.factors) == config_.rope.rotary.pairs;
+    const HeadGains& gains = scaling.gains;
+    const int64_t heads = gains.empty() ? 0 : config_.layers * config_.attention.heads;
+    return std::ssize(scaling.factors) == config_.rope.rotary.pairs &&
+           std::ssize(gains.query) == heads && std::ssize(gains.output) == heads;
   };
   if (needed != plan_.limits || !fits(request.scaling) ||
       !fits(input.context.kept_under.value_or(request.scaling))) {

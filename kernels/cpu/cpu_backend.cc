@@ -246,6 +246,17 @@ class CpuBackend : public Backend {
     });
   }
 
+  void scale_heads(std::span<const float> gains, Matrix x) override {
+    const int64_t width = x.cols / std::ssize(gains);
+    for_blocks(x, [&](int64_t row) {
+      float* column = &cpu::element(x, row, 0);
+      for (int64_t col = 0; col < x.cols; ++col, column += kBlockRows) {
+        const float gain = gains[col / width];
+        for (int64_t lane = 0; lane < kBlockRows; ++lane) column[lane] *= gain;
+      }
+    });
+  }
+
   void multiply(Matrix by, Activation activation, Matrix x) override {
     for_blocks(x, [&](int64_t row) {
       tasks_.multiply(rows_of(by, row, kBlockRows), activation, rows_of(x, row, kBlockRows));

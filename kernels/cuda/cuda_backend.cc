@@ -185,6 +185,16 @@ class CudaBackend final : public Backend {
     device_->launch(Scale{grid_of(x), factor, view_of(x)});
   }
 
+  void scale_heads(std::span<const float> gains, Matrix x) override {
+    const int64_t width = x.cols / std::ssize(gains);
+    for (int64_t first = 0; first < std::ssize(gains); first += ScaleHeads::kMostHeads) {
+      const int64_t heads = std::min(ScaleHeads::kMostHeads, std::ssize(gains) - first);
+      ScaleHeads kernel{{x.rows * heads, width}, heads, view_of(x, first * width, x.cols)};
+      std::copy_n(gains.begin() + first, heads, kernel.gains);
+      device_->launch(kernel);
+    }
+  }
+
   void multiply(Matrix by, Activation activation, Matrix x) override {
     if (by.cols == 1) {
       return device_->launch(GateRows{grid_of(x), view_of(by), activation, view_of(x)});

@@ -19,9 +19,9 @@
 namespace ropesearch::cuda {
 
 using Kernel = std::variant<Embed, RotaryTable, Rotate, RotateAdjacent, CopyColumns, MoveRows,
-                            Scale, Copy, Gate, GateRows, SoftCap, ScaleRows, ResumeSoftmax,
-                            Normalise, SoftmaxTile, CrossEntropyTile, ChoiceTile, SumHeads,
-                            RaiseThreshold, MarkChosen, Convolve, SnapshotInputs, Recur>;
+                            Scale, ScaleHeads, Copy, Gate, GateRows, SoftCap, ScaleRows,
+                            ResumeSoftmax, Normalise, SoftmaxTile, CrossEntropyTile, ChoiceTile,
+                            SumHeads, RaiseThreshold, MarkChosen, Convolve, SnapshotInputs, Recur>;
 
 template <class K>
 concept Reduction = requires {

@@ -141,6 +141,25 @@ struct Scale {
   }
 };
 
+// The grid is (token, head) by a head's columns. The gains travel with the launch, since an upload
+// would wait for the queue.
+struct ScaleHeads {
+  static constexpr int64_t kMostHeads = 32;
+  Grid grid;
+  int64_t heads;
+  View x;
+  float gains[kMostHeads];
+
+  template <class Memory>
+  ROPESEARCH_KERNEL void apply(Memory& memory, Cell cell) const {
+    const int64_t head = cell.row % heads;
+    const Cell at{cell.row / heads, head * grid.cols + cell.col, cell.count};
+    Pack values = memory.load(x, at);
+    for (float& value : values.lane) value *= gains[head];
+    memory.store(x, at, values);
+  }
+};
+
 // out = in, or out += in.
 struct Copy {
   Grid grid;
