@@ -1,16 +1,16 @@
 add_library(ropesearch_algorithms STATIC
   algorithms/algorithm.cc algorithms/auto.cc algorithms/cma.cc algorithms/evolution.cc
   algorithms/longrope.cc algorithms/longrope2.cc space/curve.cc space/extension.cc
-  space/restriction.cc)
+  space/restriction.cc space/yarn.cc)
 target_link_libraries(ropesearch_algorithms PUBLIC ropesearch_tasks PRIVATE Eigen3::Eigen)
 
 add_library(ropesearch_search STATIC
   engines/check.cc engines/engines.cc engines/faults.cc engines/reading.cc
   engines/tokenizer_faults.cc
-  export/export.cc export/form.cc export/gguf.cc export/gguf_scaling.cc export/model_folder.cc
-  export/source.cc
+  export/export.cc export/folded_weights.cc export/form.cc export/gguf.cc export/gguf_scaling.cc
+  export/model_folder.cc export/rescore.cc export/source.cc
 
-  results/config.cc results/hdf5.cc results/summary.cc
+  results/config.cc results/gains.cc results/hdf5.cc results/summary.cc
   run/cluster.cc run/executor.cc run/folder.cc run/format_1.cc run/job.cc run/journal.cc
   run/link.cc run/result_folder.cc run/scheduler.cc run/watchdog.cc
   stages/budget.cc stages/inspect.cc stages/outputs.cc stages/race.cc stages/samples.cc

@@ -119,7 +119,7 @@ Restriction Engine::restriction(std::string_view family) const {
     case Takes::plain_yarn:
       return Restriction::plain_yarn;
     case Takes::yarn:
-      return Restriction::yarn;
+      return Restriction::usual_betas_yarn;
     case Takes::vector:
       break;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "search/export/source.h"
+#include "search/space/yarn.h"
 
 namespace ropesearch {
 

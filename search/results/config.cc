@@ -41,6 +41,12 @@ Json yarn_dict(const YarnFit& fit) {
                {"original_max_position_embeddings", fit.original_length},
                {"factor", fit.factor},
                {"attention_factor", attention}};
+  const YarnOptions usual;
+  if (fit.options.beta_fast != usual.beta_fast || fit.options.beta_slow != usual.beta_slow) {
+    dict["beta_fast"] = fit.options.beta_fast;
+    dict["beta_slow"] = fit.options.beta_slow;
+  }
+  if (!fit.options.truncate) dict["truncate"] = false;
   if (fit.scaling.softmax_factor == 1) {
     dict["attn_factor"] = attention / yarn_attention_factor(fit.factor);
   } else {

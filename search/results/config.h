@@ -2,7 +2,7 @@
 #pragma once
 
 #include "eval/io/files.h"
-#include "search/space/restriction.h"
+#include "search/space/yarn.h"
 
 namespace ropesearch {
 

@@ -10,22 +10,20 @@ namespace ropesearch {
 enum class Restriction {
   none,
   implied_attention_factor,  // The one that longrope derives from the two lengths.
-  yarn,                      // Any factor, original length and attention factor; default betas.
-  plain_yarn,  // The same, under the attention factor that YaRN derives from the factor.
+  untruncated_yarn,          // Any factor and attention factor, over any band.
+  truncated_yarn,            // The same, over a band of whole pairs.
+  usual_betas_yarn,          // The same, but only the original length moves the band.
+  plain_yarn,                // That, under the attention factor that YaRN derives from the factor.
 };
 
+// A run's settings hold it, so a name must never change.
 std::string_view name_of(Restriction restriction);
 
-struct YarnFit {
-  double factor = 1;
-  int64_t original_length = 0;  // It places the band, and need not be the model's.
-  Scaling scaling;
-};
+// Whether each factor may move on its own.
+bool frees_factors(Restriction restriction);
+bool frees_attention_factor(Restriction restriction);
 
-// The YaRN that ends at the same factor and is closest in log-factors. It keeps the rest.
-YarnFit nearest_yarn(const Rotary& rotary, const Scaling& scaling);
-
-// The nearest scaling within the restriction. Both are absolute.
+// The nearest scaling within the restriction, with the same gains. Both are absolute.
 Scaling restricted(Scaling scaling, Restriction restriction, const Rotary& rotary, double ratio);
 
 // Whether the two differ by no more than rounding.

@@ -1,0 +1,1 @@
+// The files of weights that an export with gains rewrites.

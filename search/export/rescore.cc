@@ -1,0 +1,1 @@
+// Scores the folder that an export with gains has written.
