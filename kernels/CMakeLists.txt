@@ -3,6 +3,7 @@ add_subdirectory(cpu)
 add_library(ropesearch_kernels STATIC
   convert.cc
   cuda/attention.cc
+  cuda/attention_gradients.cc
   cuda/cuda_backend.cc
   cuda/driver.cc
   cuda/weight_store.cc

@@ -1,4 +1,4 @@
-// The operations that the forward pass is written against.
+// The operations that the forward and backward passes are written against.
 #pragma once
 
 #include <functional>
@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/operands.h"
+#include "kernels/gradient_operands.h"
 
 namespace ropesearch {
 
@@ -27,7 +27,8 @@ class WeightStore {
  public:
   virtual ~WeightStore() = default;
   virtual std::span<const Weight> shared() const = 0;
-  // Valid until the next call. A pass asks for the layers in order, so the next can be prefetched.
+  // Valid until the next call. A pass asks for the layers in order, and then perhaps in reverse
+  // from the last, so the next can be prefetched.
   virtual std::span<const Weight> layer(int64_t index) = 0;
 };
 
@@ -83,8 +84,13 @@ class Backend {
   // Turns table.cols / 2 pairs in each head of `x`, in place.
   virtual void rotate(Matrix table, const HeadPairs& pairs, Matrix x) = 0;
   // Causal attention. The queries belong to the last rows of `keys`, from a whole block on.
+  void attend(const AttentionShape& shape, const KeyMask& mask, Matrix queries, Matrix keys,
+              Matrix values, Matrix out) {
+    attend(shape, mask, queries, keys, values, out, {});
+  }
+  // For branches it can also write each head's log-sum-exp, in f32 and in the backend's own units.
   virtual void attend(const AttentionShape& shape, const KeyMask& mask, Matrix queries, Matrix keys,
-                      Matrix values, Matrix out) = 0;
+                      Matrix values, Matrix out, Matrix log_sums) = 0;
   // nll[r] = -log softmax(head(in[r]))[targets[r]], without holding all the logits.
   // Unless `choices` is null, choices[r] is the first token with the largest logit. A float holds
   // every id up to 2^24.
@@ -110,6 +116,23 @@ class Backend {
   // later keys win. `chosen` is f32, with the keys' rows rounded up to whole blocks as its columns.
   virtual void choose_keys(const KeyIndex& index, Matrix chosen) = 0;
   virtual void recur(const Recurrence& recurrence, Matrix out) = 0;
+
+  // The backward pass. Where nothing else is said, a matrix may be an operand or f32.
+  virtual void classify(const Classification& classification) = 0;
+  // The mask has one reach.
+  virtual void attend_backward(const AttentionShape& shape, const KeyMask& mask,
+                               const AttentionGradients& gradients) = 0;
+  // The norm has a gain. `d_in` may be `d_out`.
+  virtual void normalise_backward(Matrix in, const Norm& norm, Matrix d_out, Matrix d_in) = 0;
+  // For out = activation(gates) * ups: replaces each of the two by its gradient. `ups` may be
+  // absent.
+  virtual void gate_backward(Matrix d_out, Activation activation, Matrix gates, Matrix ups) = 0;
+  // Adds a run of out.cols columns from each head to `out`.
+  virtual void add_heads(int64_t heads, const HeadColumns& from, Matrix out) = 0;
+  // The sums of a * b along each row, into one column of f32.
+  virtual void row_products(Matrix a, Matrix b, Matrix sums) = 0;
+  // The same down each column. The matrices are no wider than attention's queries or its output.
+  virtual std::vector<float> column_products(Matrix a, Matrix b) = 0;
 };
 
 }  // namespace ropesearch

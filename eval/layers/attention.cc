@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "eval/layers/dual_chunk.h"
+#include "eval/layers/gate_gradients.h"
+#include "eval/layers/head_gradients.h"
 
 namespace ropesearch {
 namespace {
@@ -17,44 +19,28 @@ class Attention final : public Sublayer {
         attended_(allocator.operands(model.query_width())),
         with_gates_(allocator.operands(model.family.gated_attention ? 2 * model.query_width() : 0)),
         temperatures_(allocator.floats(model.temperature.gain != 0 ? 1 : 0)),
-        dual_chunks_(model, allocator) {}
+        dual_chunks_(model, allocator),
+        gradients_(model, pairs_, allocator),
+        unnormed_keys_(
+            allocator.gradient_operands(model.family.qk_norm == QkNorm::none ? 0 : keys_.cols)),
+        unnormed_queries_(
+            allocator.gradient_operands(model.family.qk_norm == QkNorm::none ? 0 : queries_.cols)),
+        gates_(model.family.gated_attention ? queries_.cols : 0, allocator) {}
 
   void run(const LayerStep& step) const override {
     Backend& device = step.device;
-    const ModelConfig& model = step.config;
-    device.linear(step.in, step.linear(kKey), step.at_in(keys_));
-    device.linear(step.in, step.linear(kValue), step.at_in(values_));
-    normalise(step, kKeyNorm, step.at_in(keys_));
-    step.keep(step.at_in(keys_), unrotated_);
-    rotate(step, step.first, step.at_in(keys_));
+    add_keys(step);
     if (step.out.rows == 0) return;
 
+    const auto [shape, mask] = make_queries(step);
     const Matrix queries = step.like_out(queries_);
-    const bool gated = model.family.gated_attention;
-    device.linear(step.needed(step.in), step.linear(kQuery),
-                  gated ? step.like_out(with_gates_) : queries);
-    if (gated) take_half(step, 0, queries);
-    normalise(step, kQueryNorm, queries);
-
-    AttentionShape shape = model.attention;
-    KeyMask mask;
-    if (!step.kind().slides) shape.window = 0;
-    if (model.chunked) mask.chunk = std::exchange(shape.window, 0);
-    if (step.kind().rotary == LayerRotary::scaled) {
-      shape.scale *= step.rotary.scaling.softmax_factor;
-      if (step.rotary.scaling.dual_chunks.size > 0) mask = dual_chunks_.mask(step, pairs_, queries);
-    }
-    mask.branches = step.rows.branches_from(step.first);
-    rotate(step, step.first_out(), queries);
-    if (step.kind().rotary == LayerRotary::none && temperatures_.cols > 0) warm(step, queries);
-    for (int reach = 0; reach < mask.reaches(); ++reach)
-      step.gain_queries(mask.queries_for(reach, queries));
-
     const Matrix attended = step.like_out(attended_);
-    device.attend(shape, mask, queries, step.so_far(keys_), step.so_far(values_), attended);
+    device.attend(shape, mask, queries, step.so_far(keys_), step.so_far(values_), attended,
+                  step.log_sums(0, attended.rows));
+    if (step.tape != nullptr) step.record(attended, step.tape->attended);
     step.gain_outputs(attended);
-    if (gated) {
-      take_half(step, 1, queries);
+    if (with_gates_.cols > 0) {
+      copy_heads(step, half(step, 1), whole(queries));
       device.multiply(queries, Activation::sigmoid, attended);
     }
     device.add_linear(attended, step.linear(kOutput), step.out);
@@ -66,34 +52,130 @@ class Attention final : public Sublayer {
 
   void recall(const LayerStep& step) const override {
     step.recall(unrotated_, step.at_in(keys_));
-    rotate(step, step.first, step.at_in(keys_));
+    rotate(step, step.first, step.at_in(keys_), unnormed_keys_);
+  }
+
+  void backward(const BackwardStep& step) const override {
+    Backend& device = step.device;
+    add_keys(step);
+    const auto [shape, mask] = make_queries(step);
+    const Matrix queries = step.like_in(queries_);
+    Matrix d_attended = step.like_in(attended_);
+    device.linear(step.d_result, back_through(step.linear(kOutput)), d_attended);
+    if (with_gates_.cols > 0) d_attended = back_through_gates(step, d_attended);
+    gradients_.begin(step, d_attended);
+    gradients_.add(step, shape, mask, 0, queries.rows, queries, keys_, values_, d_attended);
+    gradients_.end(step, queries);
+
+    const Matrix d_queries = step.like_in(gradients_.queries);
+    const Matrix d_keys = step.like_in(gradients_.keys);
+    warm(step, d_queries);
+    turn_back(step, kQueryNorm, unnormed_queries_, d_queries);
+    turn_back(step, kKeyNorm, unnormed_keys_, d_keys);
+    if (with_gates_.cols > 0) {
+      copy_heads(step, whole(d_queries), half(step, 0));
+      device.add_linear(step.like_in(with_gates_), back_through(step.linear(kQuery)), step.out);
+    } else {
+      step.add_input(d_queries, queries, kQuery);
+    }
+    step.add_input(d_keys, step.at_in(keys_), kKey);
+    step.add_input(step.like_in(gradients_.values), step.at_in(values_), kValue);
   }
 
  private:
-  static void normalise(const LayerStep& step, LayerWeight slot, Matrix x) {
-    const QkNorm norm = step.config.family.qk_norm;
-    if (norm == QkNorm::none || norm == QkNorm::after_rotation) return;
-    step.device.normalise(x, step.config.norm(step.weights[slot]), x);
+  void add_keys(const LayerStep& step) const {
+    const Matrix keys = step.at_in(keys_);
+    step.device.linear(step.in, step.linear(kKey), keys);
+    step.device.linear(step.in, step.linear(kValue), step.at_in(values_));
+    if (!norms_after(step)) normalise(step, kKeyNorm, keys, unnormed_keys_);
+    step.keep(keys, unrotated_);
+    rotate(step, step.first, keys, unnormed_keys_);
   }
 
-  void rotate(const LayerStep& step, int64_t first, Matrix x) const {
+  // Also says how they attend.
+  std::pair<AttentionShape, KeyMask> make_queries(const LayerStep& step) const {
+    const Matrix queries = step.like_out(queries_);
+    const bool gated = with_gates_.cols > 0;
+    step.device.linear(step.needed(step.in), step.linear(kQuery),
+                       gated ? step.like_out(with_gates_) : queries);
+    if (gated) copy_heads(step, half(step, 0), whole(queries));
+    if (!norms_after(step)) normalise(step, kQueryNorm, queries, unnormed_queries_);
+
+    AttentionShape shape = step.config.attention;
+    KeyMask mask;
+    if (!step.kind().slides) shape.window = 0;
+    if (step.config.chunked) mask.chunk = std::exchange(shape.window, 0);
+    if (step.kind().rotary == LayerRotary::scaled) {
+      shape.scale *= step.rotary.scaling.softmax_factor;
+      if (step.rotary.scaling.dual_chunks.size > 0) mask = dual_chunks_.mask(step, pairs_, queries);
+    }
+    mask.branches = step.rows.branches_from(step.first);
+    rotate(step, step.first_out(), queries, unnormed_queries_);
+    warm(step, queries);
+    for (int reach = 0; reach < mask.reaches(); ++reach)
+      step.gain_queries(mask.queries_for(reach, queries));
+    return {shape, mask};
+  }
+
+  static bool norms_after(const LayerStep& step) {
+    return step.config.family.qk_norm == QkNorm::after_rotation;
+  }
+
+  static Norm norm_of(const LayerStep& step, LayerWeight slot) {
+    if (norms_after(step)) return {step.weights[kKeyNorm], {}, step.config.norm_epsilon, 1};
+    return step.config.norm(step.weights[slot]);
+  }
+
+  static void normalise(const LayerStep& step, LayerWeight slot, Matrix x, Matrix unnormed) {
+    if (step.config.family.qk_norm == QkNorm::none) return;
+    step.record(x, unnormed);
+    step.device.normalise(x, norm_of(step, slot), x);
+  }
+
+  void rotate(const LayerStep& step, int64_t first, Matrix x, Matrix unnormed) const {
     const LayerRotary rotary = step.kind().rotary;
     if (rotary == LayerRotary::none) return;
     const Matrix table = rotary == LayerRotary::local ? step.rotary.local_table : step.rotary.table;
     step.device.rotate(table.slice(first, x.rows), pairs_, x);
-    if (step.config.family.qk_norm == QkNorm::after_rotation) {
-      step.device.normalise(x, {step.weights[kKeyNorm], {}, step.config.norm_epsilon, 1}, x);
+    if (norms_after(step)) normalise(step, kKeyNorm, x, unnormed);
+  }
+
+  // Back through the rotation and the norm.
+  void turn_back(const BackwardStep& step, LayerWeight slot, Matrix unnormed, Matrix d_x) const {
+    const auto through_norm = [&] {
+      if (step.config.family.qk_norm != QkNorm::none)
+        step.device.normalise_backward(step.like_in(unnormed), norm_of(step, slot), d_x, d_x);
+    };
+    if (const LayerRotary rotary = step.kind().rotary; rotary != LayerRotary::none) {
+      if (norms_after(step)) through_norm();
+      const Matrix table = rotary == LayerRotary::local ? step.turns.local_back : step.turns.back;
+      step.device.rotate(step.like_in(table), pairs_, d_x);
     }
+    if (!norms_after(step)) through_norm();
+  }
+
+  // Puts the gates' gradient in their place, and returns that of what they multiplied.
+  Matrix back_through_gates(const BackwardStep& step, Matrix d_gated) const {
+    const auto [gates, attended] = gates_.cut(d_gated.rows, d_gated.cols);
+    copy_heads(step, half(step, 1), whole(gates));
+    step.record(step.like_in(step.tape->attended), attended);
+    step.gain_outputs(attended);
+    step.device.gate_backward(d_gated, Activation::sigmoid, gates, attended);
+    copy_heads(step, whole(gates), half(step, 1));
+    return attended;
   }
 
   // Each head's outputs are its query and then its gate.
-  void take_half(const LayerStep& step, int64_t half, Matrix to) const {
-    const int64_t dim = pairs_.head_dim;
-    step.device.copy_columns(to.cols / dim, dim, {step.like_out(with_gates_), half * dim, 2 * dim},
-                             {to, 0, dim});
+  HeadColumns half(const LayerStep& step, int64_t which) const {
+    return {step.like_out(with_gates_), which * pairs_.head_dim, 2 * pairs_.head_dim};
+  }
+  HeadColumns whole(Matrix x) const { return {x, 0, pairs_.head_dim}; }
+  void copy_heads(const LayerStep& step, const HeadColumns& from, const HeadColumns& to) const {
+    step.device.copy_columns(step.config.attention.heads, pairs_.head_dim, from, to);
   }
 
   void warm(const LayerStep& step, Matrix queries) const {
+    if (step.kind().rotary != LayerRotary::none || temperatures_.cols == 0) return;
     const TemperatureShape& shape = step.config.temperature;
     std::vector<float> factors(round_up(queries.rows, kBlockRows));
     for (int64_t row = 0; row < std::ssize(factors); ++row) {
@@ -107,6 +189,9 @@ class Attention final : public Sublayer {
   HeadPairs pairs_;
   Matrix keys_, values_, unrotated_, queries_, attended_, with_gates_, temperatures_;
   DualChunkQueries dual_chunks_;
+  HeadGradients gradients_;
+  Matrix unnormed_keys_, unnormed_queries_;
+  GateGradients gates_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 // A mixture of experts. Each expert runs once for a chunk, on the tokens that were routed to it.
+#include "eval/layers/gate_gradients.h"
 #include "eval/layers/routing.h"
-#include "eval/layers/sublayer.h"
 #include "kernels/convert.h"
 
 namespace ropesearch {
@@ -20,42 +20,83 @@ class Experts final : public Sublayer {
         gates_and_ups_(allocator.operands(llama4_ ? 2 * gated_.cols : 0)),
         result_(allocator.floats(model.hidden)),
         shared_(allocator.gated(model.experts.shared_width)),
-        shared_gate_(allocator.floats(1)) {}
+        shared_gate_(allocator.floats(1)),
+        gradients_(std::max(gated_.cols, shared_.cols), allocator),
+        spare_(allocator.gradient_operands(gradients_.gates.cols)),
+        d_weights_(allocator.gradient_floats(1)),
+        d_logits_(allocator.gradient_operands(logits_.cols)) {}
 
   void run(const LayerStep& step) const override {
     Backend& device = step.device;
-    const Routing& routing = step.config.experts.routing;
-    device.linear(step.in, {step.weights[kRouter]}, step.like_in(logits_));
-    const Routes routes = route(routing, device.read(step.like_in(logits_)),
-                                floats_of(step.host_weights[kRouterBias]));
-    upload(device, routes.rows, rows_);
-    upload(device, routes.weights, weights_);
-    for (int64_t e = 0; e < routing.experts; ++e) {
-      const int64_t start = routes.starts[e];
-      const int64_t count = routes.starts[e + 1] - start;
-      if (count == 0) continue;
+    const Routes routes = find_routes(step, router_logits(step));
+    for_experts(step, routes, [&](std::span<const Weight> expert, int64_t start, int64_t count) {
       // Llama 4 weighs an expert's input, and the others its output.
       const RowList plain{rows_ + start};
       const RowList weighted{rows_ + start, weights_ + start};
       device.gather_rows(step.in, llama4_ ? weighted : plain, routed_.slice(0, count));
-      run_expert(step, step.weights.subspan(kFirstExpert + e * kExpertSlots), count);
+      run_expert(step, expert, count);
       device.add_rows(result_.slice(0, count), llama4_ ? plain : weighted, step.out);
-    }
+    });
     if (shared_.cols > 0) add_shared(step);
   }
 
+  void backward(const BackwardStep& step) const override {
+    Backend& device = step.device;
+    const std::vector<float> logits = router_logits(step);
+    const Routes routes = find_routes(step, logits);
+    std::vector<float> d_weights(routes.weights.size());
+    for_experts(step, routes, [&](std::span<const Weight> expert, int64_t start, int64_t count) {
+      const RowList weighted{rows_ + start, weights_ + start};
+      std::ranges::copy(back_through_expert(step, expert, weighted, count), &d_weights[start]);
+      device.add_rows(result_.slice(0, count), weighted, step.out);
+    });
+    device.write(route_backward(step.config.experts.routing, logits, routes, d_weights),
+                 step.like_in(d_logits_));
+    device.add_linear(step.like_in(d_logits_), back_through({step.weights[kRouter]}), step.out);
+    if (shared_.cols > 0) back_through_shared(step);
+  }
+
  private:
+  std::vector<float> router_logits(const LayerStep& step) const {
+    step.device.linear(step.in, {step.weights[kRouter]}, step.like_in(logits_));
+    return step.device.read(step.like_in(logits_));
+  }
+
+  // They also go to the device.
+  Routes find_routes(const LayerStep& step, std::span<const float> logits) const {
+    Routes routes =
+        route(step.config.experts.routing, logits, floats_of(step.host_weights[kRouterBias]));
+    upload(step.device, routes.rows, rows_);
+    upload(step.device, routes.weights, weights_);
+    return routes;
+  }
+
+  // Calls visit(weights, first entry, entries) for each expert that has any.
+  static void for_experts(const LayerStep& step, const Routes& routes, const auto& visit) {
+    for (int64_t e = 0; e < step.config.experts.routing.experts; ++e) {
+      const int64_t count = routes.starts[e + 1] - routes.starts[e];
+      if (count > 0)
+        visit(step.weights.subspan(kFirstExpert + e * kExpertSlots), routes.starts[e], count);
+    }
+  }
+
+  // For Llama 4, whose gates and ups are one tensor.
+  void project_joined(Backend& device, Matrix in, std::span<const Weight> expert, Matrix gates,
+                      Matrix ups) const {
+    const Matrix both = gates_and_ups_.slice(0, in.rows);
+    device.linear(in, {expert[kExpertGate], {}, true}, both);
+    device.copy_columns(1, gates.cols, {both}, {gates});
+    device.copy_columns(1, ups.cols, {both, gates.cols}, {ups});
+  }
+
   void run_expert(const LayerStep& step, std::span<const Weight> expert, int64_t count) const {
     Backend& device = step.device;
     const Activation activation = step.config.activation;
     const Matrix in = routed_.slice(0, count);
     const Matrix gated = gated_.slice(0, count);
     if (llama4_) {
-      const Matrix both = gates_and_ups_.slice(0, count);
       const Matrix gates = shared_.slice(0, count);  // It is as wide, and not in use yet.
-      device.linear(in, {expert[kExpertGate], {}, true}, both);
-      device.copy_columns(1, gated.cols, {both}, {gates});
-      device.copy_columns(1, gated.cols, {both, gated.cols}, {gated});
+      project_joined(device, in, expert, gates, gated);
       device.multiply(gates, activation, gated);
     } else {
       device.gated_linear(in, {{expert[kExpertGate]}, {expert[kExpertUp]}, activation}, gated);
@@ -66,8 +107,7 @@ class Experts final : public Sublayer {
   void add_shared(const LayerStep& step) const {
     Backend& device = step.device;
     const Matrix gated = step.like_in(shared_);
-    device.gated_linear(step.in, {step.linear(kGate), step.linear(kUp), step.config.activation},
-                        gated);
+    device.gated_linear(step.in, step.gated_linear(), gated);
     if (!step.weights[kSharedGate].empty()) {
       device.linear(step.in, {step.weights[kSharedGate]}, step.like_in(shared_gate_));
       device.multiply(step.like_in(shared_gate_), Activation::sigmoid, gated);
@@ -75,10 +115,66 @@ class Experts final : public Sublayer {
     device.add_linear(gated, step.linear(kDown), step.out);
   }
 
+  // Takes the gradient of an expert's result to that of its input, in `result_`, and returns that
+  // of its rows' weights.
+  std::vector<float> back_through_expert(const BackwardStep& step, std::span<const Weight> expert,
+                                         const RowList& weighted, int64_t count) const {
+    Backend& device = step.device;
+    const RowList plain{weighted.rows};
+    const GatedLinear layer{{expert[kExpertGate]}, {expert[kExpertUp]}, step.config.activation};
+    const Matrix routed = routed_.slice(0, count);
+    const Matrix d_gated = gated_.slice(0, count);
+    const Matrix d_in = result_.slice(0, count);
+    const Matrix d_weights = d_weights_.slice(0, count);
+    const GateGradients gradients = gradients_.cut(count, d_gated.cols);
+    device.gather_rows(step.d_result, plain, routed);
+    device.linear(routed, back_through({expert[kExpertDown], {}, llama4_}), d_gated);
+    device.gather_rows(step.in, llama4_ ? weighted : plain, routed);
+    if (llama4_) {
+      const Matrix both = gates_and_ups_.slice(0, count);
+      project_joined(device, routed, expert, gradients.gates, gradients.ups);
+      device.gate_backward(d_gated, layer.activation, gradients.gates, gradients.ups);
+      device.copy_columns(1, d_gated.cols, {gradients.gates}, {both});
+      device.copy_columns(1, d_gated.cols, {gradients.ups}, {both, d_gated.cols});
+      device.linear(both, {expert[kExpertGate]}, d_in);
+      device.gather_rows(step.in, plain, routed);
+      device.row_products(routed, d_in, d_weights);
+    } else {
+      gradients.project(device, routed, layer);
+      gradients.weigh(device, layer.activation, d_gated, spare_like(d_gated), d_weights);
+      device.scale(0, d_in);
+      gradients.add_input(device, layer, d_gated, d_in);
+    }
+    return device.read(d_weights);
+  }
+
+  void back_through_shared(const BackwardStep& step) const {
+    Backend& device = step.device;
+    const Matrix d_gated = step.like_in(shared_);
+    const GateGradients gradients = gradients_.cut(d_gated.rows, d_gated.cols);
+    gradients.project(device, step.in, step.gated_linear());
+    device.linear(step.d_result, back_through(step.linear(kDown)), d_gated);
+    if (const Linear gate{step.weights[kSharedGate]}; !gate.weight.empty()) {
+      const Matrix logits = step.like_in(shared_gate_);
+      const Matrix d_weights = step.like_in(d_weights_);
+      gradients.weigh(device, step.config.activation, d_gated, spare_like(d_gated), d_weights);
+      device.linear(step.in, gate, logits);
+      device.multiply(logits, Activation::sigmoid, d_gated);
+      device.gate_backward(d_weights, Activation::sigmoid, logits, {});
+      device.copy_columns(1, 1, {logits}, {spare_like(logits)});
+      device.add_linear(spare_like(logits), back_through(gate), step.out);
+    }
+    gradients.add_input(device, step.gated_linear(), d_gated, step.out);
+  }
+
+  Matrix spare_like(Matrix x) const { return {spare_.data, spare_.dtype, x.rows, x.cols}; }
+
   bool llama4_;
   int32_t* rows_;
   float* weights_;
   Matrix logits_, routed_, gated_, gates_and_ups_, result_, shared_, shared_gate_;
+  GateGradients gradients_;
+  Matrix spare_, d_weights_, d_logits_;
 };
 
 }  // namespace

@@ -93,4 +93,32 @@ Routes route(const Routing& routing, std::span<const float> logits, std::span<co
   return routes;
 }
 
+std::vector<float> route_backward(const Routing& routing, std::span<const float> logits,
+                                  const Routes& routes, std::span<const float> d_weights) {
+  // First for the logarithm of each expert's weight, before the weights are divided by their total.
+  const int64_t experts = routing.experts;
+  std::vector<float> slopes(logits.size());
+  std::vector<float> shares(logits.size());  // Of that total.
+  for (int64_t e = 0; e < experts; ++e) {
+    for (int64_t entry = routes.starts[e]; entry < routes.starts[e + 1]; ++entry) {
+      const int64_t i = routes.rows[entry] * experts + e;
+      slopes[i] = d_weights[entry] * routes.weights[entry];
+      if (routing.renormalise) shares[i] = routes.weights[entry] / routing.gain;
+    }
+  }
+  for (int64_t first = 0; first < std::ssize(logits); first += experts) {
+    const std::span<const float> own = logits.subspan(first, experts);
+    if (!routing.renormalise && !routing.sigmoid) {
+      const float max = std::ranges::max(own);
+      float total = 0;
+      for (int64_t e = 0; e < experts; ++e) total += shares[first + e] = std::exp(own[e] - max);
+      for (int64_t e = 0; e < experts; ++e) shares[first + e] /= total;
+    }
+    const float sum = std::accumulate(&slopes[first], &slopes[first] + experts, 0.0F);
+    for (int64_t i = first; i < first + experts; ++i)
+      slopes[i] = (slopes[i] - sum * shares[i]) * (routing.sigmoid ? sigmoid(-logits[i]) : 1);
+  }
+  return slopes;
+}
+
 }  // namespace ropesearch

@@ -19,4 +19,8 @@ struct Routes {
 // `logits` is [token][expert]. A `bias` is added to the sigmoids for the choice alone.
 Routes route(const Routing& routing, std::span<const float> logits, std::span<const float> bias);
 
+// The gradient of the logits, from that of each of the routes' weights. The choice is a constant.
+std::vector<float> route_backward(const Routing& routing, std::span<const float> logits,
+                                  const Routes& routes, std::span<const float> d_weights);
+
 }  // namespace ropesearch

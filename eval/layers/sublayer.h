@@ -16,9 +16,10 @@ struct Allocator {
   int64_t chunk_rows;
   int64_t branch_points;
   int64_t kept_rows;  // Of a context that is kept, or zero if none is.
+  int64_t gradient_rows;
   Dtype operand;
   Arena layer;  // Only for mixers. It keeps its contents from one chunk of a layer to the next.
-  Arena step;   // It keeps them during one call of `run`.
+  Arena step;   // It keeps them during one call of `run` or `backward`.
   int64_t widest_gated = 0;
 
   // A row for each of the pass's.
@@ -35,6 +36,9 @@ struct Allocator {
     widest_gated = std::max(widest_gated, cols);
     return operands(cols);
   }
+  // A row for each of the branches' in a pass with a gradient.
+  Matrix gradient_operands(int64_t cols) { return step.matrix(operand, gradient_rows, cols); }
+  Matrix gradient_floats(int64_t cols) { return step.matrix(Dtype::f32, gradient_rows, cols); }
 };
 
 // A pass's rotary embedding.
@@ -62,6 +66,15 @@ struct PassRows {
   }
 };
 
+enum Part { kMixer, kFeedForward };
+
+// What a layer's backward pass cannot cheaply compute again, with a row for each of the branches'.
+struct LayerTape {
+  // By Part: the residual that it read, and its result where a norm follows.
+  Matrix inputs[2], results[2];
+  Matrix attended, log_sums;  // As `attend` wrote them.
+};
+
 // One chunk of one layer. Its rows are all the context's, or all of branches.
 struct LayerStep {
   Backend& device;
@@ -76,9 +89,11 @@ struct LayerStep {
   // The sublayer adds its result to this, which is f32. In the last layer a mixer's has only the
   // last rows of `in`, or none.
   Matrix out;
+  const LayerTape* tape = nullptr;  // Only for the branches of a pass with a gradient.
 
   const LayerKind& kind() const { return config.kinds[layer]; }
   Linear linear(int64_t slot) const { return {weights[slot], weights[slot + 1]}; }
+  GatedLinear gated_linear() const { return {linear(kGate), linear(kUp), config.activation}; }
   int64_t end() const { return first + in.rows; }
   int64_t first_out() const { return end() - out.rows; }
 
@@ -107,6 +122,41 @@ struct LayerStep {
   void recall(Matrix kept, Matrix chunk) const {
     device.copy(at_in(kept).data, chunk.data, chunk.bytes());
   }
+  // Copies a chunk to a matrix like it, if the pass has a gradient.
+  void record(Matrix chunk, Matrix copy) const {
+    if (tape != nullptr) device.copy(chunk.data, copy.data, chunk.bytes());
+  }
+  // For so many of the step's queries, from its `row`th on.
+  Matrix log_sums(int64_t row, int64_t count) const {
+    return tape == nullptr ? Matrix{} : tape->log_sums.slice(row, count);
+  }
+};
+
+// Rotary tables with a row for each of the branches', and AttentionGradients' times.
+struct BackwardTurns {
+  Matrix back, local_back;  // The transposes of the pass's.
+  Matrix quarter;           // It turns every pair by a right angle.
+  float* times = nullptr;
+};
+
+// Gradients, summed over the layers so far. All but the first are for logarithms.
+struct ScalingSums {
+  std::vector<double> frequencies;  // For each pair's radians in a unit of time.
+  double attention_factor = 0;
+  std::vector<double> query_gains, output_gains;
+};
+
+// All the branches' rows of one layer. The sublayer adds the gradient of `in` to `out`.
+struct BackwardStep : LayerStep {
+  Matrix d_result;  // An operand.
+  const BackwardTurns& turns;
+  ScalingSums& sums;
+
+  // Takes the f32 gradient of a projection of `in` back through it, by way of an operand like it.
+  void add_input(Matrix d_projected, Matrix operand, int64_t slot) const {
+    device.copy_columns(1, operand.cols, {d_projected}, {operand});
+    device.add_linear(operand, back_through(linear(slot)), out);
+  }
 };
 
 // Part of a sublayer's memory.
@@ -132,6 +182,11 @@ class Sublayer {
   // Stands in for `run` on a chunk of a context whose regions have been put back. It does not read
   // `in`.
   virtual void recall(const LayerStep& /*step*/) const {}
+
+  // The context has been recalled. Only the kinds that `has_gradients` allows implement it.
+  virtual void backward(const BackwardStep& /*step*/) const {
+    throw std::logic_error("a layer with no backward pass");
+  }
 };
 
 // What runs all layers of a kind.
@@ -146,6 +201,13 @@ template <class T>
 void upload(Backend& device, const std::vector<T>& from, T* to) {
   if (!from.empty())
     device.upload(std::as_bytes(std::span(from)), reinterpret_cast<std::byte*>(to));
+}
+
+inline std::vector<float> download(Backend& device, const float* from, int64_t count) {
+  std::vector<float> values(count);
+  device.download(reinterpret_cast<const std::byte*>(from),
+                  std::as_writable_bytes(std::span(values)));
+  return values;
 }
 
 }  // namespace ropesearch

@@ -3,10 +3,17 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <tuple>
 
+#include "eval/model/gains.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
+namespace {
+
+int64_t block_start(int64_t row) { return row / kBlockRows * kBlockRows; }
+
+}  // namespace
 
 Evaluator::Evaluator(const Model& model, std::unique_ptr<Backend> backend, const MemoryPlan& plan)
     : model_(model),
@@ -25,13 +32,30 @@ PassResult Evaluator::run(const PassRequest& request) {
   const PassInput& input = request.input;
   check(request);
   const PackedRows rows(input);
-  if (rows.size() > 0 && input.context.kept_under) {
-    run_layers(rows, request.scaling, ContextUse::recall, &kept(input.context));
-  } else if (rows.size() > 0) {
-    run_layers(rows, request.scaling, ContextUse::read, nullptr);
+  std::optional<Answers> answers;
+  if (input.outputs.gradient || (input.reference && rows.branches > 0)) {
+    answers.emplace(*backend_, config_, weights_->shared(), work_.answers, input, rows,
+                    work_.residual.slice(rows.context, rows.branches));
   }
+  if (answers && input.reference) {
+    Context context = input.context;
+    if (context.kept_under) context.kept_under = input.reference;
+    run_rows(rows, context, *input.reference, false);
+    answers->hold_reference();
+  }
+  const KeptContext* kept = run_rows(rows, input.context, request.scaling, input.outputs.gradient);
   const RowScores own = score(rows, rows.scored, input.outputs.first_choices);
-  PassResult result = make_result(input, rows, own, score(rows, {rows.context, rows.size()}, true));
+  RowScores branches;
+  Gradient gradient;
+  if (!answers) {
+    branches = score(rows, {rows.context, rows.size()}, true);
+  } else if (!input.outputs.gradient) {
+    branches = answers->score();
+  } else {
+    std::tie(branches, gradient) = differentiate(request, rows, *answers, kept);
+  }
+  PassResult result = make_result(input, rows, own, branches);
+  result.gradient = std::move(gradient);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return result;
 }
@@ -47,8 +71,13 @@ void Evaluator::check(const PassRequest& request) const {
            std::ssize(gains.query) == heads && std::ssize(gains.output) == heads;
   };
   if (needed != plan_.limits || !fits(request.scaling) ||
-      !fits(input.context.kept_under.value_or(request.scaling))) {
+      !fits(input.context.kept_under.value_or(request.scaling)) ||
+      !fits(input.reference.value_or(request.scaling)) ||
+      needed.gradient_rows > plan_.shape.chunk_rows) {
     throw std::invalid_argument("a pass that this evaluator was not made for");
+  }
+  if (input.outputs.gradient && (!has_gradients(config_) || request.scaling.dual_chunks.size > 0)) {
+    throw std::invalid_argument("linear attention and Dual Chunk Attention have no gradient");
   }
   const auto check_tokens = [&](const std::vector<Token>& tokens) {
     for (const Token token : tokens) {
@@ -63,62 +92,80 @@ void Evaluator::check(const PassRequest& request) const {
   for (const Branch& branch : input.branches) check_tokens(branch.tokens);
 }
 
-const KeptContext& Evaluator::kept(const Context& context) {
+const KeptContext* Evaluator::run_rows(const PackedRows& rows, const Context& context,
+                                       const Scaling& scaling, bool taped) {
+  if (rows.size() == 0) return nullptr;
+  KeptContext* place = context.kept_under && rows.context > 0 ? &kept(context) : nullptr;
+  run_layers(rows, scaling, place == nullptr ? ContextUse::read : ContextUse::recall, place, taped);
+  return place;
+}
+
+KeptContext& Evaluator::kept(const Context& context) {
   KeptContext& place = kept_.place_for(context);
   if (!place.context) {
-    run_layers(PackedRows({.context = context}), *context.kept_under, ContextUse::keep, &place);
+    run_layers(PackedRows({.context = context}), *context.kept_under, ContextUse::keep, &place,
+               false);
     place.context = context;
   }
   return place;
 }
 
 void Evaluator::run_layers(const PackedRows& rows, const Scaling& scaling, ContextUse use,
-                           const KeptContext* kept) {
+                           KeptContext* kept, bool taped) {
   upload(*backend_, rows.tokens, work_.tokens);
   upload(*backend_, rows.branch_rows, work_.branch_rows);
   upload(*backend_, rows.points, work_.branch_points);
   const PassRotary rotary = make_rotary(rows, scaling);
   embed(rows, use != ContextUse::recall);
-  const PassRows places{rows.context,
-                        {rows.branch_rows.data(), work_.branch_rows},
-                        rows.points,
-                        work_.branch_points,
-                        use == ContextUse::keep};
+  const PassRows places = places_of(rows, use);
 
   const int64_t chunk = plan_.shape.chunk_rows;
-  const int64_t first_scored =
-      rows.scored.empty() ? rows.context : rows.scored.begin / kBlockRows * kBlockRows;
-  int64_t kept_offset = 0;
+  const int64_t first_scored = rows.scored.empty() ? rows.context : block_start(rows.scored.begin);
   for (int64_t index = 0; index < config_.layers; ++index) {
-    const std::span<const Weight> weights = weights_->layer(index);
-    const Sublayer& mixer = *work_.sublayers.at(config_.kinds[index].mixer);
+    LayerStep step{*backend_,
+                   config_,
+                   rotary,
+                   places,
+                   index,
+                   weights_->layer(index),
+                   model_.weights.layers[index]};
     const int64_t first_needed = index + 1 < config_.layers ? 0 : first_scored;
-    const auto run_chunks = [&](KeyRange range, bool recall) {
-      for (int64_t first = range.begin; first < range.end; first += chunk) {
-        const int64_t end = std::min(first + chunk, range.end);
-        const int64_t from = std::clamp(first_needed, first, end);
-        const LayerStep step{*backend_,
-                             config_,
-                             rotary,
-                             places,
-                             index,
-                             weights,
-                             model_.weights.layers[index],
-                             first,
-                             work_.normed.slice(0, end - first),
-                             work_.residual.slice(from, end - from)};
-        if (recall) {
-          mixer.recall(step);
-        } else {
-          run_layer(step);
-        }
+    const auto run_chunks = [&](KeyRange range) {
+      for (step.first = range.begin; step.first < range.end; step.first += chunk) {
+        const int64_t end = std::min(step.first + chunk, range.end);
+        const int64_t from = std::clamp(first_needed, step.first, end);
+        step.in = work_.normed.slice(0, end - step.first);
+        step.out = work_.residual.slice(from, end - from);
+        run_layer(step);
       }
     };
-    const std::vector<Region> regions = mixer.kept(rows.context, std::ssize(rows.points));
-    if (use == ContextUse::recall) kept_offset = kept->restore(regions, kept_offset);
-    run_chunks({0, rows.context}, use == ContextUse::recall);
-    if (use == ContextUse::keep) kept_offset = kept->save(regions, kept_offset);
-    run_chunks({rows.context, rows.size()}, false);
+    if (use == ContextUse::recall) {
+      recall(step, *kept);
+    } else {
+      run_chunks({0, rows.context});
+    }
+    if (use == ContextUse::keep)
+      kept->save(index, part_of(step, kMixer).sublayer.kept(rows.context, std::ssize(rows.points)));
+    if (taped) step.tape = &work_.gradient.tapes[index];
+    run_chunks({rows.context, rows.size()});
+  }
+}
+
+PassRows Evaluator::places_of(const PackedRows& rows, ContextUse use) const {
+  return {rows.context,
+          {rows.branch_rows.data(), work_.branch_rows},
+          rows.points,
+          work_.branch_points,
+          use == ContextUse::keep};
+}
+
+void Evaluator::recall(LayerStep layer, const KeptContext& kept) {
+  const Sublayer& mixer = part_of(layer, kMixer).sublayer;
+  const int64_t rows = layer.rows.context;
+  kept.restore(layer.layer, mixer.kept(rows, std::ssize(layer.rows.points)));
+  for (layer.first = 0; layer.first < rows; layer.first += plan_.shape.chunk_rows) {
+    layer.in = work_.normed.slice(0, std::min(plan_.shape.chunk_rows, rows - layer.first));
+    mixer.recall(layer);
   }
 }
 
@@ -162,30 +209,40 @@ PassRotary Evaluator::make_rotary(const PackedRows& rows, const Scaling& scaling
 }
 
 void Evaluator::run_layer(LayerStep step) {
-  const std::span<const Weight> layer = step.weights;
-  const LayerKind& kind = step.kind();
-  const Norm first_norm = config_.norm(layer[kMixerNorm], layer[kMixerNormBias]);
-  const Norm second_norm = config_.norm(layer[kFeedForwardNorm], layer[kFeedForwardNormBias]);
+  const PartOfLayer mixer = part_of(step, kMixer);
+  const Norm second_norm = part_of(step, kFeedForward).before;
   const bool parallel = config_.parallel_residual;
   const Matrix second_in = step.like_out(parallel ? work_.normed_beside : work_.normed);
 
   // Later rows depend on every row, so the mixer sees also those whose result is not needed.
-  backend_->normalise(step.at_in(work_.residual), first_norm, step.in);
-  if (step.out.rows == 0) return work_.sublayers.at(kind.mixer)->run(step);
+  backend_->normalise(step.at_in(work_.residual), mixer.before, step.in);
+  if (step.out.rows == 0) return mixer.sublayer.run(step);
   if (parallel) backend_->normalise(step.out, second_norm, second_in);
-  add_sublayer(kind.mixer, step, first_norm, layer[kAfterMixerNorm], kind.mixer_gains);
+  add_part(step, kMixer);
 
   if (!parallel) backend_->normalise(step.out, second_norm, second_in);
   step.first = step.first_out();
   step.in = second_in;
-  add_sublayer(kind.feed_forward, step, second_norm, layer[kAfterFeedForwardNorm],
-               kind.feed_forward_gains);
+  add_part(step, kFeedForward);
 }
 
-void Evaluator::add_sublayer(const SublayerKind* kind, LayerStep step, const Norm& before,
-                             const Weight& gain_after, ResidualGains gains) {
-  const Sublayer& sublayer = *work_.sublayers.at(kind);
+Evaluator::PartOfLayer Evaluator::part_of(const LayerStep& step, Part part) const {
+  const LayerKind& kind = step.kind();
+  const std::span<const Weight> layer = step.weights;
+  if (part == kMixer) {
+    return {*work_.sublayers.at(kind.mixer), config_.norm(layer[kMixerNorm], layer[kMixerNormBias]),
+            config_.norm(layer[kAfterMixerNorm]), kind.mixer_gains};
+  }
+  return {*work_.sublayers.at(kind.feed_forward),
+          config_.norm(layer[kFeedForwardNorm], layer[kFeedForwardNormBias]),
+          config_.norm(layer[kAfterFeedForwardNorm]), kind.feed_forward_gains};
+}
+
+void Evaluator::add_part(LayerStep step, Part part) {
+  const auto [sublayer, before, after, gains] = part_of(step, part);
   const Matrix residual = step.out;
+  const LayerTape* tape = step.tape;
+  if (tape != nullptr && tape->inputs[part].cols > 0) step.record(residual, tape->inputs[part]);
   if (config_.family.norms == NormPlaces::before) {
     sublayer.run(step);
   } else if (config_.family.norms == NormPlaces::in_stream) {
@@ -194,10 +251,10 @@ void Evaluator::add_sublayer(const SublayerKind* kind, LayerStep step, const Nor
     sublayer.run(step);
     backend_->scale(gains.branch, residual);
   } else {
-    step.out = step.like_out(work_.branch);
+    step.out = step.like_out(tape == nullptr ? work_.branch : tape->results[part]);
     backend_->scale(0, step.out);
     sublayer.run(step);
-    backend_->add_normalised(step.out, config_.norm(gain_after), residual);
+    backend_->add_normalised(step.out, after, residual);
   }
 }
 
@@ -205,7 +262,7 @@ RowScores Evaluator::score(const PackedRows& rows, KeyRange scored, bool choose)
   if (scored.empty()) return {};
   const std::span<const Weight> shared = weights_->shared();
   const int64_t chunk = plan_.shape.chunk_rows;
-  for (int64_t first = scored.begin / kBlockRows * kBlockRows; first < scored.end; first += chunk) {
+  for (int64_t first = block_start(scored.begin); first < scored.end; first += chunk) {
     const Matrix normed = work_.normed.slice(0, std::min(chunk, scored.end - first));
     backend_->normalise(work_.residual.slice(first, normed.rows),
                         config_.norm(shared[kFinalNorm], shared[kFinalNormBias]), normed);
@@ -213,13 +270,9 @@ RowScores Evaluator::score(const PackedRows& rows, KeyRange scored, bool choose)
                             work_.tokens + rows.target_of(first), work_.nll + first,
                             choose ? work_.choices + first : nullptr);
   }
-  const auto download = [&](const float* all) {
-    std::vector<float> values(scored.end - scored.begin);
-    backend_->download(reinterpret_cast<const std::byte*>(all + scored.begin),
-                       std::as_writable_bytes(std::span(values)));
-    return values;
-  };
-  return {download(work_.nll), choose ? download(work_.choices) : std::vector<float>()};
+  const int64_t count = scored.end - scored.begin;
+  return {download(*backend_, work_.nll + scored.begin, count),
+          choose ? download(*backend_, work_.choices + scored.begin, count) : std::vector<float>()};
 }
 
 }  // namespace ropesearch

@@ -1,4 +1,4 @@
-// The forward pass: a request in, its result out.
+// The pass: a request in, its result out. Its backward half is in backward.cc.
 #pragma once
 
 #include <span>
@@ -24,20 +24,41 @@ class Evaluator {
   // What becomes of the context's rows.
   enum class ContextUse { read, keep, recall };
 
+  // A layer's mixer or its feed-forward part, with what the family does to the residual around it.
+  struct PartOfLayer {
+    const Sublayer& sublayer;
+    Norm before, after;
+    ResidualGains gains;
+  };
+
   void check(const PassRequest& request) const;
+  // Takes the rows through every layer, and returns the kept context that they ran on, if any.
+  const KeptContext* run_rows(const PackedRows& rows, const Context& context,
+                              const Scaling& scaling, bool taped);
   // Reads the context, unless it is held already.
-  const KeptContext& kept(const Context& context);
-  // Takes the rows through every layer. `kept` is null if they are only read.
-  void run_layers(const PackedRows& rows, const Scaling& scaling, ContextUse use,
-                  const KeptContext* kept);
+  KeptContext& kept(const Context& context);
+  // `kept` is null if the context's rows are only read.
+  void run_layers(const PackedRows& rows, const Scaling& scaling, ContextUse use, KeptContext* kept,
+                  bool taped);
   void embed(const PackedRows& rows, bool with_context);
   PassRotary make_rotary(const PackedRows& rows, const Scaling& scaling);
+  PassRows places_of(const PackedRows& rows, ContextUse use) const;
+  // `layer` has no rows yet.
+  void recall(LayerStep layer, const KeptContext& kept);
   // It fills `step.in` itself.
   void run_layer(LayerStep step);
-  // Runs a sublayer into step.out, with what the family does to the residual around it.
-  void add_sublayer(const SublayerKind* kind, LayerStep step, const Norm& before,
-                    const Weight& gain_after, ResidualGains gains);
+  PartOfLayer part_of(const LayerStep& step, Part part) const;
+  // Runs it into step.out.
+  void add_part(LayerStep step, Part part);
   RowScores score(const PackedRows& rows, KeyRange scored, bool choose);
+
+  // The branches' scores, and their gradient, after a taped pass.
+  std::pair<RowScores, Gradient> differentiate(const PassRequest& request, const PackedRows& rows,
+                                               const Answers& answers, const KeptContext* kept);
+  // The last residual's gradient is ready, and has been multiplied by `scale`.
+  Gradient backward(const PackedRows& rows, const Scaling& scaling, const KeptContext* kept,
+                    double scale);
+  void backward_layer(const BackwardStep& step);
 
   const Model& model_;
   const ModelConfig& config_;

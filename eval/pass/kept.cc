@@ -3,20 +3,13 @@
 #include <algorithm>
 
 #include "kernels/cpu/host_memory.h"
-#include "kernels/error.h"
 
 namespace ropesearch {
 namespace {
 
-// Streamed layers may have taken the host's memory since the plan was made. Locked pages cannot be
-// evicted, so going past what is free gets the process killed.
+// Streamed layers may have taken the host's memory since the plan was made.
 Buffer allocate_on_host(Backend& backend, int64_t bytes) {
-  if (const int64_t free = free_host_bytes(); bytes > free) {
-    throw InputError(
-        "a kept context needs {} of locked host memory, and {} is left; use a shorter length or a "
-        "node with more memory",
-        format_bytes(bytes), format_bytes(free));
-  }
+  check_lockable(bytes, "a kept context", "use a shorter length");
   return backend.allocate_pinned(bytes);
 }
 
@@ -27,7 +20,9 @@ KeptContext::KeptContext(Backend& backend, int64_t bytes, bool on_host)
       memory_(on_host ? allocate_on_host(backend, bytes) : backend.allocate(bytes)),
       on_host_(on_host) {}
 
-int64_t KeptContext::save(const std::vector<Region>& regions, int64_t offset) const {
+void KeptContext::save(int64_t layer, const std::vector<Region>& regions) {
+  starts_.resize(layer + 1);
+  int64_t offset = starts_.back();
   for (const auto& [data, bytes] : regions) {
     std::byte* kept = memory_.get() + std::exchange(offset, offset + bytes);
     if (bytes == 0) continue;
@@ -37,10 +32,11 @@ int64_t KeptContext::save(const std::vector<Region>& regions, int64_t offset) co
       backend_->copy(data, kept, bytes);
     }
   }
-  return offset;
+  starts_.push_back(offset);
 }
 
-int64_t KeptContext::restore(const std::vector<Region>& regions, int64_t offset) const {
+void KeptContext::restore(int64_t layer, const std::vector<Region>& regions) const {
+  int64_t offset = starts_.at(layer);
   for (const auto& [data, bytes] : regions) {
     const std::byte* kept = memory_.get() + std::exchange(offset, offset + bytes);
     if (bytes == 0) continue;
@@ -50,7 +46,6 @@ int64_t KeptContext::restore(const std::vector<Region>& regions, int64_t offset)
       backend_->copy(kept, data, bytes);
     }
   }
-  return offset;
 }
 
 KeptContexts::KeptContexts(Backend& backend, const MemoryPlan& plan) {

@@ -10,9 +10,9 @@ class KeptContext {
  public:
   KeptContext(Backend& backend, int64_t bytes, bool on_host);
 
-  // Each copies the regions at `offset`, and returns the offset after them.
-  int64_t save(const std::vector<Region>& regions, int64_t offset) const;
-  int64_t restore(const std::vector<Region>& regions, int64_t offset) const;
+  // Layers are saved in order, and restored in any.
+  void save(int64_t layer, const std::vector<Region>& regions);
+  void restore(int64_t layer, const std::vector<Region>& regions) const;
 
   std::optional<Context> context;  // Absent unless it has been read to its end.
   int64_t last_use = 0;
@@ -21,6 +21,7 @@ class KeptContext {
   Backend* backend_;
   Buffer memory_;
   bool on_host_;
+  std::vector<int64_t> starts_{0};  // Of each saved layer, and of the next.
 };
 
 // It takes all its memory when it is made; `backend` must outlive it.

@@ -18,8 +18,9 @@ MemoryPlan measure(const Model& model, const Backend& backend, const PassLimits&
                    int64_t chunk_rows, int64_t resident_layers) {
   const ModelConfig& config = model.config;
   const Workspace work(config, limits, chunk_rows, backend.operand_dtype(), nullptr);
-  const PassShape shape{work.rows,         chunk_rows,       work.widest_gated,
-                        config.vocabulary, config.attention, config.indexer.heads};
+  const PassShape shape{work.rows,           chunk_rows,       work.widest_gated,
+                        config.vocabulary,   config.attention, config.indexer.heads,
+                        limits.gradient_rows};
   return {.limits = limits,
           .shape = shape,
           .resident_layers = resident_layers,
@@ -43,14 +44,38 @@ MemoryPlan measure(const Model& model, const Backend& backend, const PassLimits&
       format_bytes(limit));
 }
 
+// The width of a sublayer's result, where a norm has to see it before it joins the residual.
+int64_t normed_result_width(const ModelConfig& config) {
+  const NormPlaces norms = config.family.norms;
+  return norms == NormPlaces::after || norms == NormPlaces::both ? config.hidden : 0;
+}
+
 }  // namespace
+
+GradientMemory::GradientMemory(Arena& arena, const ModelConfig& config, int64_t rows,
+                               int64_t gradient_rows, Dtype operand)
+    : tapes(config.layers) {
+  const auto floats = [&](int64_t cols) { return arena.matrix(Dtype::f32, gradient_rows, cols); };
+  const AttentionShape& heads = config.attention;
+  for (LayerTape& tape : tapes) {
+    tape = {{floats(config.hidden), floats(config.parallel_residual ? 0 : config.hidden)},
+            {floats(normed_result_width(config)), floats(normed_result_width(config))},
+            arena.matrix(operand, gradient_rows, heads.heads * heads.value_dim()),
+            floats(heads.heads)};
+  }
+  const int64_t width = 2 * config.rope.rotary.pairs;
+  turns = {floats(width), floats(config.local_base > 0 ? width : 0), floats(width),
+           arena.array<float>(gradient_rows > 0 ? round_up(rows, kBlockRows) : 0)};
+  d_residual = floats(config.hidden);
+  d_result = arena.matrix(operand, gradient_rows, config.hidden);
+  d_normed = floats(config.hidden);
+}
 
 Workspace::Workspace(const ModelConfig& config, const PassLimits& limits, int64_t chunk_rows,
                      Dtype operand, std::byte* memory)
     : rows(rows_of(limits)) {
   Arena arena(memory);
   const int64_t pairs = config.rope.rotary.pairs;
-  const NormPlaces norms = config.family.norms;
   const bool branches = limits.branch_rows > 0 || limits.kept_contexts > 0;
   const int64_t kept_rows = limits.kept_contexts > 0 ? rows - limits.branch_rows : 0;
   residual = arena.matrix(Dtype::f32, rows, config.hidden);
@@ -64,10 +89,10 @@ Workspace::Workspace(const ModelConfig& config, const PassLimits& limits, int64_
   branch_points = arena.array<int64_t>(limits.branch_points);
   normed = arena.matrix(operand, chunk_rows, config.hidden);
   normed_beside = arena.matrix(operand, chunk_rows, config.parallel_residual ? config.hidden : 0);
-  branch =
-      arena.matrix(Dtype::f32, chunk_rows,
-                   norms == NormPlaces::after || norms == NormPlaces::both ? config.hidden : 0);
+  branch = arena.matrix(Dtype::f32, chunk_rows, normed_result_width(config));
   frequencies = arena.array<double>(3 * pairs);
+  answers = {arena, config, limits, operand};
+  gradient = {arena, config, rows, limits.gradient_rows, operand};
 
   for (const LayerKind& kind : config.kinds) {
     sublayers.try_emplace(kind.mixer);
@@ -77,8 +102,9 @@ Workspace::Workspace(const ModelConfig& config, const PassLimits& limits, int64_
   int64_t step_bytes = 0;
   const auto make_sublayers = [&](std::byte* layer, std::byte* step) {
     for (auto& entry : sublayers) {
-      Allocator allocator{rows,    chunk_rows,   limits.branch_points, kept_rows,
-                          operand, Arena(layer), Arena(step)};
+      Allocator allocator{rows,         chunk_rows,           limits.branch_points,
+                          kept_rows,    limits.gradient_rows, operand,
+                          Arena(layer), Arena(step)};
       entry.second = make_sublayer(entry.first, config, allocator);
       layer_bytes = std::max(layer_bytes, allocator.layer.bytes());
       step_bytes = std::max(step_bytes, allocator.step.bytes());
@@ -98,11 +124,14 @@ Workspace::Workspace(const ModelConfig& config, const PassLimits& limits, int64_
 
 MemoryPlan plan_memory(const Model& model, const Backend& backend, const PassLimits& limits,
                        int64_t limit, int64_t host_limit) {
+  // The backward pass takes all the branches' rows as one chunk.
+  const int64_t smallest = std::max(round_up(limits.gradient_rows, kBlockRows), kBlockRows);
   const int64_t largest =
       round_up(std::min(backend.preferred_chunk_rows(), rows_of(limits)), kBlockRows);
   // Kept contexts are given up first, as far as the host has space for them. Streamed layers
   // arrive while others compute, so they are given up before the chunk's size is.
   for (int64_t chunk = largest;; chunk = round_up(chunk / 2, kBlockRows)) {
+    chunk = std::max(chunk, smallest);
     MemoryPlan plan;
     for (int64_t resident = model.config.layers; resident >= 0; --resident) {
       plan = measure(model, backend, limits, chunk, resident);
@@ -112,7 +141,7 @@ MemoryPlan plan_memory(const Model& model, const Backend& backend, const PassLim
           std::clamp((limit - plan.total_bytes()) / each, least, limits.kept_contexts);
       if (plan.total_bytes() <= limit) return plan;
     }
-    if (chunk == kBlockRows) refuse(plan, backend, limit);
+    if (chunk == smallest) refuse(plan, backend, limit);
   }
 }
 

@@ -5,9 +5,22 @@
 
 #include "eval/layers/sublayer.h"
 #include "eval/model/model.h"
-#include "eval/pass/request.h"
+#include "eval/pass/answers.h"
 
 namespace ropesearch {
+
+// What only a pass with a gradient needs. Each matrix has a row for each of its branches'.
+struct GradientMemory {
+  GradientMemory() = default;
+  // `rows` are the whole pass's.
+  GradientMemory(Arena& arena, const ModelConfig& config, int64_t rows, int64_t gradient_rows,
+                 Dtype operand);
+
+  std::vector<LayerTape> tapes;  // One for each layer.
+  BackwardTurns turns;
+  Matrix d_residual;
+  Matrix d_result, d_normed;  // Of one sublayer.
+};
 
 // The activations of a pass, carved from one allocation, and the sublayers that work in it. All of
 // it is linear in the length.
@@ -34,6 +47,8 @@ struct Workspace {
   Matrix normed_beside;  // The feed-forward part's input, under a parallel residual.
   Matrix branch;         // What a norm still has to see, before it joins the residual.
   double* frequencies;   // Scaled, unscaled and local.
+  AnswerMemory answers;
+  GradientMemory gradient;
   std::map<const SublayerKind*, std::unique_ptr<Sublayer>> sublayers;
 };
 

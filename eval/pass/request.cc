@@ -24,15 +24,21 @@ int64_t PassInput::tokens() const {
 void PassLimits::cover(const PassInput& input) {
   const int64_t own = std::ssize(input.context.tokens);
   length = std::max(length, own);
-  branch_rows = std::max(branch_rows, input.tokens() - own - std::ssize(input.branches));
+  const int64_t rows = input.tokens() - own - std::ssize(input.branches);
+  branch_rows = std::max(branch_rows, rows);
+  if (input.outputs.gradient) gradient_rows = std::max(gradient_rows, rows);
+  if (input.reference) reference_rows = std::max(reference_rows, rows);
   branch_points = std::max(branch_points, std::ssize(ropesearch::branch_points(input)));
-  if (input.context.kept_under) kept_contexts = std::max<int64_t>(kept_contexts, 1);
+  if (input.context.kept_under && own > 0) {
+    const bool twice = input.reference && input.reference != input.context.kept_under;
+    kept_contexts = std::max<int64_t>(kept_contexts, twice ? 2 : 1);
+  }
 }
 
 std::vector<int64_t> branch_points(const PassInput& input) {
   const Context& context = input.context;
   std::set<int64_t> points;
-  if (context.kept_under) {
+  if (context.kept_under && !context.tokens.empty()) {
     points.insert(context.branch_points.begin(), context.branch_points.end());
   } else {
     for (const Branch& branch : input.branches) points.insert(branch.at);

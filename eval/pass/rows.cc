@@ -24,6 +24,9 @@ void check(const PassInput& input, const std::vector<int64_t>& points) {
   }
   require(input.sums.empty() || !input.context.kept_under,
           "a kept context's own tokens are not scored");
+  require(!input.outputs.gradient || !input.branches.empty(), "a gradient with no branch");
+  require(!input.outputs.gradient || length == 0 || input.context.kept_under,
+          "a gradient on a context that is neither kept nor empty");
   for (const Spans& spans : input.sums) {
     require(spans.size() % 2 == 0 && std::ranges::is_sorted(spans) &&
                 (spans.empty() || (spans.front() >= 1 && spans.back() <= length)),
@@ -38,8 +41,7 @@ PackedRows::PackedRows(const PassInput& input) : points(branch_points(input)) {
   const int64_t length = std::ssize(input.context.tokens);
   if (const int64_t first = input.first_scored(); first < length) scored = {first - 1, length - 1};
   context = scored.end;
-  if (!points.empty())
-    context = round_up(std::max({context, points.back(), int64_t{1}}), kBlockRows);
+  if (!points.empty()) context = round_up(std::max(context, points.back()), kBlockRows);
   tokens.assign(input.context.tokens.begin(),
                 input.context.tokens.begin() + std::min(length, context + 1));
   tokens.resize(context + 1);
@@ -92,6 +94,7 @@ PassResult make_result(const PassInput& input, const PackedRows& rows, const Row
       if (input.outputs.token_losses) found.token_losses.push_back(loss);
       if (token < branch.first_scored) continue;
       found.loss += loss;
+      if (input.reference) found.divergence += branches.divergences[start + token - 1];
       found.right = found.right && std::isfinite(loss) &&
                     branches.choices[start + token - 1] == static_cast<float>(branch.tokens[token]);
     }

@@ -34,6 +34,7 @@ struct PackedRows {
 struct RowScores {
   std::vector<float> losses;
   std::vector<float> choices;
+  std::vector<float> divergences;  // If the pass has a reference.
 };
 
 // `context` is of rows.scored, and `branches` of all their rows.

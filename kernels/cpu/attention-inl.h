@@ -6,6 +6,7 @@
 #define ROPESEARCH_CPU_ATTENTION_INL_H
 #endif
 
+#include <cmath>
 #include <limits>
 
 #include "kernels/cpu/activation-inl.h"
@@ -91,7 +92,30 @@ struct BlockMask {
   float begin[kBlockRows];
   float end[kBlockRows];
   const float* chosen;  // If not null, [key][query]: zero hides a key.
+
+  // For the block of keys from `first` on. Returns false if it would hide none.
+  bool cover(const KeyRange (&ranges)[kBlockRows], KeyRange by_all, Matrix choice, int64_t first) {
+    chosen = choice.data == nullptr ? nullptr : &element(choice, 0, first);
+    if (first >= by_all.begin && first + kBlockRows <= by_all.end && chosen == nullptr)
+      return false;
+    for (int64_t lane = 0; lane < kBlockRows; ++lane) {
+      begin[lane] = static_cast<float>(ranges[lane].begin - first);
+      end[lane] = static_cast<float>(ranges[lane].end - first);
+    }
+    return true;
+  }
 };
+
+// The same part of what each query of a block sees. `first_query` is the first one's row of the
+// keys.
+inline void find_ranges(const AttentionShape& shape, const KeyMask& mask, int64_t first_query,
+                        int reach, KeyRange SeenKeys::*part, KeyRange (&ranges)[kBlockRows]) {
+  for (int64_t lane = 0; lane < kBlockRows; ++lane) {
+    ranges[lane] = seen_keys(first_query + lane, mask.branches.at(lane, first_query), shape.window,
+                             mask.chunk, reach).*
+                   part;
+  }
+}
 
 // `scores` is [key][query].
 HWY_INLINE void mask_scores(float* scores, int64_t keys, const BlockMask& mask) {
@@ -208,13 +232,7 @@ HWY_NOINLINE void add_ranges(const AttentionShape& shape, const KeyRange (&range
   for (int64_t first = round_up(by_any.end, kBlockRows) - kBlockRows;
        first + kBlockRows > by_any.begin; first -= kBlockRows) {
     BlockMask hiding;
-    hiding.chosen = chosen.data == nullptr ? nullptr : &element(chosen, 0, first);
-    const bool masked =
-        first < by_all.begin || first + kBlockRows > by_all.end || hiding.chosen != nullptr;
-    for (int64_t lane = 0; masked && lane < kBlockRows; ++lane) {
-      hiding.begin[lane] = static_cast<float>(ranges[lane].begin - first);
-      hiding.end[lane] = static_cast<float>(ranges[lane].end - first);
-    }
+    const bool masked = hiding.cover(ranges, by_all, chosen, first);
     const int64_t count = std::min(kBlockRows, keys.rows - first);
     const int64_t next = std::max<int64_t>(first - kBlockRows, 0);
     const float* key_rows = &element(keys, first, kv_head * key_dim);
@@ -236,7 +254,7 @@ HWY_NOINLINE void add_ranges(const AttentionShape& shape, const KeyRange (&range
 
 template <class Precision>
 void attend(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, Matrix queries,
-            Matrix keys, Matrix values, Matrix out) {
+            Matrix keys, Matrix values, Matrix out, Matrix log_sums) {
   const int64_t group = shape.heads / shape.kv_heads;
   const int64_t output_floats = shape.value_dim() * kBlockRows;
   thread_local Scratch scratch;
@@ -258,14 +276,9 @@ void attend(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, M
       }
       Precision::pack_columns(to, shape.head_dim, to);
     }
-    const int64_t first_query = keys.rows - queries.rows;
     for (const auto part : {&SeenKeys::own, &SeenKeys::context}) {
       KeyRange ranges[kBlockRows];
-      for (int64_t lane = 0; lane < kBlockRows; ++lane) {
-        ranges[lane] = seen_keys(first_query + lane, mask.branches.at(lane, first_query),
-                                 shape.window, mask.chunk, reach).*
-                       part;
-      }
+      find_ranges(shape, mask, keys.rows - queries.rows, reach, part, ranges);
       add_ranges<Precision>(shape, ranges, mask.chosen, kv_head, keys, values, states);
     }
   }
@@ -279,6 +292,8 @@ void attend(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, M
         store(hn::Mul(load(head.output + i), inverse), to + i);
       }
     }
+    for (int64_t lane = 0; log_sums.cols > 0 && lane < kBlockRows; ++lane)
+      element(log_sums, lane, kv_head * group + h) = std::log2(head.sum[lane]) - head.shift[lane];
   }
 }
 

@@ -4,9 +4,11 @@
 #include <tbb/task_arena.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/tasks.h"
@@ -94,6 +96,15 @@ void snapshot_inputs(Matrix in, const Convolution& convolution, int64_t point) {
                   : cpu::element(in, row, col);
     }
   }
+}
+
+using LaneSums = std::array<float, kBlockRows>;
+
+// Of one column of the block from `row` on.
+void add_products(Matrix a, Matrix b, int64_t row, int64_t col, LaneSums& sums) {
+  const float* left = &cpu::element(a, row, col);
+  const float* right = &cpu::element(b, row, col);
+  for (int64_t lane = 0; lane < kBlockRows; ++lane) sums[lane] += left[lane] * right[lane];
 }
 
 class MappedWeights : public WeightStore {
@@ -201,7 +212,7 @@ class CpuBackend : public Backend {
   }
 
   void attend(const AttentionShape& shape, const KeyMask& mask, Matrix queries, Matrix keys,
-              Matrix values, Matrix out) override {
+              Matrix values, Matrix out, Matrix log_sums) override {
     const int64_t blocks = queries.blocks();
     run_tasks(shape.kv_heads * blocks, [&](int64_t index) {
       // Late blocks see the most keys, so they go first and the short ones fill the gaps.
@@ -209,7 +220,8 @@ class CpuBackend : public Backend {
       const Matrix block = rows_of(queries, row, kBlockRows);
       const int64_t seen = keys.rows - queries.rows + row + block.rows;
       products_.attend(shape, mask.slice(row, block.rows), index / blocks, block,
-                       keys.slice(0, seen), values.slice(0, seen), out.slice(row, block.rows));
+                       keys.slice(0, seen), values.slice(0, seen), out.slice(row, block.rows),
+                       log_sums.slice(row, block.rows));
     });
   }
 
@@ -323,6 +335,74 @@ class CpuBackend : public Backend {
 
   void recur(const Recurrence& recurrence, Matrix out) override {
     run_tasks(recurrence.heads, [&](int64_t head) { tasks_.recur(recurrence, head, out); });
+  }
+
+  void classify(const Classification& classification) override {
+    for_blocks(classification.logits, [&](int64_t row) { tasks_.classify(classification, row); });
+  }
+
+  void attend_backward(const AttentionShape& shape, const KeyMask& mask,
+                       const AttentionGradients& all) override {
+    // Early keys are seen most and late queries see most, so those go first.
+    const int64_t key_tasks = all.d_keys.blocks() * shape.kv_heads;
+    const int64_t blocks = all.queries.blocks();
+    run_tasks(key_tasks + blocks * shape.heads, [&](int64_t index) {
+      if (index < key_tasks) {
+        return products_.key_gradients(shape, mask, all, index % shape.kv_heads,
+                                       index / shape.kv_heads * kBlockRows);
+      }
+      index -= key_tasks;
+      products_.query_gradients(shape, mask, all, index / blocks,
+                                (blocks - 1 - index % blocks) * kBlockRows);
+    });
+  }
+
+  void normalise_backward(Matrix in, const Norm& norm, Matrix d_out, Matrix d_in) override {
+    for_blocks(in, [&](int64_t row) {
+      tasks_.normalise_backward(rows_of(in, row, kBlockRows), norm, rows_of(d_out, row, kBlockRows),
+                                rows_of(d_in, row, kBlockRows));
+    });
+  }
+
+  void gate_backward(Matrix d_out, Activation activation, Matrix gates, Matrix ups) override {
+    for_blocks(gates, [&](int64_t row) {
+      tasks_.gate_backward(rows_of(d_out, row, kBlockRows), activation,
+                           rows_of(gates, row, kBlockRows), ups.slice(row, kBlockRows));
+    });
+  }
+
+  void add_heads(int64_t heads, const HeadColumns& from, Matrix out) override {
+    for_blocks(out, [&](int64_t row) {
+      float* to = &cpu::element(out, row, 0);
+      for (int64_t head = 0; head < heads; ++head) {
+        const float* run = &cpu::element(from.matrix, row, from.first + head * from.stride);
+        for (int64_t i = 0; i < out.cols * kBlockRows; ++i) to[i] += run[i];
+      }
+    });
+  }
+
+  void row_products(Matrix a, Matrix b, Matrix sums) override {
+    for_blocks(a, [&](int64_t row) {
+      LaneSums lanes{};
+      for (int64_t col = 0; col < a.cols; ++col) add_products(a, b, row, col, lanes);
+      std::ranges::copy(lanes, &cpu::element(sums, row, 0));
+    });
+  }
+
+  std::vector<float> column_products(Matrix a, Matrix b) override {
+    std::vector<float> sums(a.cols);
+    const int64_t whole = a.rows / kBlockRows * kBlockRows;
+    run_tasks(ceil_div(a.cols, kBlockRows), [&](int64_t index) {
+      for (int64_t col = index * kBlockRows; col < std::min((index + 1) * kBlockRows, a.cols);
+           ++col) {
+        LaneSums lanes{};
+        for (int64_t row = 0; row < whole; row += kBlockRows) add_products(a, b, row, col, lanes);
+        for (int64_t row = whole; row < a.rows; ++row)
+          lanes[row - whole] += cpu::element(a, row, col) * cpu::element(b, row, col);
+        sums[col] = static_cast<float>(std::accumulate(lanes.begin(), lanes.end(), 0.0));
+      }
+    });
+    return sums;
   }
 
  private:

@@ -8,6 +8,8 @@
 #include <fstream>
 #include <limits>
 
+#include "kernels/error.h"
+
 namespace ropesearch {
 namespace {
 
@@ -50,6 +52,15 @@ int64_t free_host_bytes() {
     free = std::min(free, static_cast<int64_t>(limit.rlim_cur) - mapped);
   }
   return std::max<int64_t>(free, 0);
+}
+
+void check_lockable(int64_t bytes, std::string_view what, std::string_view remedy) {
+  if (const int64_t free = free_host_bytes(); bytes > free) {
+    throw InputError(
+        "{} needs {} MiB of locked host memory, and {} MiB are left; {}, or use a node with more "
+        "memory",
+        what, bytes >> 20, free >> 20, remedy);
+  }
 }
 
 Buffer allocate_host(int64_t bytes) {

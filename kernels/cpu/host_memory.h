@@ -8,6 +8,10 @@ namespace ropesearch {
 // The least of what the system has available, the job's cgroup allows and `ulimit -v` leaves.
 int64_t free_host_bytes();
 
+// Locked pages cannot be evicted, so locking more than is free gets the process killed. Throws
+// InputError with these words instead.
+void check_lockable(int64_t bytes, std::string_view what, std::string_view remedy);
+
 // Page-aligned, and on huge pages where the system grants them.
 Buffer allocate_host(int64_t bytes);
 

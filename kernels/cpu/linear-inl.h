@@ -39,14 +39,30 @@ struct PanelUse : TileUse {
   }
 };
 
-HWY_NOINLINE void widen_transposed(const Weight& weight, Range outputs, Range inputs,
-                                   float* panel) {
-  float wide[kLanes + kTileRows];
-  for (int64_t input = inputs.begin; input < inputs.end; ++input, ++panel) {
-    widen(weight, input, outputs, wide);
-    for (int64_t i = 0; i < outputs.size(); ++i) panel[i * kPanelCols] = wide[i];
+// A transposed weight's panel is [input][kBlockRows], of which kSliceOutputs are used. It shares
+// the L1 cache with as many columns of a block.
+constexpr int64_t kTransposedInputs = 64;
+
+template <bool kAdd>
+struct TransposedUse : TileUse {
+  static constexpr int64_t kRowStride = 1;
+  static constexpr int64_t kDepthStride = kBlockRows;
+  static constexpr int64_t kUnroll = 2;
+
+  const float* next_block;
+  const std::byte* next_panel;  // Still in main memory.
+  int64_t row_bytes;
+  int64_t element_bytes;
+
+  HWY_INLINE Vector start(const float* out, int64_t /*lane*/) const {
+    return kAdd ? load(out) : splat(0);
   }
-}
+  HWY_INLINE void prefetch(const Operands& at, int64_t k) const {
+    fetch<kL1>(at.out, 4 * (kTileFloats + k * kTileRows));
+    fetch<kL2>(next_block, 4 * (at.row / kTileRows * 8 * kBlockRows + k * 8));
+    fetch<kL2>(next_panel, (k + at.row / kTileRows % 2) * row_bytes + at.row * element_bytes);
+  }
+};
 
 // A task's activations, packed once, and multiplied by any rows of a weight. Weights are read where
 // the checkpoint is mapped: a panel is widened into L1 and then used for every block.
@@ -64,26 +80,10 @@ class Product {
 
   // `out` is [block][output - outputs.begin][kBlockRows], with `stride` floats between blocks.
   void apply(const Linear& linear, Range outputs, bool add, float* out, int64_t stride) const {
-    HWY_ALIGN float panel[kTileRows * kPanelCols];
-    const int64_t step = round_up(ceil_div(cols_, ceil_div(cols_, kPanelCols)), 32);
-    for (int64_t col = 0; col < cols_; col += step) {
-      const Range cols{col, std::min(col + step, cols_)};
-      for (int64_t row = outputs.begin; row < outputs.end; row += kTileRows) {
-        const int64_t rows = std::min(kTileRows, outputs.end - row);
-        pack(linear, {row, row + rows}, cols, panel);
-        for (int64_t b = 0; b < blocks_; ++b) {
-          const float* in = in_[b] + words(col) * kBlockRows;
-          float* to = out + b * stride + (row - outputs.begin) * kBlockRows;
-          const int64_t next = row + kTileRows + 2 * b % kTileRows;
-          if (add || col > 0) {
-            multiply<Precision>(panel, rows, in, words(cols.size()),
-                                use<true>(linear.weight, next, col), to);
-          } else {
-            multiply<Precision>(panel, rows, in, words(cols.size()),
-                                use<false>(linear.weight, next, col), to);
-          }
-        }
-      }
+    if (linear.transposed) {
+      apply_transposed(linear.weight, outputs, add, out, stride);
+    } else {
+      apply_rows(linear.weight, outputs, add, out, stride);
     }
     if (!linear.bias.empty()) add_bias(linear.bias, outputs, out, stride);
   }
@@ -91,10 +91,63 @@ class Product {
  private:
   static int64_t words(int64_t cols) { return ceil_div(cols, Precision::kPerWord); }
 
-  static HWY_INLINE void pack(const Linear& linear, Range rows, Range cols, float* panel) {
-    if (linear.transposed) widen_transposed(linear.weight, rows, cols, panel);
+  void apply_rows(const Weight& weight, Range outputs, bool add, float* out, int64_t stride) const {
+    HWY_ALIGN float panel[kTileRows * kPanelCols];
+    const int64_t step = round_up(ceil_div(cols_, ceil_div(cols_, kPanelCols)), 32);
+    for (int64_t col = 0; col < cols_; col += step) {
+      const Range cols{col, std::min(col + step, cols_)};
+      for (int64_t row = outputs.begin; row < outputs.end; row += kTileRows) {
+        const int64_t rows = std::min(kTileRows, outputs.end - row);
+        pack(weight, {row, row + rows}, cols, panel);
+        for (int64_t b = 0; b < blocks_; ++b) {
+          const float* in = in_[b] + words(col) * kBlockRows;
+          float* to = out + b * stride + (row - outputs.begin) * kBlockRows;
+          const int64_t next = row + kTileRows + 2 * b % kTileRows;
+          if (add || col > 0) {
+            multiply<Precision>(panel, rows, in, words(cols.size()), use<true>(weight, next, col),
+                                to);
+          } else {
+            multiply<Precision>(panel, rows, in, words(cols.size()), use<false>(weight, next, col),
+                                to);
+          }
+        }
+      }
+    }
+  }
+
+  void apply_transposed(const Weight& weight, Range outputs, bool add, float* out,
+                        int64_t stride) const {
+    HWY_ALIGN float panel[kTransposedInputs * kBlockRows] = {};
+    const int64_t size = size_of(weight.dtype);
+    for (int64_t col = 0; col < cols_; col += kTransposedInputs) {
+      const int64_t inputs = std::min(kTransposedInputs, cols_ - col);
+      const int64_t next_col = std::min(col + kTransposedInputs, cols_ - 1);
+      for (int64_t first = outputs.begin; first < outputs.end; first += kSliceOutputs) {
+        const Range slice{first, std::min(first + kSliceOutputs, outputs.end)};
+        for (int64_t i = 0; i < inputs; ++i) widen(weight, col + i, slice, panel + i * kBlockRows);
+        Precision::pack_columns(panel, inputs, panel);
+        const std::byte* next_panel = weight.row(next_col) + first * size;
+        for (int64_t b = 0; b < blocks_; ++b) {
+          const float* in = in_[b] + words(col) * kBlockRows;
+          const float* next_block = in + words(inputs) * kBlockRows;
+          float* to = out + b * stride + (first - outputs.begin) * kBlockRows;
+          if (add || col > 0) {
+            multiply<Precision>(
+                panel, slice.size(), in, words(inputs),
+                TransposedUse<true>{{}, next_block, next_panel, weight.cols * size, size}, to);
+          } else {
+            multiply<Precision>(
+                panel, slice.size(), in, words(inputs),
+                TransposedUse<false>{{}, next_block, next_panel, weight.cols * size, size}, to);
+          }
+        }
+      }
+    }
+  }
+
+  static HWY_INLINE void pack(const Weight& weight, Range rows, Range cols, float* panel) {
     for (int64_t row = rows.begin; row < rows.end; ++row, panel += kPanelCols) {
-      if (!linear.transposed) widen(linear.weight, row, cols, panel);
+      widen(weight, row, cols, panel);
       Precision::pack_row(panel, cols.size(), panel);
     }
   }

@@ -8,17 +8,20 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/attention-inl.h"
+#include "kernels/cpu/attention_gradients-inl.h"
 #include "kernels/cpu/index-inl.h"
 #include "kernels/cpu/linear-inl.h"
 #include "kernels/cpu/recurrence-inl.h"
+#include "kernels/cpu/row_gradients-inl.h"
 #include "kernels/cpu/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ropesearch::cpu::HWY_NAMESPACE {
 
 template <class Precision>
-constexpr ProductTasks kProductTasks{linear<Precision>, gated_linear<Precision>, softmax<Precision>,
-                                     attend<Precision>, score_keys<Precision>};
+constexpr ProductTasks kProductTasks{
+    linear<Precision>,     gated_linear<Precision>,    softmax<Precision>,      attend<Precision>,
+    score_keys<Precision>, query_gradients<Precision>, key_gradients<Precision>};
 
 const Tasks* target_tasks() {
   static constexpr Tasks kTasks = {
@@ -32,6 +35,9 @@ const Tasks* target_tasks() {
     .rotate = rotate,
     .multiply = multiply_by,
     .convolve = convolve,
+    .normalise_backward = normalise_backward,
+    .gate_backward = gate_backward,
+    .classify = classify,
     .recur = recur,
     .spin = spin
   };

@@ -6,7 +6,7 @@
 // how the work was cut into tasks.
 #pragma once
 
-#include "kernels/operands.h"
+#include "kernels/gradient_operands.h"
 
 namespace ropesearch::cpu {
 
@@ -43,9 +43,14 @@ struct ProductTasks {
                   PartialSoftmax* partials);
   // One block of queries, which belongs to the last block of `keys`.
   void (*attend)(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, Matrix queries,
-                 Matrix keys, Matrix values, Matrix out);
+                 Matrix keys, Matrix values, Matrix out, Matrix log_sums);
   // The same.
   void (*score_keys)(const KeyIndex& index, Matrix scores);
+  // One head's block of queries, and one KV head's block of `d_keys`, from `row` on.
+  void (*query_gradients)(const AttentionShape& shape, const KeyMask& mask,
+                          const AttentionGradients& all, int64_t head, int64_t row);
+  void (*key_gradients)(const AttentionShape& shape, const KeyMask& mask,
+                        const AttentionGradients& all, int64_t kv_head, int64_t row);
 };
 
 struct Tasks {
@@ -58,6 +63,9 @@ struct Tasks {
   void (*rotate)(Matrix table, const HeadPairs& pairs, Matrix x);
   void (*multiply)(Matrix by, Activation activation, Matrix x);
   void (*convolve)(Matrix in, const Convolution& convolution, Matrix out);
+  void (*normalise_backward)(Matrix in, const Norm& norm, Matrix d_out, Matrix d_in);
+  void (*gate_backward)(Matrix d_out, Activation activation, Matrix gates, Matrix ups);
+  void (*classify)(const Classification& all, int64_t first_row);
   // All rows of one head.
   void (*recur)(const Recurrence& recurrence, int64_t head, Matrix out);
   // Runs nothing but multiply-adds in registers, and returns the FLOPs done.

@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "kernels/cuda/attention_tiles.h"
 #include "kernels/ranges.h"
 
 namespace ropesearch::cuda {
@@ -28,34 +29,15 @@ FusedLayout layout_of(const Matrix& matrix, int64_t head_dim) {
           {matrix.rows * matrix.cols, head_dim, matrix.cols, 1}};
 }
 
-// One batch entry for each KV head: the `member`th query head of those that share it. A row of
-// `view` is one (query, head).
-Operand group_member(const View& view, const AttentionShape& shape, int64_t member) {
-  return {view.at({member, 0, 0}), shape.heads * view.stride,
-          shape.heads / shape.kv_heads * view.stride};
-}
-
 // Adds the keys from mask.first_key on, `count` of them, to the running softmax of `queries`.
 void add_key_tile(Device& device, const AttentionShape& shape, Matrix queries,
                   const AttentionOperands& all, const TileMask& mask, int64_t count, bool first,
                   const AttentionScratch& scratch) {
   const Matrix keys = all.keys.slice(mask.first_key, count);
   const Matrix values = all.values.slice(mask.first_key, count);
-  const int64_t group = shape.heads / shape.kv_heads;
   const Grid outputs{queries.rows * shape.heads, shape.value_dim()};
   const View& sum = scratch.weighted_values;
-  for (int64_t member = 0; member < group; ++member) {
-    device.gemm({.transpose_a = true,
-                 .m = count,
-                 .n = queries.rows,
-                 .k = shape.head_dim,
-                 .batch = shape.kv_heads,
-                 .dtype = keys.dtype,
-                 .alpha = shape.scale,
-                 .a = {keys.data, keys.cols, shape.head_dim},
-                 .b = group_member(view_of(queries, 0, shape.head_dim), shape, member),
-                 .c = group_member(scratch.scores, shape, member)});
-  }
+  multiply_heads(device, shape, queries, keys, shape.scale, scratch.scores);
   if (shape.cap > 0) device.launch(SoftCap{{outputs.rows, count}, shape.cap, scratch.scores});
   device.launch(SoftmaxTile{.grid = {outputs.rows, count},
                             .scores = scratch.scores,
@@ -65,30 +47,7 @@ void add_key_tile(Device& device, const AttentionShape& shape, Matrix queries,
                             .carries = scratch.carries,
                             .weights = scratch.weights});
   if (!first) device.launch(ScaleRows{outputs, sum, scratch.carries, false, sum});
-  for (int64_t member = 0; member < group; ++member) {
-    device.gemm({.m = outputs.cols,
-                 .n = queries.rows,
-                 .k = count,
-                 .batch = shape.kv_heads,
-                 .dtype = values.dtype,
-                 .beta = first ? 0.0F : 1.0F,
-                 .a = {values.data, values.cols, outputs.cols},
-                 .b = group_member(scratch.weights, shape, member),
-                 .c = group_member(sum, shape, member)});
-  }
-}
-
-// The same part of what each of `count` queries sees. `first_row` is the first one's row of the
-// keys.
-std::vector<KeyRange> ranges_of(KeyRange SeenKeys::*part, const AttentionShape& shape,
-                                const KeyMask& mask, int reach, int64_t first_row, int64_t count) {
-  std::vector<KeyRange> ranges(count);
-  for (int64_t i = 0; i < count; ++i) {
-    ranges[i] =
-        seen_keys(first_row + i, mask.branches.at(i, first_row), shape.window, mask.chunk, reach).*
-        part;
-  }
-  return ranges;
+  weigh_values(device, shape, queries.rows, scratch.weights, values, 1, !first, sum);
 }
 
 // Of the context's keys that every query of a block sees, those between multiples of `step`.
@@ -158,6 +117,11 @@ void attend_query_tile(Device& device, const AttentionShape& shape, const Attent
                           scratch.sums,
                           true,
                           view_of(tile.out, 0, shape.value_dim())});
+  if (tile.log_sums.cols == 0) return;
+  device.launch(LogSums{{1, tile.out.rows * shape.heads},
+                        scratch.maxima,
+                        scratch.sums,
+                        reinterpret_cast<float*>(tile.log_sums.data)});
 }
 
 }  // namespace
@@ -256,7 +220,7 @@ void attend_tiled(Device& device, const AttentionShape& shape, const AttentionOp
     }
     attend_query_tile(device, shape,
                       {queries.slice(row, count), keys, values, operands.out.slice(row, count),
-                       operands.mask.slice(row, count)},
+                       operands.mask.slice(row, count), operands.log_sums.slice(row, count)},
                       keys.rows - queries.rows + row, shared, scratch);
   }
 }

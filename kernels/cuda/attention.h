@@ -14,6 +14,7 @@ struct AttentionOperands {
   Matrix values;
   Matrix out;
   KeyMask mask;
+  Matrix log_sums;
 };
 
 // One tile's memory. A row is one (query, head).

@@ -5,6 +5,7 @@
 #include "kernels/arena.h"
 #include "kernels/convert.h"
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/attention_gradients.h"
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/weight_store.h"
 
@@ -57,7 +58,13 @@ class CudaBackend final : public Backend {
     AttentionScratch(attention, shape, settings_);  // Also if fused: any pass may have a mask.
     Arena index;
     IndexScratch(index, shape, settings_);
-    return std::max({gate.bytes(), logits.bytes(), attention.bytes(), index.bytes()});
+    Arena backward;
+    AttentionGradientScratch(backward, shape, settings_);
+    Arena columns;
+    if (const AttentionShape& heads = shape.attention; shape.gradient_rows > 0)
+      columns.array<float>(heads.heads * std::max(heads.head_dim, heads.value_dim()));
+    return std::max({gate.bytes(), logits.bytes(), attention.bytes(), index.bytes(),
+                     backward.bytes(), columns.bytes()});
   }
 
   Buffer allocate(int64_t bytes) override { return device_->allocate(bytes); }
@@ -112,12 +119,12 @@ class CudaBackend final : public Backend {
   }
 
   void normalise(Matrix in, const Norm& norm, Matrix out) override {
-    if (!norm.gain.empty()) return run_norm(in, norm, false, out);
+    if (!norm.gain.empty()) return device_->launch(norm_kernel(in, norm, false, out));
     device_->launch(Copy{grid_of(out), view_of(in), false, view_of(out)});
   }
 
   void add_normalised(Matrix in, const Norm& norm, Matrix residual) override {
-    run_norm(in, norm, true, residual);
+    device_->launch(norm_kernel(in, norm, true, residual));
   }
 
   void linear(Matrix in, const Linear& linear, Matrix out) override {
@@ -147,8 +154,8 @@ class CudaBackend final : public Backend {
   }
 
   void attend(const AttentionShape& shape, const KeyMask& mask, Matrix queries, Matrix keys,
-              Matrix values, Matrix out) override {
-    const AttentionOperands operands{queries, keys, values, out, mask};
+              Matrix values, Matrix out, Matrix log_sums) override {
+    const AttentionOperands operands{queries, keys, values, out, mask, log_sums};
     const bool fused = settings_.fused && mask.can_fuse();
     if (fused && mask.branches.empty()) return attend_fused(*device_, shape, operands);
     Arena scratch = scratch_;
@@ -240,20 +247,69 @@ class CudaBackend final : public Backend {
     device_->launch(Recur{{out.cols, 1}, recurrence, floats, out});
   }
 
+  void classify(const Classification& all) override {
+    const Grid grid = grid_of(all.logits);
+    for (const Matrix& logits : {all.logits, all.reference}) {
+      if (all.cap > 0 && logits.cols > 0) device_->launch(SoftCap{grid, all.cap, view_of(logits)});
+    }
+    device_->launch(Classify{grid, view_of(all.logits), view_if_any(all.reference), all.cap,
+                             all.targets, all.nll, all.choices, all.divergences,
+                             view_if_any(all.d_logits), all.loss_weights, all.divergence_weights});
+  }
+
+  void attend_backward(const AttentionShape& shape, const KeyMask& mask,
+                       const AttentionGradients& gradients) override {
+    Arena scratch = scratch_;
+    PassShape largest = reserved_;
+    largest.attention = shape;
+    cuda::attend_backward(*device_, shape, mask, gradients, {scratch, largest, settings_});
+  }
+
+  void normalise_backward(Matrix in, const Norm& norm, Matrix d_out, Matrix d_in) override {
+    const Normalise forward = norm_kernel(in, norm, false, d_in);
+    device_->launch(NormaliseBackward{forward.grid, forward, view_of(d_out, 0, norm.gain.cols)});
+  }
+
+  void gate_backward(Matrix d_out, Activation activation, Matrix gates, Matrix ups) override {
+    device_->launch(
+        GateBackward{grid_of(gates), view_of(d_out), activation, view_of(gates), view_if_any(ups)});
+  }
+
+  void add_heads(int64_t heads, const HeadColumns& from, Matrix out) override {
+    device_->launch(AddHeads{grid_of(out), heads,
+                             view_of(from.matrix, from.first, from.matrix.cols), from.stride,
+                             view_of(out)});
+  }
+
+  void row_products(Matrix a, Matrix b, Matrix sums) override {
+    device_->launch(
+        RowProducts{grid_of(a), view_of(a), view_of(b), reinterpret_cast<float*>(sums.data)});
+  }
+
+  std::vector<float> column_products(Matrix a, Matrix b) override {
+    const Matrix sums{Arena(scratch_).take(a.cols * size_of(Dtype::f32)), Dtype::f32, 1, a.cols};
+    device_->launch(ColumnProducts{
+        {grid_of(a).packs(), a.rows}, grid_of(a), view_of(a), view_of(b), view_of(sums)});
+    return read(sums);
+  }
+
  private:
   static Grid grid_of(const Matrix& matrix) { return {matrix.rows, matrix.cols}; }
+  static View view_if_any(const Matrix& matrix) {
+    return matrix.cols > 0 ? view_of(matrix) : View{};
+  }
 
-  void run_norm(Matrix in, const Norm& norm, bool add, Matrix out) {
+  static Normalise norm_kernel(Matrix in, const Norm& norm, bool add, Matrix out) {
     const int64_t width = norm.gain.cols;
-    device_->launch(Normalise{.grid = {in.rows * (in.cols / width), width},
-                              .in = {in.data, in.dtype, width},
-                              .gain = view_of(norm.gain),
-                              .bias = view_of(norm.bias),
-                              .epsilon = norm.epsilon,
-                              .gain_offset = norm.gain_offset,
-                              .centred = norm.centred,
-                              .add = add,
-                              .out = {out.data, out.dtype, width}});
+    return {.grid = {in.rows * (in.cols / width), width},
+            .in = {in.data, in.dtype, width},
+            .gain = view_of(norm.gain),
+            .bias = view_of(norm.bias),
+            .epsilon = norm.epsilon,
+            .gain_offset = norm.gain_offset,
+            .centred = norm.centred,
+            .add = add,
+            .out = {out.data, out.dtype, width}};
   }
 
   // Read as column-major, each row-major matrix is its transpose: out^T = weight * in^T.

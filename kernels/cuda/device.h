@@ -18,9 +18,10 @@ struct Operand {
   int64_t batch_stride = 0;
 };
 
-// As cuBLAS has it, c[m, n] = alpha * op(a)[m, k] * b[k, n] + beta * c, summed in fp32.
+// As cuBLAS has it, c[m, n] = alpha * op(a)[m, k] * op(b)[k, n] + beta * c, summed in fp32.
 struct Gemm {
   bool transpose_a = false;
+  bool transpose_b = false;
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;

@@ -11,6 +11,7 @@
 
 #include <variant>
 
+#include "kernels/cuda/gradients.h"
 #include "kernels/cuda/index.h"
 #include "kernels/cuda/maps.h"
 #include "kernels/cuda/recurrence.h"
@@ -18,10 +19,12 @@
 
 namespace ropesearch::cuda {
 
-using Kernel = std::variant<Embed, RotaryTable, Rotate, RotateAdjacent, CopyColumns, MoveRows,
-                            Scale, ScaleHeads, Copy, Gate, GateRows, SoftCap, ScaleRows,
-                            ResumeSoftmax, Normalise, SoftmaxTile, CrossEntropyTile, ChoiceTile,
-                            SumHeads, RaiseThreshold, MarkChosen, Convolve, SnapshotInputs, Recur>;
+using Kernel =
+    std::variant<Embed, RotaryTable, Rotate, RotateAdjacent, CopyColumns, MoveRows, Scale,
+                 ScaleHeads, Copy, Gate, GateRows, SoftCap, ScaleRows, ResumeSoftmax, Normalise,
+                 SoftmaxTile, CrossEntropyTile, ChoiceTile, SumHeads, RaiseThreshold, MarkChosen,
+                 Convolve, SnapshotInputs, Recur, GateBackward, AddHeads, NormaliseBackward,
+                 RowProducts, ColumnProducts, LogSums, ScoreGradients, Classify>;
 
 template <class K>
 concept Reduction = requires {

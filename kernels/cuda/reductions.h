@@ -121,6 +121,23 @@ struct TileMask {
   int reach;
   View chosen;                // Null, or from the first query and the sequence's first key on.
   const BranchRow* branches;  // Null, or from the first query on.
+
+  // The cell is of a grid of (query, head) by keys.
+  template <class Memory>
+  ROPESEARCH_KERNEL Pack hide(Memory& memory, int64_t heads, Cell cell, Pack scores) const {
+    const int64_t query = cell.row / heads;
+    const int64_t key = first_key + cell.col;
+    const SeenKeys visible =
+        seen_keys(first_query + query, branch_row(memory, branches, query, first_query), window,
+                  chunk, reach);
+    const bool all = chosen.data == nullptr;
+    const Pack marks = all ? Pack{} : memory.load(chosen, {query, key, cell.count});
+    for (int i = 0; i < kPack; ++i) {
+      const bool seen = i < cell.count && visible.has(key + i) && (all || marks.lane[i] > 0);
+      if (!seen) scores.lane[i] = -INFINITY;
+    }
+    return scores;
+  }
 };
 
 // One tile of attention's softmax. The grid is (query, head) by keys.
@@ -136,19 +153,7 @@ struct SoftmaxTile {
 
   template <class Memory>
   ROPESEARCH_KERNEL Pack masked(Memory& memory, Cell cell) const {
-    Pack values = memory.load(scores, cell);
-    const int64_t query = cell.row / heads;
-    const int64_t key = mask.first_key + cell.col;
-    const SeenKeys visible = seen_keys(mask.first_query + query,
-                                       branch_row(memory, mask.branches, query, mask.first_query),
-                                       mask.window, mask.chunk, mask.reach);
-    const bool all = mask.chosen.data == nullptr;
-    const Pack chosen = all ? Pack{} : memory.load(mask.chosen, {query, key, cell.count});
-    for (int i = 0; i < kPack; ++i) {
-      const bool seen = i < cell.count && visible.has(key + i) && (all || chosen.lane[i] > 0);
-      if (!seen) values.lane[i] = -INFINITY;
-    }
-    return values;
+    return mask.hide(memory, heads, cell, memory.load(scores, cell));
   }
 
   template <class Memory>

@@ -4,11 +4,11 @@
 #include <map>
 #include <mutex>
 #include <tuple>
+#include <utility>
 
 #include "kernels/arena.h"
 #include "kernels/convert.h"
-#include "kernels/cpu/cpu_backend.h"
-#include "kernels/error.h"
+#include "kernels/cpu/host_memory.h"
 
 namespace ropesearch::cuda {
 namespace {
@@ -58,13 +58,8 @@ class Packing {
     const std::lock_guard lock(mutex);
     std::weak_ptr<std::byte>& known = copies[{dtype_, tensors}];
     if (std::shared_ptr<std::byte> copy = known.lock()) return copy;
-    // Locked pages cannot be evicted, so going past this gets the process killed.
-    if (const int64_t free = make_cpu_backend()->free_bytes(); bytes_ > free) {
-      throw InputError(
-          "a streamed layer needs {} MiB of locked host memory, and {} MiB are left; raise "
-          "--max-memory so that more layers stay on the GPU, or use a node with more memory",
-          bytes_ >> 20, free >> 20);
-    }
+    check_lockable(bytes_, "a streamed layer",
+                   "raise --max-memory so that more layers stay on the GPU");
     std::shared_ptr<std::byte> copy = device.allocate_pinned(bytes_);
     for_each_tensor([&](const Weight& weight, int64_t offset) {
       convert(weight.data, weight.dtype, copy.get() + offset, dtype_, weight.elements());
@@ -129,13 +124,15 @@ class DeviceWeights final : public WeightStore {
   std::span<const Weight> shared() const override { return shared_; }
 
   std::span<const Weight> layer(int64_t index) override {
+    const bool descending = index <= std::exchange(last_asked_, index);
     if (index < std::ssize(resident_)) return resident_.at(index);
     const int64_t wanted = index - std::ssize(resident_);
     if (slots_.at(0).layer != wanted) std::swap(slots_.front(), slots_.back());
     fill(slots_[0], wanted);
     device_.wait(Queue::compute);
     // After the last layer comes the next pass's first.
-    if (slots_.size() == 2) fill(slots_[1], (wanted + 1) % std::ssize(pinned_));
+    const int64_t next = descending && wanted > 0 ? wanted - 1 : (wanted + 1) % std::ssize(pinned_);
+    if (slots_.size() == 2) fill(slots_[1], next);
     return slots_[0].views;
   }
 
@@ -169,6 +166,7 @@ class DeviceWeights final : public WeightStore {
   std::vector<Buffer> blocks_;
   std::vector<Weight> shared_;
   std::vector<std::vector<Weight>> resident_;
+  int64_t last_asked_ = -1;
 };
 
 }  // namespace

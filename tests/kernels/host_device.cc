@@ -50,7 +50,8 @@ void run_row(const K& kernel, HostMemory& memory, int64_t row) {
 void check_gemm(const Gemm& g) {
   require(g.m > 0 && g.n > 0 && g.k > 0 && g.batch > 0, "an empty product");
   require(g.c_dtype == g.dtype || g.c_dtype == Dtype::f32, "an output type that cuBLAS lacks");
-  require(g.a.leading >= (g.transpose_a ? g.k : g.m) && g.b.leading >= g.k && g.c.leading >= g.m,
+  require(g.a.leading >= (g.transpose_a ? g.k : g.m) &&
+              g.b.leading >= (g.transpose_b ? g.n : g.k) && g.c.leading >= g.m,
           "a leading dimension shorter than a column");
   const int64_t step = g.c.batch_stride;
   const bool interleaved = step >= g.m && (g.batch - 1) * step + g.m <= g.c.leading;
@@ -152,6 +153,7 @@ void HostDevice::gemm(const Gemm& g) {
   check_gemm(g);
   std::vector<float> a(g.m * g.k);
   std::vector<float> b(g.k);
+  std::vector<float> transposed_b(g.transpose_b ? g.k * g.n : 0);
   std::vector<float> c(g.m);
   const int64_t a_rows = g.transpose_a ? g.k : g.m;
   for (int64_t entry = 0; entry < g.batch; ++entry) {
@@ -162,8 +164,12 @@ void HostDevice::gemm(const Gemm& g) {
     for (int64_t j = 0; j < std::ssize(a) / a_rows; ++j) {
       memory_.read_floats(column(g.a, g.dtype, j), g.dtype, &a[j * a_rows], a_rows);
     }
+    for (int64_t l = 0; g.transpose_b && l < g.k; ++l) {
+      memory_.read_floats(column(g.b, g.dtype, l), g.dtype, &transposed_b[l * g.n], g.n);
+    }
     for (int64_t j = first_of(g.n); j < g.n; ++j) {
-      memory_.read_floats(column(g.b, g.dtype, j), g.dtype, b.data(), g.k);
+      if (!g.transpose_b) memory_.read_floats(column(g.b, g.dtype, j), g.dtype, b.data(), g.k);
+      for (int64_t l = 0; g.transpose_b && l < g.k; ++l) b[l] = transposed_b[l * g.n + j];
       memory_.read_floats(column(g.c, g.c_dtype, j), g.c_dtype, c.data(), g.m);
       for (int64_t i = 0; i < g.m; ++i) {
         float sum = 0;

@@ -29,7 +29,8 @@ int main(int count, char** arguments) try {
           ? make_cpu_backend(dtype)
           : cuda::make_backend(std::make_shared<cuda::HostDevice>(), {dtype, fused, tiles});
   MemoryPlan plan = plan_memory(model, *backend, limits, INT32_MAX);
-  plan.shape.chunk_rows = std::min(plan.shape.chunk_rows, 2 * kBlockRows);
+  plan.shape.chunk_rows = std::min(
+      plan.shape.chunk_rows, std::max(2 * kBlockRows, round_up(limits.gradient_rows, kBlockRows)));
   plan.resident_layers = 1;
   Evaluator evaluator(model, std::move(backend), plan);
   Json results = Json::array();

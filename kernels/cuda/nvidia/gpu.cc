@@ -170,16 +170,17 @@ class Gpu final : public Device {
   void gemm(const Gemm& g) override {
     select();
     const cublasOperation_t op_a = g.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
+    const cublasOperation_t op_b = g.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
     const cudaDataType type = type_of(g.dtype);
     auto* c = const_cast<std::byte*>(g.c.data);
     if (g.batch == 1) {
       check(
-          cublasGemmEx_64(blas_.get(), op_a, CUBLAS_OP_N, g.m, g.n, g.k, &g.alpha, g.a.data, type,
+          cublasGemmEx_64(blas_.get(), op_a, op_b, g.m, g.n, g.k, &g.alpha, g.a.data, type,
                           g.a.leading, g.b.data, type, g.b.leading, &g.beta, c, type_of(g.c_dtype),
                           g.c.leading, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
           "cublasGemmEx");
     } else {
-      check(cublasGemmStridedBatchedEx_64(blas_.get(), op_a, CUBLAS_OP_N, g.m, g.n, g.k, &g.alpha,
+      check(cublasGemmStridedBatchedEx_64(blas_.get(), op_a, op_b, g.m, g.n, g.k, &g.alpha,
                                           g.a.data, type, g.a.leading, g.a.batch_stride, g.b.data,
                                           type, g.b.leading, g.b.batch_stride, &g.beta, c,
                                           type_of(g.c_dtype), g.c.leading, g.c.batch_stride,
