@@ -66,11 +66,11 @@ struct PassRows {
   }
 };
 
-enum Part { kMixer, kFeedForward };
+enum LayerPart { kMixer, kFeedForward };
 
 // What a layer's backward pass cannot cheaply compute again, with a row for each of the branches'.
 struct LayerTape {
-  // By Part: the residual that it read, and its result where a norm follows.
+  // By LayerPart: the residual that it read, and its result where a norm follows.
   Matrix inputs[2], results[2];
   Matrix attended, log_sums;  // As `attend` wrote them.
 };
@@ -159,7 +159,7 @@ struct BackwardStep : LayerStep {
   }
 };
 
-// Part of a sublayer's memory.
+// LayerPart of a sublayer's memory.
 struct Region {
   Region(Matrix history, int64_t rows)
       : data(history.data), bytes(history.slice(0, rows).bytes()) {}

@@ -115,7 +115,7 @@ void Evaluator::backward_layer(const BackwardStep& step) {
   Backend& device = *backend_;
   const NormPlaces places = config_.family.norms;
   const Matrix d_residual = step.like_in(work_.gradient.d_residual);
-  for (const Part part : {kFeedForward, kMixer}) {
+  for (const LayerPart part : {kFeedForward, kMixer}) {
     const PartOfLayer which = part_of(step, part);
     const Matrix input = step.like_in(step.tape->inputs[config_.parallel_residual ? kMixer : part]);
     // Under a parallel residual both parts' results have the same gradient.

@@ -226,7 +226,7 @@ void Evaluator::run_layer(LayerStep step) {
   add_part(step, kFeedForward);
 }
 
-Evaluator::PartOfLayer Evaluator::part_of(const LayerStep& step, Part part) const {
+Evaluator::PartOfLayer Evaluator::part_of(const LayerStep& step, LayerPart part) const {
   const LayerKind& kind = step.kind();
   const std::span<const Weight> layer = step.weights;
   if (part == kMixer) {
@@ -238,7 +238,7 @@ Evaluator::PartOfLayer Evaluator::part_of(const LayerStep& step, Part part) cons
           config_.norm(layer[kAfterFeedForwardNorm]), kind.feed_forward_gains};
 }
 
-void Evaluator::add_part(LayerStep step, Part part) {
+void Evaluator::add_part(LayerStep step, LayerPart part) {
   const auto [sublayer, before, after, gains] = part_of(step, part);
   const Matrix residual = step.out;
   const LayerTape* tape = step.tape;

@@ -47,9 +47,9 @@ class Evaluator {
   void recall(LayerStep layer, const KeptContext& kept);
   // It fills `step.in` itself.
   void run_layer(LayerStep step);
-  PartOfLayer part_of(const LayerStep& step, Part part) const;
+  PartOfLayer part_of(const LayerStep& step, LayerPart part) const;
   // Runs it into step.out.
-  void add_part(LayerStep step, Part part);
+  void add_part(LayerStep step, LayerPart part);
   RowScores score(const PackedRows& rows, KeyRange scored, bool choose);
 
   // The branches' scores, and their gradient, after a taped pass.
