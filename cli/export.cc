@@ -18,9 +18,12 @@ void declare(po::options_description& options) {
   add_choice(options, "engine", engine_names());
   add("out", value("PATH"), "the new model folder, or for llama.cpp the new GGUF file");
   add("static", po::bool_switch(), "use the long factors at every length, so that none switch");
+  add("gains", po::bool_switch(),
+      "take the winner with head gains, and fold them into the weights");
   add("gguf", value("FILE"), "for llama.cpp: the original model, converted");
   add("model", value("MODEL"), "a fine-tuned checkpoint (default: the model that was searched)");
   add("target-length", value("N"), "for a scaling that is no run (default: the model's length)");
+  add_device_options(options);
 }
 
 ExitCode run(const Arguments& arguments) {
@@ -28,22 +31,35 @@ ExitCode run(const Arguments& arguments) {
                         .engine = &find_engine(arguments.text("engine")),
                         .out = arguments.text("out"),
                         .target_length = arguments.optional_count("target-length", 2),
-                        .static_form = arguments.flag("static")};
+                        .static_form = arguments.flag("static"),
+                        .gains = arguments.flag("gains"),
+                        .workers = worker_request(arguments)};
   if (arguments.given("gguf")) request.gguf = arguments.text("gguf");
   if (arguments.given("model")) {
     request.model_folder =
         model_folder(arguments, request.gguf ? ModelFiles::config : ModelFiles::all);
   }
   const Exported done = export_model(request, say);
+  Json json = {{"out", request.out.string()},
+               {"engine", request.engine->name},
+               {"form", name_of(done.form)},
+               {"length", done.length},
+               {"serve", done.serve}};
+  if (done.rescored) {
+    const auto& [text, tokens, source_loss, written_loss, token_gap, tolerance] = *done.rescored;
+    say(fmt::format(
+        "Loss on {} ({} tokens): {:.6f} as written, {:.6f} before the gains were rounded in", text,
+        tokens, written_loss, source_loss));
+    json["rescored"] = {{"text", text},
+                        {"tokens", tokens},
+                        {"source_loss", source_loss},
+                        {"written_loss", written_loss},
+                        {"token_gap", token_gap},
+                        {"tolerance", tolerance}};
+  }
   say(fmt::format("Wrote {} in the {} form, for {} tokens. To serve it:", request.out.string(),
                   name_of(done.form), done.length));
-  print_result(arguments,
-               {{"out", request.out.string()},
-                {"engine", request.engine->name},
-                {"form", name_of(done.form)},
-                {"length", done.length},
-                {"serve", done.serve}},
-               done.serve + "\n");
+  print_result(arguments, json, done.serve + "\n");
   return kDone;
 }
 

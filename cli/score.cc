@@ -9,7 +9,7 @@
 
 #include "cli/commands.h"
 #include "cli/progress.h"
-#include "eval/rope/spec.h"
+#include "eval/model/gains_file.h"
 #include "kernels/error.h"
 
 namespace ropesearch::cli {
@@ -25,8 +25,9 @@ void declare(po::options_description& options) {
       R"(instead of --data: a line {"input_ids": [...]} for each sequence, which may also hold )"
       R"("branches": [{"at": n, "input_ids": [...]}])");
   add("scaling", value("SPEC", "model"),
-      "model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, base:B, a run folder or a JSON "
-      "file; dca[:SIZE[:LOCAL]] is Dual Chunk Attention, alone or as in yarn:4+dca");
+      "model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, tailspline:F, base:B, a run "
+      "folder, its gains.safetensors or a JSON file; dca[:SIZE[:LOCAL]] is Dual Chunk Attention, "
+      "alone or as in yarn:4+dca");
   add_choice(options, "objective", {"ppl", "needle"}, nullptr,
              "{} (default: ppl, unless a needle option is given)");
   add_needle_options(options);
@@ -119,7 +120,7 @@ ExitCode run(const Arguments& arguments) {
   const WorkerRequest request = worker_request(arguments);
   const fs::path folder = model_folder(arguments);
   const Model model = open_model(arguments, folder);
-  const ScalingRule scaling = parse_scaling(arguments.text("scaling"), model.config.rope);
+  const ScalingRule scaling = parse_spec(arguments.text("scaling"), model.config, folder, say).rule;
   const std::vector<Sample> samples = samples_of(arguments, folder, model);
   PassLimits limits;
   int64_t total = 0;

@@ -3,26 +3,10 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <cstring>
 
-#include "eval/model/safetensors.h"
+#include "eval/model/stored_name.h"
 
 namespace ropesearch {
 namespace {
-
-// Where a checkpoint keeps a tensor, which depends on the release of transformers that saved it.
-std::string stored_name(const Checkpoint& checkpoint, const ModelConfig& config,
-                        const std::string& name) {
-  std::vector<std::string> others;
-  if (config.family.layout == TensorLayout::gpt_neox && name == kHeadName)
-    others = {"embed_out.weight"};
-  if (config.multimodal) {
-    others = {"language_model." + name, "model.language_model." + name.substr(name.find('.') + 1)};
-    if (name == kHeadName) others.pop_back();
-  }
-  for (const std::string& other : others) {
-    if (checkpoint.has(other)) return other;
-  }
-  return name;
-}
 
 // transformers 5 can save a layer's experts as two tensors, with all of them in each.
 std::optional<Weight> from_stacked_experts(const Checkpoint& checkpoint, const ModelConfig& config,

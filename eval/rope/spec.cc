@@ -1,5 +1,6 @@
 #include "eval/rope/spec.h"
 
+#include <cctype>
 #include <charconv>
 
 #include "eval/io/count.h"
@@ -7,11 +8,6 @@
 
 namespace ropesearch {
 namespace {
-
-struct Spec {
-  ScalingRule rule;
-  std::optional<int64_t> claimed_length;
-};
 
 // `sizes` is empty, :SIZE or :SIZE:LOCAL. The defaults are the paper's.
 DualChunks parse_dual_chunks(const std::string& sizes, const RopeConfig& model) {
@@ -40,14 +36,12 @@ int64_t times(double factor, int64_t length) {
   return std::llround(factor * static_cast<double>(length));
 }
 
-Spec read_file(const fs::path& path, const RopeConfig& model) {
-  const RopeSettings settings = read_rope_settings(path, model.dialect);
-  Spec spec{make_scaling_rule(settings, model), settings.max_positions};
-  if (const RopeParameters dict = settings.parameters(); !spec.claimed_length && dict.factor) {
-    const int64_t inner = dict.original_length.value_or(model.rotary.original_length);
-    spec.claimed_length = times(*dict.factor, settings.original_length.value_or(inner));
-  }
-  return spec;
+// Where "dca" begins, in a spec that ends in it.
+std::optional<size_t> dual_chunks_at(const std::string& spec) {
+  const size_t at = ("+" + spec).rfind("+dca");
+  if (at == std::string::npos || (spec.size() != at + 3 && spec[at + 3] != ':') || fs::exists(spec))
+    return std::nullopt;
+  return at;
 }
 
 // Null for a name that is no closed form of a factor.
@@ -62,13 +56,12 @@ ScalingRule closed_form(const std::string& name, const Rotary& rotary,
   return nullptr;
 }
 
-Spec parse(const std::string& spec, const RopeConfig& model) {
+ScalingSpec parse(const std::string& spec, const RopeConfig& model, const GainsReader& read_gains) {
   const Rotary& rotary = model.rotary;
-  const size_t dual = ("+" + spec).rfind("+dca");
-  if (dual != std::string::npos && (spec.size() == dual + 3 || spec[dual + 3] == ':') &&
-      !fs::exists(spec)) {
-    return {with_dual_chunks(parse(dual == 0 ? "model" : spec.substr(0, dual - 1), model).rule,
-                             parse_dual_chunks(spec.substr(dual + 3), model), 0,
+  if (const std::optional<size_t> dual = dual_chunks_at(spec)) {
+    const std::string below = *dual == 0 ? "model" : spec.substr(0, *dual - 1);
+    return {with_dual_chunks(parse(below, model, read_gains).rule,
+                             parse_dual_chunks(spec.substr(*dual + 3), model), 0,
                              "--scaling " + spec)};
   }
   if (spec == "model") return {model.scaling, model.max_positions};
@@ -80,28 +73,59 @@ Spec parse(const std::string& spec, const RopeConfig& model) {
     if (ScalingRule rule = closed_form(name, rotary, argument))
       return {std::move(rule), times(argument(), rotary.original_length)};
   }
-  if (fs::is_directory(spec)) return read_file(fs::path(spec) / "rope_scaling.json", model);
-  if (fs::exists(spec)) return read_file(spec, model);
+  if (is_gains_file(spec)) {
+    if (!read_gains)
+      throw InputError("{}: head gains are not taken here; give the run folder", spec);
+    return read_gains(spec);
+  }
+  if (fs::exists(spec)) {
+    const fs::path path =
+        fs::is_directory(spec) ? fs::path(spec) / "rope_scaling.json" : fs::path(spec);
+    return spec_of(read_rope_settings(path, model.dialect), model);
+  }
   throw InputError(
       "--scaling {}: no such file or form; expected model, none, linear:F, ntk:F, dynamic:F, "
-      "yarn:F, mrrope:F, tailspline:F, base:B, dca, a run folder or a JSON file",
+      "yarn:F, mrrope:F, tailspline:F, base:B, dca, a run folder, a JSON file or gains.safetensors",
       spec);
 }
 
 }  // namespace
 
-ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model) {
-  ScalingRule rule = checked(parse(spec, model).rule, "--scaling " + spec);
-  if (rule(1).dual_chunks.size > 0 && !model.takes_dual_chunks) {
+ScalingSpec parse_spec(const std::string& spec, const RopeConfig& model,
+                       const GainsReader& read_gains) {
+  ScalingSpec parsed = parse(spec, model, read_gains);
+  parsed.rule = checked(parsed.rule, "--scaling " + spec);
+  if (parsed.rule(1).dual_chunks.size > 0 && !model.takes_dual_chunks) {
     throw InputError(
         "--scaling {}: Dual Chunk Attention is not implemented for latent or chunked attention",
         spec);
   }
-  return rule;
+  return parsed;
 }
 
-std::optional<int64_t> claimed_length(const std::string& spec, const RopeConfig& model) {
-  return parse(spec, model).claimed_length;
+ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model) {
+  return parse_spec(spec, model).rule;
+}
+
+ScalingSpec spec_of(const RopeSettings& settings, const RopeConfig& model) {
+  ScalingSpec spec{make_scaling_rule(settings, model), settings.max_positions};
+  if (const RopeParameters dict = settings.parameters(); !spec.claimed_length && dict.factor) {
+    const int64_t inner = dict.original_length.value_or(model.rotary.original_length);
+    spec.claimed_length = times(*dict.factor, settings.original_length.value_or(inner));
+  }
+  return spec;
+}
+
+std::optional<fs::path> path_in(const std::string& spec) {
+  if (const std::optional<size_t> dual = dual_chunks_at(spec))
+    return *dual == 0 ? std::nullopt : path_in(spec.substr(0, *dual - 1));
+  return fs::exists(spec) ? std::optional<fs::path>(spec) : std::nullopt;
+}
+
+bool is_gains_file(const fs::path& path) {
+  const auto same = [](unsigned char found, char wanted) { return std::tolower(found) == wanted; };
+  return std::ranges::equal(path.extension().string(), std::string_view(".safetensors"), same) &&
+         !fs::is_directory(path);
 }
 
 }  // namespace ropesearch

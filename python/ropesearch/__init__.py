@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from ropesearch.results import Candidate, Search, read_search
+from ropesearch.results import Candidate, Search, read_gains, read_search
 
-__all__ = ["Candidate", "Search", "apply", "read_search"]
+__all__ = ["Candidate", "Search", "apply", "read_gains", "read_search"]
 
 if TYPE_CHECKING:
     from ropesearch.rotary import apply

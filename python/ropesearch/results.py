@@ -1,5 +1,8 @@
-"""search.h5 as plain values."""
+"""search.h5 and gains.safetensors as plain values."""
 
+import json
+import math
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,11 +10,14 @@ from typing import Any
 import h5py
 
 FORMAT_VERSIONS = (1, 2)
+MAX_GAINS_BYTES = 16 << 20
+
+Gains = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A scaling, with all that applying it takes. Only the two winners have short factors."""
+    """A scaling, with all that applying it takes. Only the winners have short factors."""
 
     base: float
     original_length: int
@@ -22,6 +28,9 @@ class Candidate:
     short_factors: tuple[float, ...] | None = None
     # Multiplies whole attention scores, as the model itself does. Format 1 did not record it.
     softmax_factor: float | None = None
+    # By layer and head. Both are empty for a candidate that leaves the weights alone.
+    query_gains: Gains = ()
+    output_gains: Gains = ()
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class Search:
     exportable: Candidate
     overall: Candidate
     candidates: tuple[Candidate, ...]
+    with_gains: Candidate | None = None
 
 
 def read_search(path: str | Path) -> Search:
@@ -46,10 +56,11 @@ def read_search(path: str | Path) -> Search:
             )
         if "best" not in file:
             raise ValueError(f"{path} has no scored candidate yet; resume the search")
-        columns, exportable, overall = (
-            {name: data[()].tolist() for name, data in file[group].items()}
-            for group in ("candidates", "best/exportable", "best/overall")
-        )
+        groups = {
+            group: {name: data[()].tolist() for name, data in file[group].items()}
+            for group in ("candidates", "best/exportable", "best/overall", "best/with_gains")
+            if group in file
+        }
 
     def candidate(row: dict[str, Any]) -> Candidate:
         return Candidate(
@@ -61,14 +72,51 @@ def read_search(path: str | Path) -> Search:
             loss=row["loss"],
             short_factors=tuple(row["short_factors"]) if "short_factors" in row else None,
             softmax_factor=row.get("softmax_factor"),
+            query_gains=tuple(map(tuple, row.get("query_gains", ()))),
+            output_gains=tuple(map(tuple, row.get("output_gains", ()))),
         )
 
+    columns = groups["candidates"]
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     return Search(
         target_length=int(root["target_length"]),
         model_fingerprint=root["model_fingerprint"],
         finished=bool(root["finished"]),
-        exportable=candidate(exportable),
-        overall=candidate(overall),
+        exportable=candidate(groups["best/exportable"]),
+        overall=candidate(groups["best/overall"]),
         candidates=tuple(map(candidate, rows)),
+        with_gains=candidate(groups["best/with_gains"]) if "best/with_gains" in groups else None,
     )
+
+
+def read_gains(path: str | Path) -> Candidate:
+    """`path` is a gains.safetensors, or a folder with one. The file has no loss, so that is NaN."""
+    path = Path(path) / "gains.safetensors" if Path(path).is_dir() else Path(path)
+    if path.stat().st_size > MAX_GAINS_BYTES:
+        raise ValueError(f"{path} is past the limit of {MAX_GAINS_BYTES} bytes for head gains")
+    image = path.read_bytes()
+    start = 8 + int.from_bytes(image[:8], "little")
+
+    def gains(tensor: dict[str, Any]) -> Gains:
+        if tensor["dtype"] != "F32":
+            raise ValueError(f"a tensor is {tensor['dtype']}, not F32")
+        (layers, heads), (begin, end) = tensor["shape"], tensor["data_offsets"]
+        flat = struct.unpack(f"<{layers * heads}f", image[start + begin : start + end])
+        return tuple(flat[at : at + heads] for at in range(0, len(flat), heads))
+
+    try:
+        header = json.loads(image[8:start])
+        rope = json.loads(header["__metadata__"]["rope_scaling"])
+        return Candidate(
+            base=float(header["__metadata__"]["rope_theta"]),
+            original_length=rope["original_max_position_embeddings"],
+            factors=tuple(rope["long_factor"]),
+            attention_factor=rope["attention_factor"],
+            start_tokens=0,
+            loss=math.nan,
+            short_factors=tuple(rope["short_factor"]),
+            query_gains=gains(header["query_gains"]),
+            output_gains=gains(header["output_gains"]),
+        )
+    except (KeyError, TypeError, ValueError, struct.error) as error:
+        raise ValueError(f"{path} is damaged, or not a search's head gains: {error!r}") from error

@@ -4,6 +4,7 @@ from typing import Any, Literal, get_args
 
 import torch
 
+from ropesearch.gains import checksum, fold
 from ropesearch.results import Candidate
 
 ShortInputs = Literal["short_factors", "long_factors", "original"]
@@ -60,7 +61,7 @@ class SearchedRotary(torch.nn.Module):
 
 
 def apply(model: Any, candidate: Candidate, short: ShortInputs = "short_factors") -> None:
-    """Replaces the model's rotary embedding, and leaves its config and its weights alone.
+    """Replaces the model's rotary embedding, and folds any head gains into its weights, once.
 
     `short` is what a row gets if its positions stay within the original length. "original" gives
     it the model's own embedding, which is LongRoPE2's mixed-window training.
@@ -86,4 +87,9 @@ def apply(model: Any, candidate: Candidate, short: ShortInputs = "short_factors"
             f"the candidate has {len(candidate.factors)} rotary pairs and base {candidate.base}, "
             f"but the model has {pairs} and {base}"
         )
+    earlier = current.candidate if isinstance(current, SearchedRotary) else candidate
+    if earlier.query_gains and checksum(earlier) != checksum(candidate):
+        raise ValueError("the weights hold an earlier candidate's head gains; load the model anew")
+    if candidate.query_gains:
+        fold(model, owners[0].layers, candidate)
     owners[0].rotary_emb = SearchedRotary(original, candidate, short, config.model_type in COMPLEX)

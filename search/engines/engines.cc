@@ -20,6 +20,7 @@ constexpr Engine kEngines[] = {
      .column = &Engines::transformers,
      .longrope_keys = {"attention_factor factor"},
      .yarn_keys = kAllYarnKeys,
+     .misses_truncate_by_layer_type = true,
      .has_short_factors = true,
      .longrope_warning = "cached generation that crosses the original length goes wrong there, "
                          "since the factors switch",
@@ -43,6 +44,7 @@ constexpr Engine kEngines[] = {
      .factor_lengthens = FactorLengthens::linear_and_dynamic,
      .longrope_keys = kMscales,
      .yarn_keys = kAllYarnKeys,
+     .latent_yarn_keys = kPlainYarnKeys,
      .has_dual_chunks = true,
      .long_factors_apply = "to every request, once --max-model-len exceeds the original length",
      .serve = "vllm serve {path} --max-model-len {length}"},
@@ -54,6 +56,7 @@ constexpr Engine kEngines[] = {
      .factor_lengthens = FactorLengthens::without_inner_length,
      .longrope_keys = kMscales,
      .yarn_keys = {"beta_fast beta_slow mscale mscale_all_dim attn_factor truncate"},
+     .latent_yarn_keys = {"beta_fast beta_slow mscale mscale_all_dim attn_factor"},
      .has_short_factors = true,
      .has_dual_chunks = true,
      .long_factors_apply = "to a whole batch, if any position in it passes the original length",
@@ -74,6 +77,7 @@ constexpr Engine kEngines[] = {
      .yarn_length = LengthPlace::inner,
      .needs_inner_length = true,
      .yarn_keys = kPlainYarnKeys,
+     .takes_mscale_alone = true,
      .long_factors_apply = "always",
      .serve = "mlx_lm.server --model {path}"},
     {.name = "tensorrt-llm",
@@ -82,6 +86,7 @@ constexpr Engine kEngines[] = {
      .prefers_type = true,
      .longrope_length_otherwise = 1024,
      .yarn_keys = kPlainYarnKeys,
+     .takes_mscale_alone = true,
      .long_factors_apply = "to every request, unless --max_seq_len is within the original length",
      .serve = "trtllm-serve {path} --max_seq_len {length}"},
 };
@@ -98,6 +103,10 @@ std::string way_out(std::string_view family) {
 }
 
 }  // namespace
+
+Words Engine::yarn_keys_for(bool latent) const {
+  return latent && !latent_yarn_keys.text.empty() ? latent_yarn_keys : yarn_keys;
+}
 
 EngineSupport Engine::support(std::string_view family) const {
   return column == nullptr ? EngineSupport{} : find_family(family).engines.*column;
@@ -118,8 +127,13 @@ Restriction Engine::restriction(std::string_view family) const {
       throw InputError("there is no export of {} for {}; {}", family, name, way_out(family));
     case Takes::plain_yarn:
       return Restriction::plain_yarn;
-    case Takes::yarn:
-      return Restriction::usual_betas_yarn;
+    case Takes::yarn: {
+      const Family& row = find_family(family);
+      const Words keys = yarn_keys_for(row.attention == &kLatentAttention);
+      // SGLang's Gemma 3 goes through transformers' YaRN, which can miss the key there.
+      if (keys.has("truncate") && !row.rope.by_layer_type()) return Restriction::untruncated_yarn;
+      return keys.has("beta_fast") ? Restriction::truncated_yarn : Restriction::usual_betas_yarn;
+    }
     case Takes::vector:
       break;
   }

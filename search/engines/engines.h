@@ -33,14 +33,20 @@ struct Engine {
   // Besides the lists, the factor and the original length.
   Words longrope_keys;
   Words yarn_keys;
+  Words latent_yarn_keys;  // If DeepSeek has a YaRN of its own there.
 
-  bool has_short_factors = false;  // In use once it is set up for the long window.
+  // YaRN takes `mscale` even without `mscale_all_dim`, as one of DeepSeek's own always does.
+  bool takes_mscale_alone = false;
+  bool misses_truncate_by_layer_type = false;  // It looks beside the dicts, and not in them.
+  bool has_short_factors = false;              // In use once it is set up for the long window.
   bool has_dual_chunks = false;
   bool takes_gguf = false;
 
   const char* longrope_warning = nullptr;  // Of a fault that the static form avoids.
   std::string_view long_factors_apply;
   std::string_view serve;  // With {path} and {length}.
+
+  Words yarn_keys_for(bool latent) const;
 
   // `family` is a text model's model_type.
   EngineSupport support(std::string_view family) const;

@@ -21,7 +21,7 @@ bool reads(const Engine& engine, RopeType type, bool latent, std::string_view ke
     return Words{"short_factor long_factor"}.has(key) || engine.longrope_keys.has(key);
   if (type == RopeType::llama3) return Words{"factor low_freq_factor high_freq_factor"}.has(key);
   return (key == "factor" && type != RopeType::plain) ||
-         (type == RopeType::yarn && engine.yarn_keys.has(key));
+         (type == RopeType::yarn && engine.yarn_keys_for(latent).has(key));
 }
 
 std::optional<int64_t> original_length(const Engine& engine, const EngineSupport& support,
@@ -45,8 +45,19 @@ void settle_attention_factor(const Engine& engine, const RopeSettings& settings,
       dict.factor.reset();
     if (!dict.attention_factor) dict.attention_factor = dict.long_mscale;
   }
-  if (dict.attn_factor && !dict.attention_factor)
-    dict.attention_factor = *dict.attn_factor * yarn_attention_factor(dict.factor.value_or(1));
+  if (dict.kind() != RopeType::yarn || dict.attention_factor) return;
+  const auto of = [&](double mscale) {
+    return yarn_attention_factor(dict.factor.value_or(1), mscale);
+  };
+  const bool alone =
+      engine.takes_mscale_alone || (settings.latent && !engine.latent_yarn_keys.text.empty());
+  const bool both = dict.mscale.value_or(0) != 0 && dict.mscale_all_dim.value_or(0) != 0;
+  if (dict.factor && (both || alone)) {
+    dict.attention_factor = dict.attn_factor.value_or(1) * of(dict.mscale.value_or(1)) /
+                            of(dict.mscale_all_dim.value_or(0));
+  } else if (dict.attn_factor) {
+    dict.attention_factor = *dict.attn_factor * of(1);
+  }
 }
 
 int64_t max_length(const Engine& engine, const RopeParameters& given, RopeType type,
@@ -86,6 +97,9 @@ Reading read_as(const Engine& engine, const Architecture& model) {
 
   Reading reading{.type = dict.kind()};
   const auto ignores = [&](std::string_view key) {
+    if (key == "truncate" && engine.misses_truncate_by_layer_type &&
+        settings.dialect.by_layer_type())
+      return true;
     return !reads(engine, reading.type, settings.latent, key);
   };
   std::ranges::copy_if(given.keys, std::back_inserter(reading.ignored_keys), ignores);

@@ -6,6 +6,7 @@
 #include "kernels/error.h"
 #include "search/export/gguf_scaling.h"
 #include "search/export/model_folder.h"
+#include "search/export/rescore.h"
 
 namespace ropesearch {
 namespace {
@@ -26,27 +27,32 @@ std::string_view name_of(Form form) {
 
 Exported export_model(const ExportRequest& request, const Notify& notify) {
   const Engine& engine = *request.engine;
-  if (engine.takes_gguf != request.gguf.has_value()) {
-    throw InputError("{}", engine.takes_gguf
-                               ? "llama.cpp's converter drops the factors, so convert the original "
-                                 "model first and give that file as --gguf"
-                               : "--gguf goes only with --engine llama.cpp");
-  }
+  if (request.gguf && !engine.takes_gguf)
+    throw InputError("--gguf goes only with --engine llama.cpp");
   fs::path out = fs::weakly_canonical(fs::absolute(request.out));
   if (!out.has_filename()) out = out.parent_path();
   if (fs::exists(out) && (engine.takes_gguf || !fs::is_directory(out) || !fs::is_empty(out))) {
     throw InputError("--out {} exists; give a new path", request.out.string());
   }
   const Source source = open_source(request, notify);
-  const Form form = choose_form(request, source);
-  if (engine.takes_gguf) {
-    const Gguf gguf = rescaled_gguf(request, source, form);
-    publish(out, [&](const fs::path& path) { gguf.write(path); });
-  } else {
-    const Json config = exported_config(request, source, form, notify);
-    publish(out, [&](const fs::path& path) { write_model_folder(source, config, path); });
+  if (engine.takes_gguf && !request.gguf) {
+    throw InputError(
+        "llama.cpp's converter drops the factors, so convert the original model first and give "
+        "that file as --gguf");
   }
-  return {form, source.length, engine.serve_command(request.out.string(), source.length)};
+  Exported done{choose_form(request, source), source.length,
+                engine.serve_command(request.out.string(), source.length)};
+  if (engine.takes_gguf) {
+    const Gguf gguf = rescaled_gguf(request, source, done.form);
+    publish(out, [&](const fs::path& path) { gguf.write(path); });
+    return done;
+  }
+  const Json config = exported_config(request, source, done.form, notify);
+  publish(out, [&](const fs::path& path) {
+    write_model_folder(source, config, path, notify);
+    if (!source.gains.empty()) done.rescored = rescore(source, path, request.workers, notify);
+  });
+  return done;
 }
 
 }  // namespace ropesearch

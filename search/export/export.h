@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "eval/io/files.h"
+#include "eval/pass/workers.h"
 #include "kernels/notify.h"
 #include "search/engines/engines.h"
 
@@ -18,20 +19,33 @@ struct ExportRequest {
   std::optional<int64_t> target_length;  // By default, the run's or else the model's.
   std::optional<fs::path> gguf;
   bool static_form = false;
+  bool gains = false;     // The run's winner with head gains. Naming its file says the same.
+  WorkerRequest workers;  // To score folded weights.
 };
 
 enum class Form {
   portable,  // Short and long factors, which switch at the original length.
   fixed,     // The long factors at every length: the static form.
-  yarn,      // YaRN's three numbers.
+  yarn,      // YaRN's parameters.
 };
 
 std::string_view name_of(Form form);
+
+// Folded weights beside their source under the unrounded gains.
+struct Rescored {
+  std::string text;  // What both read.
+  int64_t tokens = 0;
+  double source_loss = 0;
+  double written_loss = 0;
+  double token_gap = 0;  // The mean size of the difference in a token's loss.
+  double tolerance = 0;  // On the difference of the two losses.
+};
 
 struct Exported {
   Form form = Form::portable;
   int64_t length = 0;
   std::string serve;
+  std::optional<Rescored> rescored;  // If gains were folded in.
 };
 
 // `out` appears whole or not at all. Throws InputError, with the way out, if the engine would run

@@ -1,8 +1,13 @@
 #include "search/export/model_folder.h"
 
-#include <nlohmann/json.hpp>
+#include <fmt/ranges.h>
 
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "eval/model/gains_file.h"
 #include "search/engines/faults.h"
+#include "search/export/folded_weights.h"
 #include "search/results/config.h"
 #include "search/run/folder.h"
 
@@ -24,7 +29,8 @@ void verify(const ExportRequest& request, const Source& source, const Json& conf
 }
 
 Json dict_in(Form form, const ExportRequest& request, const Source& source) {
-  if (form == Form::yarn) return yarn_dict(as_yarn(request, source));
+  if (form == Form::yarn)
+    return yarn_dict(as_yarn(request, source), source.model.rope_settings.latent);
   if (form == Form::fixed)
     return longrope_dict(source.at_long, source.at_long, source.length, source.length);
   return longrope_dict(source.at_short, source.at_long, source.rotary.original_length,
@@ -42,17 +48,28 @@ Json exported_config(const ExportRequest& request, const Source& source, Form fo
     Json& bare = config["rope_scaling"] = Json::object();
     for (const char* key : {"type", "short_factor", "long_factor"}) bare[key] = dict[key];
   }
+  if (!source.gains.empty()) {
+    config[kFoldedGainsKey] = folded_gains(source.folder);
+    config[kFoldedGainsKey].push_back(gains_checksum(source.gains));
+  }
   verify(request, source, config, notify);
   return config;
 }
 
-void write_model_folder(const Source& source, const Json& config, const fs::path& out) {
+void write_model_folder(const Source& source, const Json& config, const fs::path& out,
+                        const Notify& notify) {
   constexpr uintmax_t kLargestCopy = 1 << 20;
   fs::create_directory(out);
+  const bool folds = !source.gains.empty();
+  if (folds) write_folded_weights(source, out);
+  std::set<std::string> left_out;
   for (const fs::directory_entry& entry : fs::directory_iterator(source.folder)) {
     const std::string name = entry.path().filename();
     if (!entry.is_regular_file() || name == kConfigFile || name.starts_with('.')) continue;
-    if (name == "tokenizer_config.json") {
+    if (fs::exists(out / name)) continue;
+    if (folds && names_weights(name)) {
+      left_out.insert(name);
+    } else if (name == "tokenizer_config.json") {
       Json settings = read_json(entry.path());
       const Json most =
           settings.contains("model_max_length") ? settings["model_max_length"] : Json();
@@ -65,6 +82,10 @@ void write_model_folder(const Source& source, const Json& config, const fs::path
     }
   }
   write_json(out / kConfigFile, config);
+  if (!left_out.empty()) {
+    notify(fmt::format("Left out, so that no engine loads weights without the gains: {}",
+                       fmt::join(left_out, ", ")));
+  }
 }
 
 }  // namespace ropesearch

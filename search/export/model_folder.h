@@ -9,7 +9,9 @@ namespace ropesearch {
 Json exported_config(const ExportRequest& request, const Source& source, Form form,
                      const Notify& notify);
 
-// Links the weights. Small files are copied, so that editing the export cannot change the source.
-void write_model_folder(const Source& source, const Json& config, const fs::path& out);
+// Links the weights that no gain changes. Small files are copied, so that editing the export cannot
+// change the source.
+void write_model_folder(const Source& source, const Json& config, const fs::path& out,
+                        const Notify& notify);
 
 }  // namespace ropesearch

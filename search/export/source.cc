@@ -3,13 +3,30 @@
 #include <nlohmann/json.hpp>
 
 #include "eval/model/fingerprint.h"
-#include "eval/model/model.h"
-#include "eval/rope/spec.h"
+#include "eval/model/gains_file.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
 
 namespace ropesearch {
 namespace {
+
+// Empty unless head gains are asked for.
+std::optional<fs::path> gains_path(const ExportRequest& request) {
+  const fs::path path = request.scaling;
+  if (is_gains_file(path)) return path;
+  if (!request.gains) return std::nullopt;
+  if (!fs::is_directory(path))
+    throw InputError("--gains goes with a run folder, which {} is not", request.scaling);
+  return path / kGainsFile;
+}
+
+std::optional<fs::path> run_named(const fs::path& path) {
+  if (fs::is_directory(path)) return path;
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  // Other programs have a settings.json too.
+  const bool in_run = fs::exists(folder / kSettingsFile) && fs::exists(folder / kScalingFile);
+  return is_gains_file(path) && in_run ? std::optional(folder) : std::nullopt;
+}
 
 fs::path searched_model(const fs::path& run, const Fields& settings) {
   fs::path folder = run / settings.text("model_folder");
@@ -23,37 +40,51 @@ fs::path searched_model(const fs::path& run, const Fields& settings) {
   return folder;
 }
 
-}  // namespace
+// Gives `source` the file's lengths, and those gains that its weights lack. Returns the factors.
+ScalingRule take_gains(const GainsFile& file, const ExportRequest& request, const Fields& run,
+                       Source& source, const Notify& notify) {
+  const ModelConfig config = read_config(source.folder);
+  const HeadGains gains = file.gains(config);
+  const RopeSettings settings = file.settings(source.rotary);
+  const ScalingSpec spec = spec_of(settings, config.rope);
+  source.rotary.original_length = settings.parameters().original_length.value_or(0);
+  source.length = spec.claimed_length.value_or(0);
+  if (holds_gains(source.folder, gains)) {
+    notify("The weights hold these gains already, so only their factors are written");
+    return spec.rule;
+  }
+  if (request.engine->takes_gguf) {
+    throw InputError(
+        "head gains cannot be folded into a GGUF file. First export with --gains --engine "
+        "transformers --out folded/, then convert folded/ to folded.gguf, and then export again "
+        "with --gains --model folded/ --engine llama.cpp --gguf folded.gguf");
+  }
+  source.gains = gains;
+  const std::string of_run = run.text("model_fingerprint", "");
+  const std::string searched = file.model_fingerprint().empty() ? of_run : file.model_fingerprint();
+  if (searched != (request.model_folder ? fingerprint(load_model(source.folder)) : of_run)) {
+    notify(fmt::format(
+        "Warning: the weights in {} are not {}the searched ones{}. The gains are folded in all the "
+        "same; if the weights were tuned with them, they now count twice",
+        source.folder.string(), searched.empty() ? "known to be " : "",
+        folded_gains(source.folder).empty() ? "" : ", and hold other gains"));
+  }
+  return spec.rule;
+}
 
-Source open_source(const ExportRequest& request, const Notify& notify) {
-  const fs::path run = request.scaling;
-  const bool is_run = fs::is_directory(run);
-  const Json json = is_run ? read_settings(run) : Json::object();
-  const Fields settings(json, (run / kSettingsFile).string());
-  if (!is_run && !request.model_folder) {
-    throw InputError("{} is not a run folder; for any other scaling, give --model",
-                     request.scaling);
+// For an export of a run's other winner.
+void mention_gains(const fs::path& run, const Source& source, const Notify& notify) {
+  if (!fs::exists(run / kGainsFile)) return;
+  if (fs::exists(run / kConfigFile) && folded_gains(run) != folded_gains(source.folder)) {
+    notify(
+        "Warning: these weights hold head gains that the factors were not searched with; --gains "
+        "exports the run's factors for its gains");
+  } else {
+    notify("This run has a second winner, which changes the weights; --gains exports it");
   }
-  if (is_run && request.target_length) {
-    throw InputError("--target-length does not go with a run, which was scored at its own");
-  }
-  Source source{request.model_folder ? *request.model_folder : searched_model(run, settings)};
-  source.model = read_architecture(source.folder);
-  const RopeConfig rope = source.model.rope();
-  source.rotary = rope.rotary;
-  source.length = request.target_length.value_or(rope.max_positions);
-  if (is_run) {
-    check_same_rotary(run, rope.rotary);
-    source.rotary.original_length = settings.count("original_length");
-    source.length = settings.count("target_length");
-    if (fs::exists(run / kSummaryFile) && !read_json(run / kSummaryFile).value("finished", false)) {
-      notify("Warning: the search has not finished; this is its best so far, with no verdict");
-    }
-  }
-  const ScalingRule rule = parse_scaling(request.scaling, rope);
-  source.rotary.original_length = std::min(source.rotary.original_length, source.length);
-  source.at_long = rule(source.length);
-  source.at_short = rule(source.rotary.original_length);
+}
+
+void check_two_lists(const ScalingRule& rule, const ExportRequest& request, const Source& source) {
   if (source.at_long.dual_chunks.size > 0) {
     throw InputError(
         "{} has Dual Chunk Attention, which cannot be written as factors; for vLLM or SGLang, set "
@@ -69,6 +100,53 @@ Source open_source(const ExportRequest& request, const Notify& notify) {
     throw InputError("{} changes with the length in a way that two factor lists cannot hold",
                      request.scaling);
   }
+}
+
+}  // namespace
+
+Source open_source(const ExportRequest& request, const Notify& notify) {
+  const std::optional<fs::path> run = run_named(request.scaling);
+  const Json json = run ? read_settings(*run) : Json::object();
+  const Fields settings(json, (run.value_or("") / kSettingsFile).string());
+  std::optional<GainsFile> gains;
+  if (const std::optional<fs::path> path = gains_path(request)) gains.emplace(*path);
+  if (!run && !request.model_folder) {
+    throw InputError("{} is not a run folder; for any other scaling, give --model",
+                     request.scaling);
+  }
+  if ((run || gains) && request.target_length) {
+    throw InputError("--target-length does not go with a run, which was scored at its own");
+  }
+  Source source{.run = run};
+  if (request.model_folder) {
+    source.folder = *request.model_folder;
+  } else if (run) {
+    source.folder = searched_model(*run, settings);
+  }
+  source.model = read_architecture(source.folder);
+  const RopeConfig rope = source.model.rope();
+  source.rotary = rope.rotary;
+  source.length = request.target_length.value_or(rope.max_positions);
+  if (run) {
+    check_same_rotary(*run, rope.rotary);
+    source.rotary.original_length = settings.count("original_length");
+    source.length = settings.count("target_length");
+    if (fs::exists(*run / kSummaryFile) &&
+        !read_json(*run / kSummaryFile).value("finished", false)) {
+      notify("Warning: the search has not finished; this is its best so far, with no verdict");
+    }
+    if (!gains) mention_gains(*run, source, notify);
+  }
+  // Beside Dual Chunk Attention, which is refused below, a file's gains do not matter.
+  const GainsReader factors_alone = [&](const fs::path& path) {
+    return spec_of(GainsFile(path).settings(rope.rotary), rope);
+  };
+  const ScalingRule rule = gains ? take_gains(*gains, request, settings, source, notify)
+                                 : parse_spec(request.scaling, rope, factors_alone).rule;
+  source.rotary.original_length = std::min(source.rotary.original_length, source.length);
+  source.at_long = rule(source.length);
+  source.at_short = rule(source.rotary.original_length);
+  check_two_lists(rule, request, source);
   return source;
 }
 

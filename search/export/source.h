@@ -13,6 +13,8 @@ struct Source {
   int64_t length = 0;
   Scaling at_short;
   Scaling at_long;
+  HeadGains gains;  // Those that are yet to be folded in. The two scalings have none.
+  std::optional<fs::path> run;
 };
 
 // Throws InputError for a model that is not the run's, or a scaling that no config can hold.

@@ -34,7 +34,7 @@ Json longrope_dict(const Scaling& at_short, const Scaling& at_long, int64_t orig
   return dict;
 }
 
-Json yarn_dict(const YarnFit& fit) {
+Json yarn_dict(const YarnFit& fit, bool latent) {
   const double attention = fit.scaling.attention_factor;
   Json dict = {{"type", "yarn"},
                {"rope_type", "yarn"},
@@ -48,7 +48,11 @@ Json yarn_dict(const YarnFit& fit) {
   }
   if (!fit.options.truncate) dict["truncate"] = false;
   if (fit.scaling.softmax_factor == 1) {
-    dict["attn_factor"] = attention / yarn_attention_factor(fit.factor);
+    const double usual_attention = yarn_attention_factor(fit.factor);
+    // SGLang's DeepSeek models would multiply the two.
+    if (!latent) dict["attn_factor"] = attention / usual_attention;
+    if (fit.factor > 1 && fit.scaling.attention_factor != static_cast<float>(usual_attention))
+      dict["mscale"] = mscale_for(attention, fit.factor);
   } else {
     const double root = std::sqrt(double{fit.scaling.softmax_factor});
     dict["mscale"] = mscale_for(attention * root, fit.factor);

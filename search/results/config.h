@@ -12,7 +12,7 @@ Json longrope_dict(const Scaling& at_short, const Scaling& at_long, int64_t orig
                    int64_t length);
 
 // DeepSeek reads its softmax factor from either dict's `mscale_all_dim`.
-Json yarn_dict(const YarnFit& fit);
+Json yarn_dict(const YarnFit& fit, bool latent);
 
 // `whole` with that dict as its only one, and the base and both lengths at its top level.
 Json with_scaling(Json whole, const Json& dict, double base, int64_t length);

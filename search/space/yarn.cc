@@ -126,15 +126,12 @@ YarnFit nearest_yarn(const Rotary& rotary, const Scaling& scaling, Restriction r
   }
   const double least = std::ceil(static_cast<double>(length) / scaling.factors.back());
   const Rotary reaching{rotary.pairs, rotary.base, std::max<int64_t>(std::llround(least), 2)};
-  // The usual betas make the plainer config.
-  for (const int64_t original_length : {rotary.original_length, reaching.original_length}) {
-    if (original_length >= reaching.original_length) closest.offer(original_length, {});
-    if (closest.is_exact()) return closest.best();
-  }
+  // The usual betas make the plainer config. One pair has no band to place.
+  closest.offer(reaching.original_length, {});
+  if (closest.is_exact() || rotary.pairs == 1) return closest.best();
   Closest by_betas(rotary, scaling);
   offer_bands(by_betas, reaching, scaling, restriction == Restriction::truncated_yarn);
-  // One pair has no band.
-  return rotary.pairs > 1 ? by_betas.best() : closest.best();
+  return by_betas.best();
 }
 
 }  // namespace ropesearch

@@ -13,8 +13,9 @@ struct YarnFit {
 };
 
 // Of the YaRNs whose band the restriction allows, the one that ends at the same factor and is
-// closest in log-factors. It keeps the rest of `scaling`. Where betas place the band, the factor
-// times the original length reaches `length`, since engines size their tables by that product.
+// closest in log-factors. It keeps the rest of `scaling`. Where betas place the band, the original
+// length is `length` over the factor: vLLM sizes its table by their product, and TensorRT-LLM's
+// Qwen models take the factor from the two lengths.
 YarnFit nearest_yarn(const Rotary& rotary, const Scaling& scaling, Restriction restriction,
                      int64_t length);
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "eval/rope/spec.h"
 #include "eval/tasks/seen_text.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
@@ -20,11 +21,11 @@ bool is_search(const fs::path& folder) {
 // The searches whose folders hold a scaling under test, or the validation itself.
 std::set<fs::path> searches_of(const ValidateRequest& request) {
   std::vector<fs::path> paths = {request.out};
-  for (const std::string& spec : request.scalings)
-    paths.emplace_back(spec.substr(0, fs::exists(spec) ? spec.size() : spec.rfind("+dca")));
+  for (const std::string& spec : request.scalings) {
+    if (const std::optional<fs::path> path = path_in(spec)) paths.push_back(*path);
+  }
   std::set<fs::path> runs;
   for (const fs::path& path : paths) {
-    if (path != request.out && !fs::exists(path)) continue;
     for (fs::path folder = fs::weakly_canonical(fs::absolute(path)); folder.has_relative_path();
          folder = folder.parent_path()) {
       if (!is_search(folder)) continue;
@@ -47,9 +48,10 @@ ValidationText::ValidationText(const ValidateRequest& request, int64_t length,
       for (const std::vector<Token>& sequence : searched_sequences(run)) searched.add(sequence);
     } catch (const InputError& error) {
       throw InputError(
-          "{}, so the text that {} has read is not known. Copy its {} elsewhere, and validate that "
+          "{}, so the text that {} has read is not known. Copy its {} or {} elsewhere, and "
+          "validate that "
           "on other text",
-          error.what(), run.string(), kScalingFile);
+          error.what(), run.string(), kScalingFile, kGainsFile);
     }
   }
   SeenText earlier;

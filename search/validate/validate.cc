@@ -9,7 +9,7 @@
 #include "eval/io/serialise.h"
 #include "eval/io/staged.h"
 #include "eval/model/fingerprint.h"
-#include "eval/rope/spec.h"
+#include "eval/model/gains_file.h"
 #include "eval/tasks/objective.h"
 #include "kernels/error.h"
 #include "search/report/report.h"
@@ -37,11 +37,13 @@ int64_t control_length_of(const ValidateRequest& request, int64_t window) {
   return length;
 }
 
-std::vector<Subject> subjects_of(const ValidateRequest& request, const RopeConfig& rope) {
-  std::vector<Subject> subjects = {{"model", rope.scaling, claimed_length("model", rope)}};
-  for (const std::string& spec : request.scalings) {
-    if (std::ranges::count(subjects, spec, &Subject::name) > 0) continue;
-    subjects.push_back({spec, parse_scaling(spec, rope), claimed_length(spec, rope)});
+std::vector<Subject> subjects_of(const ValidateRequest& request, const ModelConfig& config,
+                                 const Notify& notify) {
+  std::vector<Subject> subjects = {{"model", config.rope.scaling, config.rope.max_positions}};
+  for (const std::string& name : request.scalings) {
+    if (std::ranges::count(subjects, name, &Subject::name) > 0) continue;
+    const ScalingSpec spec = parse_spec(name, config, request.model_folder, notify);
+    subjects.push_back({name, spec.rule, spec.claimed_length});
   }
   return subjects;
 }
@@ -51,7 +53,7 @@ class Validator {
   Validator(const Model& model, const ValidateRequest& request, const Notify& notify)
       : found{.control_length =
                   control_length_of(request, model.config.rope.rotary.original_length),
-              .subjects = subjects_of(request, model.config.rope)},
+              .subjects = subjects_of(request, model.config, notify)},
         limits{std::max(request.lengths.back(), model.config.rope.rotary.original_length)},
         request_(request),
         notify_(notify),

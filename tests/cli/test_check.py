@@ -144,6 +144,26 @@ FAULTS = {
         "attention factor 1.13",
         ENGINES - {"sglang"},
     ),
+    "yarn's truncate": (
+        {"rope_scaling": YARN | {"truncate": False}},
+        "band without truncate",
+        {"llama.cpp", "mlx", "tensorrt-llm"},
+    ),
+    "yarn's truncate under latent attention": (
+        {"model_type": "deepseek_v3", **MLA, "rope_scaling": YARN | {"truncate": False}},
+        "band without truncate",
+        {"llama.cpp", "mlx", "tensorrt-llm", "vllm", "sglang"},
+    ),
+    "yarn's truncate by layer type": (
+        {"model_type": "gemma3_text", "rope_scaling": YARN | {"truncate": False}},
+        "band without truncate",
+        {"llama.cpp", "mlx", "tensorrt-llm", "transformers"},
+    ),
+    "yarn's mscale alone": (
+        {"rope_scaling": YARN | {"mscale": 2.0}},
+        "the attention factor 1.277",
+        {"mlx", "tensorrt-llm"},
+    ),
     "yarn's betas": ({"rope_scaling": YARN | {"beta_fast": 4}}, "beta_fast", {"llama.cpp"}),
     "length times factor": (
         {L0: 32768, "rope_scaling": {"type": "yarn", "factor": 4.0}},

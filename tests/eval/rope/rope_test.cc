@@ -57,6 +57,16 @@ TEST(ClosedForms, MrRopeIsQuadraticInTheLogOverYarnsBand) {
   EXPECT_THAT(part(scaling, 40, 64), Each(4));
 }
 
+TEST(ClosedForms, TailSplineIsCubicInTheLogOverYarnsBand) {
+  // Over the same band, step k has the exponent k (919 - k^2) / 10710.
+  const Scaling scaling = parse_scaling("tailspline:4", {.rotary = {64, 1e6, 32768}})(1);
+  EXPECT_THAT(part(scaling, 0, 24), Each(1));
+  EXPECT_FLOAT_EQ(scaling.factors[24], std::pow(4.0F, 918.0F / 10710));
+  EXPECT_FLOAT_EQ(scaling.factors[31], std::pow(4.0F, 6840.0F / 10710));
+  EXPECT_THAT(part(scaling, 40, 64), Each(4));
+  EXPECT_FLOAT_EQ(scaling.attention_factor, 1.1386294F);
+}
+
 TEST(ClosedForms, NtkAndANewBaseAreGeometric) {
   EXPECT_THAT(ntk_scaling({4, 1e4, 16}, 8).factors, Near({1, 2, 4, 8}));
   EXPECT_THAT(base_scaling({4, 1e4, 16}, 81e4).factors, Near({1, 3, 9, 27}));
@@ -150,13 +160,13 @@ TEST(ScalingOption, ClaimsTheLengthThatItsFactorOrItsFileNames) {
       "long_factor": [2, 2], "original_max_position_embeddings": 10})");
   const TempFolder folder;
   const auto of_file = [&](const char* json) {
-    return claimed_length(folder.write("s.json", json), rope);
+    return parse_spec(folder.write("s.json", json), rope).claimed_length;
   };
-  EXPECT_EQ(claimed_length("model", rope), 16);
-  EXPECT_EQ(claimed_length("none", rope), 10);
-  EXPECT_EQ(claimed_length("yarn:2.5", rope), 25);
-  EXPECT_EQ(claimed_length("base:1e6", rope), std::nullopt);
-  EXPECT_EQ(claimed_length("yarn:2+dca", rope), std::nullopt);
+  EXPECT_EQ(parse_spec("model", rope).claimed_length, 16);
+  EXPECT_EQ(parse_spec("none", rope).claimed_length, 10);
+  EXPECT_EQ(parse_spec("yarn:2.5", rope).claimed_length, 25);
+  EXPECT_EQ(parse_spec("base:1e6", rope).claimed_length, std::nullopt);
+  EXPECT_EQ(parse_spec("yarn:2+dca", rope).claimed_length, std::nullopt);
   EXPECT_EQ(of_file(R"({"type": "linear", "factor": 3})"), 30);
   EXPECT_EQ(of_file(R"({"type": "yarn", "factor": 3, "original_max_position_embeddings": 4})"), 12);
   EXPECT_EQ(of_file(R"({"rope_scaling": {"type": "linear", "factor": 3}})"), 30);

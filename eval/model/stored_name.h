@@ -1,0 +1,13 @@
+// Where a checkpoint keeps a tensor, which depends on the release of transformers that saved it.
+#pragma once
+
+#include "eval/model/config.h"
+#include "eval/model/safetensors.h"
+
+namespace ropesearch {
+
+// `name` is the tensor's in a text model that stands alone.
+std::string stored_name(const Checkpoint& checkpoint, const ModelConfig& config,
+                        const std::string& name);
+
+}  // namespace ropesearch
