@@ -23,7 +23,7 @@ void declare(po::options_description& options) {
   add("branches", value("N", "64"),
       "also time the pass with this many branches of 12 tokens; 0 leaves it out");
   add("kept-rows", value("N", "256"),
-      "also time this many rows on a kept context; 0 leaves it out");
+      "also time this many rows on a kept context, and their gradient; 0 leaves it out");
   add("check", po::bool_switch(), "also compare every token's loss with the CPU's in fp32");
   add_device_options(options);
 }
@@ -66,6 +66,13 @@ void add_branches(Json& report, const BranchWork& work, const BranchBenchmark& r
                       {"pass_seconds", result.on_kept},
                       {"share_of_pass", seconds / pass_seconds}};
   }
+  if (!result.with_gradient.empty()) {
+    const double seconds = median(result.with_gradient);
+    report["gradient"] = {{"rows", work.kept_rows},
+                          {"seconds", seconds},
+                          {"pass_seconds", result.with_gradient},
+                          {"share_of_pass", seconds / pass_seconds}};
+  }
 }
 
 void print_branches(const Json& report) {
@@ -81,6 +88,11 @@ void print_branches(const Json& report) {
                row["rows"].dump(), row["seconds"].get<double>(),
                1 / row["share_of_pass"].get<double>(),
                row["on_host"].get<bool>() ? ", from host memory" : "");
+  }
+  if (report.contains("gradient")) {
+    const Json& row = report["gradient"];
+    fmt::print("gradient     of the same rows: {:.3f} s, 1/{:.1f} of a pass\n",
+               row["seconds"].get<double>(), 1 / row["share_of_pass"].get<double>());
   }
 }
 

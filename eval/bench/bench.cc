@@ -80,8 +80,9 @@ std::vector<double> repeat_pass(Evaluator& evaluator, const PassRequest& request
     const PassResult result = evaluator.run(request);
     seconds.push_back(result.seconds);
     notify(fmt::format("{} {} of {}: {:.3f} s", name, pass, repeats, result.seconds));
-    if (result.token_losses != first.token_losses || result.branches != first.branches)
-      throw std::runtime_error("two passes gave different losses");
+    if (result.token_losses != first.token_losses || result.branches != first.branches ||
+        result.gradient != first.gradient)
+      throw std::runtime_error("two passes gave different results");
   }
   return seconds;
 }

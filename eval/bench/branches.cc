@@ -2,6 +2,7 @@
 
 #include "eval/bench/bench.h"
 #include "eval/bench/shapes.h"
+#include "eval/model/gains.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
@@ -35,7 +36,7 @@ BranchBenchmark run_branch_benchmark(const Model& model, const WorkerRequest& re
       return {};
     }
     Evaluator& evaluator = workers->front();
-    result.kept_on_host = evaluator.plan().host_contexts() > 0;
+    result.kept_on_host = result.kept_on_host || evaluator.plan().host_contexts() > 0;
     return repeat_pass(evaluator, pass, evaluator.run(pass), repeats, name, notify);
   };
 
@@ -52,6 +53,11 @@ BranchBenchmark run_branch_benchmark(const Model& model, const WorkerRequest& re
     pass.scaling = compose(pass.scaling, yarn_scaling(model.config.rope.rotary, 2));
     pass.scaling.dual_chunks = pass.input.context.kept_under->dual_chunks;
     result.on_kept = time(pass, "Rows on a kept context");
+    if (has_gradients(model.config) && pass.scaling.dual_chunks.size == 0) {
+      for (Branch& branch : pass.input.branches) branch.loss_weight = 1;
+      pass.input.outputs.gradient = true;
+      result.with_gradient = time(pass, "The same rows with a gradient");
+    }
   }
   return result;
 }

@@ -1,4 +1,4 @@
-// Times branches: in the pass that reads their context, and on a context that was kept.
+// Times branches: in the pass that reads their context, on a kept one, and there with a gradient.
 #pragma once
 
 #include "eval/pass/workers.h"
@@ -17,6 +17,7 @@ struct BranchWork {
 struct BranchBenchmark {
   std::vector<double> with_branches;  // The whole pass.
   std::vector<double> on_kept;        // Under another scaling than the one that read the context.
+  std::vector<double> with_gradient;  // The same rows.
   bool kept_on_host = false;
 };
 

@@ -73,7 +73,7 @@ void Evaluator::check(const PassRequest& request) const {
   if (needed != plan_.limits || !fits(request.scaling) ||
       !fits(input.context.kept_under.value_or(request.scaling)) ||
       !fits(input.reference.value_or(request.scaling)) ||
-      needed.gradient_rows > plan_.shape.chunk_rows) {
+      (input.outputs.gradient && needed.gradient_rows > plan_.shape.chunk_rows)) {
     throw std::invalid_argument("a pass that this evaluator was not made for");
   }
   if (input.outputs.gradient && (!has_gradients(config_) || request.scaling.dual_chunks.size > 0)) {

@@ -278,6 +278,86 @@ void run_branch_mixing(Backend& backend, std::vector<OperationOutput>& outputs) 
   outputs.push_back({"choose for branches", backend.read(chosen)});
 }
 
+// Branches on a context that spans two key tiles.
+void run_attention_gradients(Backend& backend, const AttentionShape& shape,
+                             std::vector<OperationOutput>& outputs) {
+  constexpr int64_t kContext = kTiles.keys + kBlockRows;
+  Staging stage(backend);
+  Inputs random;
+  const auto operand = [&](int64_t rows, int64_t cols) {
+    return stage.operand(random(rows * cols), cols);
+  };
+  const auto zeros = [&](int64_t cols) {
+    return stage.matrix(std::vector<float>(kRows * cols), cols, Dtype::f32);
+  };
+  const int64_t width = shape.heads * shape.head_dim;
+  const int64_t kv_width = shape.kv_heads * shape.head_dim;
+  const int64_t value_width = shape.kv_heads * shape.value_dim();
+  const KeyMask mask{.branches = stage_branches(stage, kTiles.keys, kContext - 1)};
+  const AttentionGradients all{.queries = operand(kRows, width),
+                               .keys = operand(kContext + kRows, kv_width),
+                               .values = operand(kContext + kRows, value_width),
+                               .attended = stage.operand(kRows, shape.heads * shape.value_dim()),
+                               .log_sums = zeros(shape.heads),
+                               .d_attended = operand(kRows, shape.heads * shape.value_dim()),
+                               .d_queries = zeros(width),
+                               .d_keys = zeros(kv_width),
+                               .d_values = zeros(value_width),
+                               .moments = zeros(width),
+                               .times = stage.array(random(kContext + kChunkRows))};
+  backend.attend(shape, mask, all.queries, all.keys, all.values, all.attended, all.log_sums);
+  backend.attend_backward(shape, mask, all);
+  outputs.push_back({"query gradients", backend.read(all.d_queries)});
+  outputs.push_back({"key gradients", backend.read(all.d_keys)});
+  outputs.push_back({"value gradients", backend.read(all.d_values)});
+  outputs.push_back({"moments", backend.read(all.moments)});
+}
+
+void run_row_gradients(Backend& backend, std::vector<OperationOutput>& outputs) {
+  Staging stage(backend);
+  Inputs random;
+  const auto operand = [&] { return stage.operand(random(kRows * kHidden), kHidden); };
+  const auto floats = [&](int64_t cols) {
+    return stage.matrix(random(kRows * cols, 4), cols, Dtype::f32);
+  };
+  const Matrix in = operand();
+  const Matrix d_out = operand();
+  const Matrix out = operand();
+  backend.scale_heads(random(kHidden / 4), out);
+  outputs.push_back({"scale_heads", backend.read(out)});
+  backend.normalise_backward(in, {stage.weight(random(kHidden), kHidden), {}, 1e-5F, 1, true},
+                             d_out, out);
+  outputs.push_back({"norm gradients", backend.read(out)});
+  const Matrix gates = operand();
+  const Matrix ups = operand();
+  backend.gate_backward(d_out, Activation::silu, gates, ups);
+  outputs.push_back({"gate gradients", backend.read(gates)});
+  outputs.push_back({"up gradients", backend.read(ups)});
+  const Matrix sums = floats(1);
+  backend.row_products(in, d_out, sums);
+  backend.add_heads(kSmallHeads, {in, 3, kHidden / kSmallHeads}, sums);
+  outputs.push_back({"row sums", backend.read(sums)});
+  outputs.push_back({"column sums", backend.column_products(in, d_out)});
+
+  std::vector<Token> targets(kRows);
+  std::iota(targets.begin(), targets.end(), kVocabulary - kRows);
+  const auto array = [&] { return stage.array(random(kRows)); };
+  const Classification all{floats(kVocabulary),
+                           floats(kVocabulary),
+                           30,
+                           stage.array(targets),
+                           array(),
+                           array(),
+                           array(),
+                           stage.operand(kRows, kVocabulary),
+                           array(),
+                           array()};
+  backend.classify(all);
+  outputs.push_back({"classify", stage.read(all.nll, kRows)});
+  outputs.push_back({"divergences", stage.read(all.divergences, kRows)});
+  outputs.push_back({"logit gradients", backend.read(all.d_logits)});
+}
+
 double largest_error(const std::vector<float>& found, const std::vector<float>& expected) {
   double squares = 0;
   for (const double value : expected) squares += value * value;
@@ -294,16 +374,18 @@ double largest_error(const std::vector<float>& found, const std::vector<float>& 
 }  // namespace
 
 std::vector<OperationOutput> run_operations(Backend& backend, const AttentionShape& shape) {
-  backend.reserve({kLength, kChunkRows, kIntermediate, kVocabulary, shape, kSmallHeads});
+  backend.reserve({kLength, kChunkRows, kIntermediate, kVocabulary, shape, kSmallHeads, kRows});
   std::vector<OperationOutput> outputs;
   run_dense(backend, outputs);
   run_mixing(backend, outputs);
   run_branch_mixing(backend, outputs);
   run_rotary(backend, shape, outputs);
+  run_row_gradients(backend, outputs);
   AttentionShape masked = shape;
   masked.window = 0;
   outputs.push_back({"attend", run_attention(backend, masked)});
   outputs.push_back({"attend branches", run_branch_attention(backend, masked)});
+  run_attention_gradients(backend, masked, outputs);
   outputs.push_back(
       {"attend in chunks",
        run_attention(backend, {1, 1, shape.head_dim, 0, shape.scale, 0, shape.own_value_dim},

@@ -2,8 +2,8 @@ add_library(host_device STATIC host_device.cc host_memory.cc)
 target_link_libraries(host_device PUBLIC ropesearch_bench)
 
 ropesearch_test(kernels_test
-  SOURCES branches_test.cc devices_test.cc far_offsets_test.cc mixing_test.cc operations_test.cc pass_test.cc
-    reference.cc targets.cc
+  SOURCES branches_test.cc devices_test.cc far_offsets_test.cc gradients_test.cc mixing_test.cc
+    operations_test.cc pass_test.cc reference.cc targets.cc
   LIBRARIES host_device)
 
 add_executable(run_passes run_passes.cc)

@@ -66,6 +66,106 @@ class Branches : public TargetTest {
     EXPECT_TRUE(holds(out, expected)) << "window " << window << ", chunk " << chunk;
   }
 
+  // Sums over every query and key that meet, as the chain rule gives them.
+  std::array<Table, 4> expected_gradients(const AttentionShape& shape, const Table& queries,
+                                          const Table& keys, const Table& values,
+                                          const Table& d_out, const Table& times,
+                                          const std::function<bool(int64_t, int64_t)>& sees) const {
+    const int64_t dim = shape.head_dim;
+    const int64_t width = shape.value_dim();
+    Table d_queries(queries.rows, queries.cols), moments = d_queries;
+    Table d_keys(keys.rows, keys.cols), d_values(keys.rows, values.cols);
+    for (int64_t index = 0; index < queries.rows * shape.heads; ++index) {
+      const int64_t q = index / shape.heads;
+      const int64_t head = index % shape.heads;
+      const int64_t kv = head * shape.kv_heads / shape.heads;
+      std::vector<double> weights(keys.rows), slopes(keys.rows), d_weights(keys.rows);
+      double total = 0;
+      double mean = 0;
+      for (int64_t k = 0; k <= kContext + q; ++k) {
+        if (!sees(q, k)) continue;
+        double score = 0;
+        for (int64_t i = 0; i < dim; ++i)
+          score += shape.scale * queries(q, head * dim + i) * keys(k, kv * dim + i);
+        for (int64_t i = 0; i < width; ++i)
+          d_weights[k] += d_out(q, head * width + i) * values(k, kv * width + i);
+        slopes[k] = shape.scale / (shape.cap > 0 ? std::pow(std::cosh(score / shape.cap), 2) : 1);
+        total += weights[k] =
+            std::exp(shape.cap > 0 ? shape.cap * std::tanh(score / shape.cap) : score);
+        mean += weights[k] * d_weights[k];
+      }
+      for (int64_t k = 0; k <= kContext + q; ++k) {
+        const double weight = weights[k] / total;
+        const double d_score = weight * (d_weights[k] - mean / total) * slopes[k];
+        const double apart = times(0, kContext + q) - times(0, k);
+        for (int64_t i = 0; i < dim; ++i) {
+          d_queries(q, head * dim + i) += static_cast<float>(d_score * keys(k, kv * dim + i));
+          moments(q, head * dim + i) += static_cast<float>(d_score * apart * keys(k, kv * dim + i));
+          d_keys(k, kv * dim + i) += static_cast<float>(d_score * queries(q, head * dim + i));
+        }
+        for (int64_t i = 0; i < width; ++i)
+          d_values(k, kv * width + i) += static_cast<float>(weight * d_out(q, head * width + i));
+      }
+    }
+    return {d_queries, moments, d_keys.slice(kContext, queries.rows),
+            d_values.slice(kContext, queries.rows)};
+  }
+
+  // A `sparse` query sees its own key and a random half of the others, and the queries come in two
+  // calls.
+  void check_gradients(int64_t window, int64_t chunk, float cap, bool sparse) {
+    const AttentionShape shape{4, 2, 24, window, 0.2F, cap, 16};
+    const int64_t count = std::ssize(rows_);
+    const Table queries = random(count, 96, 2);
+    const Table keys = random(kContext + count, 48);
+    const Table values = random(keys.rows, 32);
+    const Table d_out = random(count, 64);
+    const Table times = random(1, round_up(keys.rows, kBlockRows));
+    const Table chosen = reference::tabulate(count, times.cols, [&](int64_t row, int64_t key) {
+      return !sparse || key == kContext + row || random_() % 2 == 0;
+    });
+    const std::array expected = expected_gradients(
+        shape, queries, keys, values, d_out, times, [&](int64_t row, int64_t key) {
+          const int64_t own = rows_[row].position;
+          const int64_t position = position_of(key, kContext + row);
+          return position >= 0 && (window == 0 || own - position < window) &&
+                 (chunk == 0 || own / chunk == position / chunk) && chosen(row, key) > 0;
+        });
+
+    const KeyMask mask{.chunk = chunk,
+                       .chosen = sparse ? floats(chosen) : Matrix{},
+                       .branches = stage_->branch_rows(rows_)};
+    const AttentionGradients all{.queries = operand(queries),
+                                 .keys = operand(keys),
+                                 .values = operand(values),
+                                 .attended = stage_->operand(count, 64),
+                                 .log_sums = stage_->matrix(count, shape.heads, Dtype::f32),
+                                 .d_attended = operand(d_out),
+                                 .d_queries = floats({count, 96}),
+                                 .d_keys = floats({count, 48}),
+                                 .d_values = floats({count, 32}),
+                                 .moments = floats({count, 96}),
+                                 .times = stage_->array(times.values)};
+    backend_->reserve({keys.rows, round_up(count, kBlockRows), 1, 1, shape, 0, count});
+    backend_->attend(shape, mask, all.queries, all.keys, all.values, all.attended, all.log_sums);
+    for (int64_t row = 0, end = sparse ? kBlockRows : count; row < count; row = end, end = count) {
+      AttentionGradients part = all;
+      for (Matrix* own : {&part.queries, &part.attended, &part.log_sums, &part.d_attended,
+                          &part.d_queries, &part.moments}) {
+        *own = own->slice(row, end - row);
+      }
+      part.keys.rows = part.values.rows = kContext + end;
+      part.d_keys.rows = part.d_values.rows = end;
+      backend_->attend_backward(shape, mask.slice(row, end - row), part);
+    }
+    const std::array found{all.d_queries, all.moments, all.d_keys, all.d_values};
+    for (size_t i = 0; i < found.size(); ++i) {
+      // A short branch at the start has gradients far above the others', and errors to match.
+      EXPECT_TRUE(holds(found[i], expected[i], 4 * tolerance()))
+          << "gradient " << i << ", window " << window << ", chunk " << chunk;
+    }
+  }
+
   void spread() {
     lay_out({{0, 5}, {1, 1}, {63, 3}, {64, 70}, {200, 9}, {200, 45}, {319, 4}, {320, 11}});
   }
@@ -96,6 +196,14 @@ TEST_P(Branches, GiveFusedAttentionTheKeysThatTheyShare) {
     keys.push_back(problem.keys.sizes[2]);
   // Whole multiples of 64: up to 300 and 320, and under the window from 90 and 77 on.
   EXPECT_THAT(keys, testing::ElementsAre(256, 320, 128, 192));
+}
+
+TEST_P(Branches, HaveGradientsForTheirQueriesAndTheirOwnKeysAndValues) {
+  spread();
+  check_gradients(0, 0, 0, false);
+  check_gradients(37, 0, 0, false);
+  check_gradients(0, 37, 2, false);
+  check_gradients(0, 0, 0, true);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Branches, testing::ValuesIn(all_targets()), target_name);

@@ -140,6 +140,29 @@ TEST_P(Pass, AContextInHostMemoryGivesTheSameBits) {
       evaluator(model_).run({scaling_, input}).branches);
 }
 
+TEST_P(Pass, AGradientIsTheSameWithStreamedLayersAndContextsInHostMemory) {
+  const std::vector<Token> tokens(tokens_.begin(), tokens_.begin() + 40);
+  const PassRequest request{
+      yarn_scaling(model_.config.rope.rotary, 4),
+      with_gradient(kept_under({.context = {tokens}, .branches = {{40, {1, 2, 3, 4}}}}, scaling_),
+                    linear_scaling(model_.config.rope.rotary, 2))};
+  PassLimits limits;
+  limits.cover(request.input);
+  MemoryPlan plan = plan_memory(model_, *backend_, limits, kGiB);
+  const Gradient expected = Evaluator(model_, make_backend(), plan).run(request).gradient;
+  const auto cpu = make_cpu_backend();
+  Evaluator on_cpu(model_, make_cpu_backend(), plan_memory(model_, *cpu, limits, kGiB));
+  EXPECT_TRUE(all_close(expected.gains.output, on_cpu.run(request).gradient.gains.output,
+                        4 * pass_tolerance()));
+  plan.resident_contexts = 0;
+  for (const int64_t resident : {3, 0}) {
+    plan.resident_layers = resident;
+    Evaluator streaming(model_, make_backend(), plan);
+    EXPECT_EQ(streaming.run(request).gradient, expected) << resident;
+    EXPECT_EQ(streaming.run(request).gradient, expected) << resident << ", second pass";
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Pass, testing::ValuesIn(cuda_targets()), target_name);
 
 class LongPass : public TargetTest {};
@@ -217,6 +240,42 @@ TEST_F(Planner, KeepsThreeContextsOf8BAt128KOnTheDeviceAndMovesTheRestToTheHost)
   EXPECT_LT(tight.resident_layers, 32);
   EXPECT_THAT([&] { plan_memory(model, *backend(), limits, 78 * kGiB); },
               Refuses("80.00 GiB of kept contexts"));
+}
+
+TEST_F(Planner, Fits8BAt128KWithTwoKeptContextsAndAGradientOnAnH100) {
+  const Model model = unreadable_model("llama-3-8b");
+  device_->skip_uploads = true;
+  const MemoryPlan plan =
+      plan_memory(model, *backend(), {131072, 4096, 64, 2, 2048, 2048}, 78 * kGiB);
+  const Evaluator evaluator(model, backend(), plan);
+  EXPECT_EQ(device_->allocated_bytes(), plan.total_bytes());
+  EXPECT_EQ(plan.resident_contexts, 2);
+  EXPECT_EQ(plan.resident_layers, 32);
+  RecordProperty("planned", format_bytes(plan.total_bytes()));
+}
+
+TEST_F(Planner, AChunkNeverShrinksBelowTheRowsOfAGradient) {
+  const Model model = small_model();
+  const PassLimits limits{1000, 200, 1, 0, 200};
+  MemoryPlan plan = plan_memory(model, *backend(), limits, kGiB);
+  EXPECT_THAT(
+      [&] {
+        for (;;) plan = plan_memory(model, *backend(), limits, plan.total_bytes() - 1);
+      },
+      Refuses("1000 tokens need at least"));
+  EXPECT_EQ(plan.shape.chunk_rows, 256);
+}
+
+TEST_F(Planner, TheBackwardPassCopiesEachStreamedLayerOnce) {
+  const Model model = small_model();
+  const Scaling scaling = no_scaling(model.config.rope.rotary);
+  MemoryPlan plan = plan_memory(model, *backend(), {0, 2, 1, 0, 2}, kGiB);
+  plan.resident_layers = 0;
+  Evaluator evaluator(model, backend(), plan);
+  device_->trace.clear();
+  evaluator.run({scaling, {.branches = {{0, {1, 2, 3}, 1, 1}}, .outputs = {.gradient = true}}});
+  // Forwards layers 1 to 4 and then the next pass's first; backwards 3 to 0, with 1 still at hand.
+  EXPECT_EQ(std::ranges::count(device_->trace, 'p'), 5 + 4);
 }
 
 TEST_F(Planner, AllocatesKeptContextsWhereItPlannedThemAndNoMoreThanTheHostHas) {

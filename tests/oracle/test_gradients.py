@@ -168,26 +168,42 @@ def family(request, tmp_path_factory):
     )
 
 
+def check(asked, result, sums, slopes, erased=False):
+    """An `erased` attention factor has no gradient, so its error is set against the query gains'."""
+    branches = asked["input"]["branches"]
+    tokens = torch.tensor([[len(b["tokens"]) - b["first_scored"]] for b in branches])
+    assert largest_gap(results_of(result) / tokens, sums / tokens) < TOLERANCE
+    if not asked["input"]["outputs"]["gradient"]:
+        return
+    found = flat(result["gradient"])
+    norms = {name: slope.norm() for name, slope in slopes.items()}
+    if erased:
+        norms["attention_factor"] = norms["query"]
+    errors = {name: ((found[name] - slopes[name]).norm() / norms[name]).item() for name in found}
+    print("errors over the norm:", errors)
+    assert all(error < 1e-3 for error in errors.values())
+
+
 @pytest.mark.parametrize("device", ["cpu", "host"])
 def test_losses_divergences_and_gradients_are_those_of_autograd(family, device):
     folder, requests, expected = family
     results = run_passes(folder, device, requests)
-    for asked, result, (sums, slopes) in zip(requests, results, expected, strict=True):
-        tokens = torch.tensor(
-            [[len(b["tokens"]) - b["first_scored"]] for b in asked["input"]["branches"]]
-        )
-        assert largest_gap(results_of(result) / tokens, sums / tokens) < TOLERANCE
-        if not asked["input"]["outputs"]["gradient"]:
-            continue
-        found = flat(result["gradient"])
-        norms = {name: slope.norm() for name, slope in slopes.items()}
-        if folder.name.startswith("llama4"):
-            norms["attention_factor"] = norms["query"]
-        errors = {
-            name: ((found[name] - slopes[name]).norm() / norms[name]).item() for name in found
-        }
-        print("errors over the norm:", errors)
-        assert all(error < 1e-3 for error in errors.values())
+    for asked, result, wanted in zip(requests, results, expected, strict=True):
+        check(asked, result, *wanted, erased=folder.name.startswith("llama4"))
+
+
+@pytest.mark.parametrize("device", ["cpu", "host"])
+def test_more_rows_than_the_head_and_the_indexer_take_at_a_time(tmp_path, device):
+    folder = make_family(tmp_path, "deepseek_v32", rope_scaling=None)
+    model = Differentiable(folder)
+    scaling, reference = (with_gains(own, model.model.config, 0) for own in scalings(8))
+    scaling["start_tokens"] = 0
+    branches = [branch(0, 530, 250, 0.5, 1)]
+    asked = make_request(scaling, branches, {}, reference)
+    ask = model.asker(reference)
+    check(
+        asked, *run_passes(folder, device, [asked]), *expect(branches, scaling, ask, ask, reference)
+    )
 
 
 def cosines(result, exact):

@@ -44,6 +44,18 @@ inline PassInput kept_under(PassInput input, const Scaling& scaling) {
   return input;
 }
 
+// Each branch's loss and divergence count, with weights of their own.
+inline PassInput with_gradient(PassInput input, const Scaling& reference) {
+  float weight = 1;
+  for (Branch& branch : input.branches) {
+    branch.loss_weight = weight *= 0.9F;
+    branch.divergence_weight = 1 - weight;
+  }
+  input.outputs.gradient = true;
+  input.reference = reference;
+  return input;
+}
+
 inline std::vector<float> branch_losses(const PassResult& result) {
   std::vector<float> losses;
   for (const BranchResult& branch : result.branches)

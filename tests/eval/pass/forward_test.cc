@@ -56,11 +56,19 @@ class Forward : public testing::Test {
 
   Evaluator evaluator(int64_t chunk_rows = 256, Dtype dtype = Dtype::f32) const {
     auto backend = make_cpu_backend(dtype);
-    MemoryPlan plan = plan_memory(model_, *backend, {kLength, 1000, 20, 2}, INT64_MAX);
+    MemoryPlan plan = plan_memory(model_, *backend, {kLength, 1000, 20, 2, 256, 1000}, INT64_MAX);
     plan.shape.chunk_rows = chunk_rows;
     plan.activation_bytes =
         Workspace(model_.config, plan.limits, chunk_rows, Dtype::f32, nullptr).bytes;
     return {model_, std::move(backend), plan};
+  }
+
+  // On an evaluator that has just the memory for it.
+  PassResult run_alone(const PassRequest& request) const {
+    PassLimits limits;
+    limits.cover(request.input);
+    const MemoryPlan plan = plan_memory(model_, *make_cpu_backend(), limits, INT64_MAX);
+    return Evaluator(model_, make_cpu_backend(), plan).run(request);
   }
 
   Workers workers() const {
@@ -223,6 +231,15 @@ TEST_F(Forward, ARequestThatBreaksARuleIsRefused) {
       [](PassInput& input) { input.branches[0].tokens.resize(1002); },
       [](PassInput& input) { input.context.kept_under = Scaling{{1}}; },
       [](PassInput& input) {
+        input.context.kept_under->gains = {{1}, {1}};
+      },
+      [](PassInput& input) { input.context.kept_under->gains.output.resize(8); },
+      [](PassInput& input) { input.reference = Scaling{{1}}; },
+      [](PassInput& input) {
+        input = {{input.context.tokens}, {}, input.branches, {.gradient = true}};
+      },
+      [](PassInput& input) { input = {.outputs = {.gradient = true}}; },
+      [](PassInput& input) {
         input.sums = {{1, 2}};
       }};
   Evaluator reused = evaluator();
@@ -232,6 +249,69 @@ TEST_F(Forward, ARequestThatBreaksARuleIsRefused) {
     spoil(input);
     EXPECT_THROW(reused.run({scaling_, input}), std::invalid_argument);
   }
+  const PassInput differentiated = with_gradient(good, other_);
+  EXPECT_EQ(reused.run({scaling_, differentiated}).gradient.factors.size(), 4);
+  scaling_.dual_chunks = {32, 8};
+  EXPECT_THROW(reused.run({scaling_, differentiated}), std::invalid_argument);
+}
+
+TEST_F(Forward, GainsOfOneChangeNoBitAndOthersActUnderDualChunksToo) {
+  scaling_.dual_chunks = {32, 8};
+  const std::vector<float> plain = losses();
+  scaling_.gains = {std::vector(8, 1.0F), std::vector(8, 1.0F)};
+  EXPECT_EQ(losses(), plain);
+  scaling_.gains.query.assign(8, 2);
+  const std::vector<float> gained = losses();
+  scaling_.gains = {};
+  scaling_.softmax_factor = 2;
+  EXPECT_EQ(gained, losses());
+}
+
+TEST_F(Forward, ThreadsChangeNoBitOfAGradientOrADivergence) {
+  const PassRequest request{
+      other_, with_gradient(kept_under(with_branches(tokens_, 24, random_), other_), scaling_)};
+  const PassResult expected = on_threads(1, [&] { return run_alone(request); });
+  EXPECT_THAT(expected.gradient.factors, testing::Each(testing::Ne(0)));
+  for (const int threads : {2, 7}) {
+    const PassResult found = on_threads(threads, [&] { return run_alone(request); });
+    EXPECT_EQ(found.gradient, expected.gradient) << threads;
+    EXPECT_EQ(found.branches, expected.branches) << threads;
+  }
+}
+
+TEST_F(Forward, AGradientDependsOnNoEarlierPass) {
+  const PassInput input =
+      with_gradient(kept_under(with_branches(tokens_, 5, random_), other_), scaling_);
+  const PassInput larger = with_gradient({.branches = {{0, std::vector<Token>(257)}}}, scaling_);
+  Evaluator reused = evaluator();
+  reused.run({{{1, 1, 1, 1}, 0, NAN}, larger});
+  EXPECT_EQ(reused.run({other_, input}).gradient, run_alone({other_, input}).gradient);
+}
+
+TEST_F(Forward, ADivergenceIsTheSameOnAReadContextAsOnKeptOnesAndZeroFromItself) {
+  PassInput input = with_branches(tokens_, 24, random_);
+  const PassResult plain = run_alone({other_, input});
+  input.reference = scaling_;
+  const PassResult read = run_alone({other_, input});
+  EXPECT_THAT(branch_losses(read),
+              testing::Pointwise(testing::FloatNear(1e-5F), branch_losses(plain)));
+  EXPECT_EQ(read.token_losses, plain.token_losses);
+  EXPECT_THAT(read.branches,
+              testing::Each(testing::Field(&BranchResult::divergence, testing::Gt(0))));
+  EXPECT_EQ(run_alone({other_, kept_under(input, other_)}).branches, read.branches);
+  EXPECT_THAT(run_alone({scaling_, kept_under(input, scaling_)}).branches,
+              testing::Each(testing::Field(&BranchResult::divergence, 0)));
+}
+
+TEST_F(Forward, AnEmptyContextIsNotKeptAndItsBranchIsAnOrdinarySequence) {
+  const PassInput input{.context = {.kept_under = other_},
+                        .branches = {{0, tokens_}},
+                        .outputs = {.token_losses = true}};
+  PassLimits limits;
+  limits.cover(with_gradient(input, scaling_));
+  EXPECT_EQ(limits, (PassLimits{0, kLength - 1, 1, 0, kLength - 1, kLength - 1}));
+  EXPECT_THAT(branch_losses(run_alone({scaling_, input})),
+              testing::Pointwise(testing::FloatNear(1e-4F), losses()));
 }
 
 TEST_F(Forward, KeptContextsCountTowardsTheCpusLimit) {
