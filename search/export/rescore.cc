@@ -53,7 +53,7 @@ Text text_for(const Source& source, int64_t vocabulary) {
 
 struct Losses {
   std::vector<float> tokens;
-  double tolerance = 0;  // For the coarsest type that the folded weights or the pass have.
+  Dtype arithmetic = Dtype::f32;
 
   double mean() const {
     return std::accumulate(tokens.begin(), tokens.end(), 0.0) / static_cast<double>(tokens.size());
@@ -67,16 +67,22 @@ Losses losses_of(const Model& model, const Scaling& scaling, const Text& text,
   PassLimits limits;
   limits.cover(pass.input);
   const Workers workers(model, request, limits, 1, notify);
-  Losses losses{.tolerance = tolerance_of(workers.front().backend().dtype())};
+  Losses losses{.arithmetic = workers.front().backend().dtype()};
   workers.run(1, [&](Evaluator& evaluator, int64_t) {
     losses.tokens = evaluator.run(pass).token_losses;
     return true;
   });
+  return losses;
+}
+
+// By the coarsest type that the folded weights or the pass have.
+double tolerance_of(const Model& model, Dtype arithmetic) {
+  double tolerance = tolerance_of(arithmetic);
   for (const std::vector<Weight>& layer : model.weights.layers) {
     for (const LayerWeight slot : {kQuery, kOutput, kQueryNorm})
-      losses.tolerance = std::max(losses.tolerance, tolerance_of(layer[slot].dtype));
+      tolerance = std::max(tolerance, tolerance_of(layer[slot].dtype));
   }
-  return losses;
+  return tolerance;
 }
 
 }  // namespace
@@ -94,16 +100,25 @@ Rescored rescore(const Source& source, const fs::path& written, const WorkerRequ
   for (size_t i = 0; i < before.tokens.size(); ++i)
     gap += std::abs(after.tokens[i] - before.tokens[i]) / static_cast<double>(before.tokens.size());
 
-  const Rescored found{text.name, std::ssize(text.tokens), before.mean(), after.mean(),
-                       gap,       after.tolerance};
+  Rescored found{text.name,     std::ssize(text.tokens),
+                 before.mean(), after.mean(),
+                 gap,           tolerance_of(model, after.arithmetic)};
   if (std::abs(found.written_loss - found.source_loss) <= found.tolerance &&
       gap <= kTokenScatter * found.tolerance)
     return found;
+  // Some models, such as Pythia, are far noisier in 16-bit arithmetic than rounding makes them.
+  if (after.arithmetic != Dtype::f32) {
+    notify(fmt::format("The two losses differ in {}, so they are scored again in fp32",
+                       name_of(after.arithmetic)));
+    WorkerRequest exact = workers;
+    exact.device.dtype = Dtype::f32;
+    exact.device.attention = "auto";
+    return rescore(source, written, exact, notify);
+  }
   throw std::runtime_error(fmt::format(
       "the folded weights have the loss {:.6f} on {}, and the source under the gains {:.6f}; a "
       "token's differs by {:.6f} on average. Rounding explains {} and {:.3g}, so nothing was "
-      "written. "
-      "Try --dtype fp32, or a --model that is stored in a wider type",
+      "written. Give a --model that is stored in a wider type",
       found.written_loss, text.name, found.source_loss, gap, found.tolerance,
       kTokenScatter * found.tolerance));
 }

@@ -195,11 +195,15 @@ def test_gains_that_the_stored_type_loses_publish_nothing(tmp_path, gain):
     model = make_llama(tmp_path / "model", torch.float16)
     weights = load_file(model / "model.safetensors")
     # With values this large, the small gain leaves attention a say, and f16 rounds it away.
-    for name, by in {"input_layernorm": 1e4, "self_attn.v_proj": 1e4}.items():
-        weights[f"model.layers.0.{name}.weight"] *= by
+    weights["model.layers.0.input_layernorm.weight"] *= 1e4
+    for part, by in {"q": 1e-4, "k": 1e-4, "v": 1e4}.items():
+        weights[f"model.layers.0.self_attn.{part}_proj.weight"] *= by
     save_file(weights, model / "model.safetensors")
     gains = write_gains(model, tmp_path / "g.safetensors", lambda _, output: output[0].fill_(gain))
-    failure = refusal("export", gains, "--model", model, *TO_TRANSFORMERS, tmp_path / "no", code=1)
+    options = ("--model", model, "--dtype", "bf16", *TO_TRANSFORMERS, tmp_path / "no")
+    failure = refusal("export", gains, *options, code=1)
+    assert "scored again in fp32" in failure
+    assert ("nan" in failure.splitlines()[-1]) == (gain > 1)
     assert "nothing was written" in failure
     assert not list(tmp_path.glob("no*"))
 
