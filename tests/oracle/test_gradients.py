@@ -39,7 +39,7 @@ def branch(at, length, first_scored, loss_weight, divergence_weight):
     }
 
 
-# They are out of order, one crosses a block, and one crosses the families' windows and chunks of 37.
+# They are out of order. The longest crosses a block, and the families' windows and chunks of 37.
 ON_CONTEXT = [branch(131, 12, 9, 1, 0), branch(64, 58, 1, 0.25, 0.5), branch(2, 7, 3, -0.5, 2)]
 SHORT_TEXT = [branch(0, 45, 1, 0.125, 1)]
 
@@ -169,7 +169,7 @@ def family(request, tmp_path_factory):
 
 
 def check(asked, result, sums, slopes, erased=False):
-    """An `erased` attention factor has no gradient, so its error is set against the query gains'."""
+    """An `erased` attention factor has no gradient, so the query gains' is its measure."""
     branches = asked["input"]["branches"]
     tokens = torch.tensor([[len(b["tokens"]) - b["first_scored"]] for b in branches])
     assert largest_gap(results_of(result) / tokens, sums / tokens) < TOLERANCE
