@@ -54,9 +54,12 @@ Json json_of(const Inspection& found, const InspectRequest& request) {
     json["closed_forms"][name] = {{"factors", scaling.factors},
                                   {"attention_factor", scaling.attention_factor}};
   }
-  if (!found.search_costs.empty()) json["assumed_tflops"] = request.tflops;
+  if (!found.search_costs.empty()) {
+    json["assumed_tflops"] = request.tflops;
+    json["search_cost"]["pass_equivalents"] = found.default_passes();
+  }
   for (const SearchCost& cost : found.search_costs)
-    json["search_cost"][cost.name] = {{"passes", cost.passes}, {"hours", cost.hours}};
+    json["search_cost"][cost.name] = {{"passes", std::ceil(cost.passes)}, {"hours", cost.hours}};
   return json;
 }
 
@@ -100,9 +103,10 @@ std::string format_costs(const Inspection& found, int64_t tflops) {
   }
   text += fmt::format("\nA search, estimated for one device at {} TFLOP/s:\n", tflops);
   for (const SearchCost& cost : found.search_costs)
-    text +=
-        fmt::format("  {:<10}{:>7} passes{:>10.3g} hours\n", cost.name, cost.passes, cost.hours);
-  return text;
+    text += fmt::format("  {:<10}{:>7} passes{:>10.3g} hours\n", cost.name, std::ceil(cost.passes),
+                        cost.hours);
+  return text + fmt::format("The default search, with its verdict: {:.0f} pass equivalents.\n",
+                            found.default_passes());
 }
 
 std::string text_of(const Inspection& found, const InspectRequest& request) {

@@ -33,6 +33,8 @@ double deadline(const Arguments& arguments) {
   return limit - std::clamp(limit / 50, 0.5, 30.0);
 }
 
+int64_t millionths(double passes) { return std::llround(1e6 * passes); }
+
 std::string status_of(const Progress& progress) {
   std::string speed = fmt::format("{:.0f} tokens/s", progress.tokens_per_second());
   if (progress.evaluations == 0) return speed;
@@ -97,8 +99,9 @@ ExitCode run_job(const Arguments& arguments, const std::function<ExitCode(const 
     };
     const auto show = [&](const Progress& progress) {
       if (!bar) return;
-      bar->update(boost::replace_all_copy(std::string(progress.stage), "_", " "), progress.tokens,
-                  progress.total_tokens, progress.reused_tokens, status_of(progress));
+      bar->update(boost::replace_all_copy(std::string(progress.stage), "_", " "),
+                  millionths(progress.passes), millionths(progress.total_passes),
+                  millionths(progress.reused_passes), status_of(progress));
     };
     const auto abort = [](const std::string& message) {
       say("ropesearch: " + message);

@@ -5,8 +5,9 @@
 
 #include "cli/progress.h"
 #include "eval/io/serialise.h"
+#include "kernels/error.h"
 #include "search/engines/engines.h"
-#include "search/results/summary.h"
+#include "search/results/table.h"
 #include "search/run/folder.h"
 #include "search/run/result_folder.h"
 #include "search/stages/budget.h"
@@ -17,12 +18,13 @@ namespace {
 
 constexpr int64_t kMostSamples = 1024;
 
-void announce(const Plan& plan, int64_t length) {
+void announce(const Plan& plan) {
   say(fmt::format("Text: {} documents; {} windows to search on, and {} held out", plan.documents,
                   plan.search_windows, plan.holdout_windows));
   say(fmt::format(
-      "Budget: {} candidates; at most {} passes of {} tokens, and {} more for the verdict",
-      plan.evaluations, plan.passes, length, plan.verdict_passes));
+      "Budget: {} candidates{}; at most {} pass equivalents, and {} more for the verdict",
+      plan.evaluations, plan.steps > 0 ? fmt::format(" and {} steps", plan.steps) : "", plan.passes,
+      plan.verdict_passes));
   if (plan.recorded_passes > 0)
     say(fmt::format("Resuming: {} passes are in the journal", plan.recorded_passes));
   if (plan.workers > plan.useful_workers) {
@@ -39,7 +41,7 @@ std::string format_plan(const Plan& plan) {
   return fmt::format(
       "The model, the data and the output folder are fine.\neligible documents {}\nmemory {} for "
       "each of {} "
-      "workers\npasses {}, and {} for the verdict\nestimated hours {:.3g}\n",
+      "workers\npass equivalents {}, and {} for the verdict\nestimated hours {:.3g}\n",
       plan.documents, format_bytes(plan.bytes_per_worker), plan.workers, plan.passes,
       plan.verdict_passes, plan.hours);
 }
@@ -72,8 +74,14 @@ void add_search_options(po::options_description& options) {
   add("samples", value("N"), "for each candidate (default: auto 1, longrope 5, longrope2 10)");
   add("max-evals", value("N"), "candidates to score; raising it continues a run");
   add("max-passes", value("N"),
-      "passes to spend before the verdict (default: 360 for auto, else the paper's budget)");
-  add("holdout-samples", value("N", "16"), "for the verdict, at most");
+      "pass equivalents to spend before the verdict (default: for auto 56, or what 32 candidates "
+      "take; else the paper's budget)");
+  add("holdout-samples", value("N"), "for the verdict (default: what 34 passes buy, at most 8)");
+  add("no-gains", po::bool_switch(), "search only what a config can hold, and no head gains");
+  add("max-short-loss", value("PERCENT"),
+      "the most that a winner may raise the loss on short text (default: what the best closed form "
+      "costs)");
+  add("readjust", value("RUN"), "keep that run's long factors, and search only the short ones");
   add("init", value("RUN"), "start from an earlier run's result");
   add_choice(options, "engine", engine_names(), nullptr,
              "search only what this engine can run: {}");
@@ -82,7 +90,18 @@ void add_search_options(po::options_description& options) {
 
 SearchRequest search_request(const Arguments& arguments) {
   const AlgorithmKind& algorithm = find_algorithm(arguments.text("algorithm"));
-  SearchRequest request{run_request(arguments), arguments.count("target-length", 2)};
+  const bool readjusts = arguments.given("readjust");
+  for (const char* name : {"max-short-loss", "readjust"}) {
+    if (arguments.given(name) && algorithm.paper_evaluations)
+      throw InputError("--{} is for --algorithm auto; {} keeps to its paper", name, algorithm.name);
+  }
+  for (const char* name : {"init", "engine", "max-short-loss"}) {
+    if (readjusts && arguments.given(name))
+      throw InputError("--{} does not go with --readjust, which holds the long factors", name);
+  }
+  const int64_t length =
+      readjusts && !arguments.given("target-length") ? 0 : arguments.count("target-length", 2);
+  SearchRequest request{run_request(arguments), length};
   request.settings = {
       &algorithm,
       parse_objective(arguments.text("objective")),
@@ -90,11 +109,14 @@ SearchRequest search_request(const Arguments& arguments) {
       needle_count(arguments),
       needle_wording(arguments),
       static_cast<uint64_t>(arguments.count("seed", 0, INT64_MAX)),
-      chat_of(arguments)};
+      chat_of(arguments),
+      arguments.flag("no-gains"),
+      arguments.optional_number("max-short-loss")};
   request.limits = {arguments.optional_count("max-evals", 1, kMostEvaluations),
                     arguments.optional_count("max-passes"),
-                    arguments.count("holdout-samples", 1, kMostSamples)};
+                    arguments.optional_count("holdout-samples", 1, kMostSamples)};
   if (arguments.given("init")) request.init = arguments.text("init");
+  if (readjusts) request.readjust = arguments.text("readjust");
   if (arguments.given("engine")) request.engine = &find_engine(arguments.text("engine"));
   return request;
 }
@@ -102,8 +124,7 @@ SearchRequest search_request(const Arguments& arguments) {
 ExitCode search(const Arguments& arguments, const SearchRequest& request,
                 const Observer& observer) {
   const auto [plan, result, folder] =
-      run_search(open_model(arguments, request.model_folder), request, observer,
-                 [&](const Plan& coming) { announce(coming, request.target_length); });
+      run_search(open_model(arguments, request.model_folder), request, observer, announce);
   if (request.dry_run) {
     print_result(arguments, serialise_whole(plan), format_plan(plan));
     return kDone;
@@ -112,8 +133,9 @@ ExitCode search(const Arguments& arguments, const SearchRequest& request,
     const bool newest =
         result.verdict && folder != request.out && folder == finished_results(request.out).back();
     say(fmt::format(
-        "{}, {}, {} and {} are in {}{}", kScalingFile, kConfigFile, kHdf5File, kSummaryFile,
-        folder.string(),
+        "{}, {}{}, {} and {} are in {}{}", kScalingFile,
+        fs::exists(folder / kGainsFile) ? fmt::format("{}, ", kGainsFile) : "", kConfigFile,
+        kHdf5File, kSummaryFile, folder.string(),
         newest ? fmt::format(", and with {} in {}", kReportFile, request.out.string()) : ""));
   } else {
     say("No candidate has been scored yet");

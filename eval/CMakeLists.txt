@@ -13,6 +13,7 @@ add_subdirectory(text)
 
 add_library(ropesearch_tasks STATIC
   acceptance/items.cc acceptance/tasks.cc
-  tasks/facts.cc tasks/needle.cc tasks/objective.cc tasks/passage.cc tasks/sample.cc tasks/score.cc
+  tasks/control.cc tasks/facts.cc tasks/needle.cc tasks/objective.cc tasks/passage.cc
+  tasks/repetition.cc tasks/sample.cc tasks/score.cc
   tasks/seen_text.cc tasks/split.cc tasks/units.cc tasks/windows.cc)
 target_link_libraries(ropesearch_tasks PUBLIC ropesearch_pass ropesearch_text Boost::headers)

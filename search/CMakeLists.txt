@@ -1,7 +1,8 @@
 add_library(ropesearch_algorithms STATIC
-  algorithms/algorithm.cc algorithms/auto.cc algorithms/cma.cc algorithms/evolution.cc
+  algorithms/algorithm.cc algorithms/auto.cc algorithms/cma.cc algorithms/descent.cc
+  algorithms/readjust.cc algorithms/evolution.cc
   algorithms/longrope.cc algorithms/longrope2.cc space/curve.cc space/extension.cc
-  space/restriction.cc space/yarn.cc)
+  space/parameters.cc space/restriction.cc space/yarn.cc)
 target_link_libraries(ropesearch_algorithms PUBLIC ropesearch_tasks PRIVATE Eigen3::Eigen)
 
 add_library(ropesearch_search STATIC
@@ -10,10 +11,12 @@ add_library(ropesearch_search STATIC
   export/export.cc export/folded_weights.cc export/form.cc export/gguf.cc export/gguf_scaling.cc
   export/model_folder.cc export/rescore.cc export/source.cc
 
-  results/config.cc results/gains.cc results/hdf5.cc results/summary.cc
-  run/cluster.cc run/executor.cc run/folder.cc run/format_1.cc run/job.cc run/journal.cc
+  results/config.cc results/gains.cc results/hdf5.cc results/summary.cc results/table.cc
+  run/cluster.cc run/cost.cc run/executor.cc run/folder.cc run/format_1.cc run/job.cc run/journal.cc
   run/link.cc run/result_folder.cc run/scheduler.cc run/watchdog.cc
-  stages/budget.cc stages/inspect.cc stages/outputs.cc stages/race.cc stages/samples.cc
+  stages/batches.cc stages/budget.cc stages/calibrate.cc stages/difference.cc stages/evolve.cc
+  stages/limit.cc stages/method.cc stages/refine.cc stages/short_text.cc
+  stages/inspect.cc stages/outputs.cc stages/race.cc stages/samples.cc
   stages/search.cc stages/searched.cc stages/settings.cc stages/stages.cc stages/verdict.cc
 
   validate/contexts.cc validate/findings.cc validate/statistics.cc validate/summary.cc

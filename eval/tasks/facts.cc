@@ -82,6 +82,24 @@ std::string price(Random& random) {
   return fmt::format("${}.{:02}", cents / 100, cents % 100);
 }
 
+std::string telephone(Random& random) {
+  const int64_t digits = random.between(2'000'000, 9'999'999);
+  return fmt::format("{}-{:04}", digits / 10'000, digits % 10'000);
+}
+
+std::string address(Random& random) {
+  const int64_t house = random.between(100, 999);
+  std::string street = random.pick(kWords);
+  street[0] = static_cast<char>(street[0] - 'a' + 'A');
+  return fmt::format("{} {}{}", house, street, random.pick(kWords));
+}
+
+std::string version(Random& random) {
+  const int64_t digits = random.between(100'000, 999'999);
+  return fmt::format("v{}.{:02}.{:03}", digits / 100'000, digits / 1000 % 100, digits % 1000);
+}
+
+constexpr size_t kSearchedKinds = 6;
 constexpr FactKind kKinds[] = {
     {"number",
      {"The serial number of the {key} is {value}.", "The {key} has the number {value}.",
@@ -112,11 +130,33 @@ constexpr FactKind kKinds[] = {
      {"The {key} costs {value}.", "The price of the {key} is {value}.",
       "The {key} was sold for {value}."},
      price,
-     9e5}};
+     9e5},
+    {"telephone",
+     {"To ask about the {key}, ring {value}.", "Whoever finds the {key} should dial {value}.",
+      "Our {key} hotline: {value}."},
+     telephone,
+     8e6},
+    {"address",
+     {"Deliver the {key} to {value}.", "Somebody left a {key} outside {value}.",
+      "Every {key} is repaired at {value}."},
+     address,
+     900 * ways(kWords, 2)},
+    {"version",
+     {"This {key} runs release {value}.", "We upgraded the {key} to {value}.",
+      "Firmware on that {key}: {value}."},
+     version,
+     9e5},
+    {"reworded_number",
+     {"Our count for the {key} is {value}.", "A clerk says the tag for the {key} is {value}.",
+      "Today the total for the {key} is {value}."},
+     number,
+     9e6}};
 
 }  // namespace
 
-std::span<const FactKind> all_fact_kinds() { return kKinds; }
+std::span<const FactKind> all_fact_kinds() { return std::span(kKinds).first(kSearchedKinds); }
+
+std::span<const FactKind> unseen_fact_kinds() { return std::span(kKinds).subspan(kSearchedKinds); }
 
 const FactKind& find_fact_kind(std::string_view name) {
   const auto* found = std::ranges::find(kKinds, name, &FactKind::name);

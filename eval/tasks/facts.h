@@ -21,8 +21,11 @@ struct FactKind {
   double guess_loss() const { return std::log(values); }
 };
 
-// The first is "number", whose values a user's own wording takes.
+// Those that a search plants. The first is "number", whose values a user's own wording takes.
 std::span<const FactKind> all_fact_kinds();
+// Those of the verdict, which share no wording with the others. Only the last has values that a
+// search sees: plain numbers, for a model that retrieves nothing else.
+std::span<const FactKind> unseen_fact_kinds();
 // Throws std::out_of_range for another name.
 const FactKind& find_fact_kind(std::string_view name);
 

@@ -77,6 +77,7 @@ NeedleRecipe fit_needles(NeedleRecipe recipe, int64_t length, const Tokenizer& t
     for (const Needle& needle : draw_needles(recipe, drawn, {}, tokenizer, random))
       longest = std::max(longest, sizes[needle.kind].emplace_back(std::ssize(needle.tokens)));
   }
+  recipe.longest = longest;
   if (2 * longest >= length) recipe.count = 0;
   // All may be of the longest kind, if the model retrieves no other.
   int64_t usual = 0;

@@ -37,6 +37,7 @@ struct NeedleRecipe {
   std::optional<std::string> wording;  // If given, all are numbers in these words.
   std::vector<const FactKind*> kinds;  // Otherwise they take turns. All of them, if it is empty.
   int64_t tokens = INT32_MAX;          // Of all needles together, at most.
+  int64_t longest = 0;                 // The tokens of one, as `fit_needles` found them.
 };
 
 // Throws InputError unless `count` needles of this wording can be told apart and asked for.

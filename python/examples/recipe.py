@@ -86,7 +86,7 @@ def main() -> None:
     add("--data", type=Path, nargs="+", required=True, help="text files to search and train on")
     add("--test", type=Path, nargs="+", required=True, help="other files, to judge on")
     add("--work", type=Path, required=True, help="a folder for the runs and models")
-    add("--passes", type=int, default=360, help="for each search")
+    add("--passes", type=int, default=100, help="for each search")
     add("--steps", type=int, default=100)
     add("--learning-rate", type=float, default=2e-5)
     add("--program", default="ropesearch")

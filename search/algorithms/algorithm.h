@@ -50,6 +50,10 @@ extern const AlgorithmKind kLongRope;
 extern const AlgorithmKind kLongRope2;
 inline constexpr const AlgorithmKind* kAlgorithms[] = {&kAuto, &kLongRope, &kLongRope2};
 
+// Searches short factors under `extension.held`, whose attention factor they keep.
+std::unique_ptr<Algorithm> make_readjustment(const Extension& extension, int64_t samples,
+                                             uint64_t seed);
+
 std::vector<std::string_view> algorithm_names();
 // Throws InputError for an unknown name.
 const AlgorithmKind& find_algorithm(const std::string& name);

@@ -1,4 +1,4 @@
-// The default: CMA-ES over a curve's parameters, on new samples in every generation.
+// The default's first stage: CMA-ES over a curve's parameters, on new samples in every generation.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,10 +11,8 @@
 namespace ropesearch {
 namespace {
 
-// One pass for each GPU of a usual node.
+// On exact passes, one for each GPU of a usual node.
 constexpr int64_t kPopulation = 8;
-// MrRoPE and YaRN reach the final race whatever one sample says of them.
-constexpr int64_t kSeededForms = 2;
 
 // The first generation is the starting curve and the closed forms. Each later one begins with the
 // mean of the distribution, which is what the search would answer if it stopped there.
@@ -43,11 +41,7 @@ class CurveSearch final : public Algorithm {
 
   void tell(std::span<const double> losses) override {
     const std::vector<int64_t> order = ranking(losses);
-    if (generation_++ == 0) {
-      enter_rivals(order);
-    } else {
-      cma_.tell(order);
-    }
+    if (generation_++ > 0) cma_.tell(order);
     if (!order.empty()) incumbents_.push_back(told_ + (std::isnan(losses[0]) ? order[0] : 0));
     told_ += std::ssize(losses);
   }
@@ -58,22 +52,10 @@ class CurveSearch final : public Algorithm {
     for (const int64_t candidate : {incumbents_.back(), incumbents_[incumbents_.size() / 2]}) {
       finalists.push_back({fmt::format("candidate {}", candidate), candidate});
     }
-    finalists.insert(finalists.end(), rivals_.begin(), rivals_.end());
     return finalists;
   }
 
  private:
-  // The seeded forms, and the best of the others.
-  void enter_rivals(const std::vector<int64_t>& order) {
-    bool other = false;
-    for (const int64_t candidate : order) {
-      if (candidate == 0 || (candidate > kSeededForms && std::exchange(other, true))) continue;
-      const auto& [name, form] = forms_[candidate - 1];
-      const bool intact = extension_.candidate(form) == compose(extension_.folded, form);
-      rivals_.push_back({intact ? name : name + ", fitted to the engine", candidate});
-    }
-  }
-
   Extension extension_;
   std::vector<NamedScaling> forms_;
   int64_t samples_;
@@ -81,7 +63,6 @@ class CurveSearch final : public Algorithm {
   int64_t generation_ = 0;
   int64_t told_ = 0;
   std::vector<int64_t> incumbents_;  // One for each generation.
-  std::vector<Finalist> rivals_;
 };
 
 std::unique_ptr<Algorithm> make(const Extension& extension, int64_t samples, uint64_t seed) {

@@ -43,7 +43,7 @@ function roundTicks(low, high) {
   return ticks;
 }
 
-// A series is {name, points: [[x, y]], colour, dashed, dots}, and a mark is {x, label}.
+// A series is {name, points: [[x, y, label]], colour, dashed, dots}, and a mark is {x, label}.
 function lineChart(allSeries, {xLabel, yLabel, mark}) {
   const series = allSeries.map(one => ({...one, points: one.points.filter(([, y]) => y != null)}))
     .filter(one => one.points.length > 0);
@@ -51,17 +51,18 @@ function lineChart(allSeries, {xLabel, yLabel, mark}) {
   const [width, height, left, right, top, bottom] = [480, 300, 58, 466, 26, 254];
   const points = series.flatMap(one => one.points);
   const xHigh = points.reduce((most, [x]) => Math.max(most, x), mark?.x ?? 1);
+  const xLow = points.reduce((found, [x]) => Math.min(found, x), 0);
   const least = points.reduce((found, [, y]) => Math.min(found, y), Infinity);
   const most = points.reduce((found, [, y]) => Math.max(found, y), -Infinity);
   const pad = (most - least) * 0.06 || 0.01;
-  const x = value => left + (right - left) * value / xHigh;
+  const x = value => left + (right - left) * (value - xLow) / (xHigh - xLow || 1);
   const y = value => bottom - (bottom - top) * (value - least + pad) / (most - least + 2 * pad);
   const label = (atX, atY, anchor, text) => shape("text", {x: atX, y: atY, "text-anchor": anchor}, String(text));
   const svg = shape("svg", {viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${yLabel} by ${xLabel}`},
     roundTicks(least - pad, most + pad).flatMap(tick => [
       shape("line", {x1: left, x2: right, y1: y(tick), y2: y(tick), stroke: "#e4e7ed"}),
       label(left - 6, y(tick) + 5, "end", tick)]),
-    roundTicks(0, xHigh).map(tick => label(x(tick), bottom + 18, x(tick) > right - 15 ? "end" : "middle", tick)),
+    roundTicks(xLow, xHigh || 1).map(tick => label(x(tick), bottom + 18, x(tick) > right - 15 ? "end" : "middle", tick)),
     label((left + right) / 2, height - 6, "middle", xLabel),
     label(0, 14, "start", yLabel),
     mark && shape("line", {x1: x(mark.x), x2: x(mark.x), y1: top, y2: bottom, stroke: GREY, "stroke-dasharray": "2 4"}),
@@ -72,9 +73,13 @@ function lineChart(allSeries, {xLabel, yLabel, mark}) {
       points: one.points.map(([atX, atY]) => `${x(atX)},${y(atY)}`).join(" "), fill: "none", stroke: one.colour,
       "stroke-width": one === series[0] ? 3 : 1.6, "stroke-dasharray": one.dashed ? "6 4" : "none"}));
     if (one.dots) svg.append(...one.points.map(([atX, atY]) => shape("circle", {cx: x(atX), cy: y(atY), r: 4, fill: one.colour})));
+    for (const [atX, atY, text] of one.points.filter(point => point[2])) {
+      const before = x(atX) > 0.7 * right;
+      svg.append(label(x(atX) + (before ? -7 : 7), y(atY) - 5, before ? "end" : "start", text));
+    }
   }
   const key = one => element("span", {}, element("i", {style: `background: ${one.colour}`}), one.name);
-  return element("div", {}, svg, element("div", {class: "legend"}, series.map(key)));
+  return element("div", {}, svg, element("div", {class: "legend"}, series.filter(one => one.name).map(key)));
 }
 
 // `series` have `losses`, one for each equal band of positions up to `length`.

@@ -37,13 +37,18 @@ std::string csv_line(const std::vector<Json>& fields) {
 }
 
 std::string holdout_table(Json summary) {
-  std::string text = "scaling,loss,text,short_text,needle,difference,low,high,searched_is\n";
+  std::string text =
+      "scaling,loss,text,short_text,needle,difference,low,high,searched_is,facts_found,facts_asked,"
+      "short_cost,stopped_after\n";
   const Json holdout = summary["holdout"];
   for (const auto& [name, loss] : holdout.items()) {
     Json parts = summary["holdout_parts"][name];
+    Json facts = summary["holdout_facts"][name];
     Json row = summary["verdict"][name];
     text += csv_line({name, loss, parts["text"], parts["short_text"], parts["needle"],
-                      row["difference"], row["low"], row["high"], row["searched_is"]});
+                      row["difference"], row["low"], row["high"], row["searched_is"],
+                      facts["right"], facts["asked"], summary["holdout_short_cost"][name],
+                      summary["stopped_after"][name]});
   }
   return text;
 }

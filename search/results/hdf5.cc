@@ -88,7 +88,7 @@ void write_winner(const H5::Group& group, const Trial& winner, const Scaling& sh
   dataset(group, "samples_scored", &winner.samples, {});
 }
 
-void write_result(const H5::Group& root, const Result& result) {
+void write_result(const H5::Group& root, const Result& result, int64_t layers) {
   const int64_t pairs = result.settings.rotary_pairs;
   const H5::Group candidates = root.createGroup("candidates");
   write_rows(candidates, result.candidates, pairs);
@@ -105,6 +105,13 @@ void write_result(const H5::Group& root, const Result& result) {
   const Winners& winners = *result.winners;
   write_winner(best.createGroup("exportable"), winners.exportable, winners.short_scaling);
   write_winner(best.createGroup("overall"), winners.overall, winners.short_scaling);
+  if (!winners.with_gains) return;
+  const H5::Group group = best.createGroup("with_gains");
+  write_winner(group, winners.with_gains->trial, winners.with_gains->short_scaling);
+  const HeadGains& gains = winners.with_gains->trial.scaling.gains;
+  const Shape shape{static_cast<hsize_t>(layers), gains.query.size() / layers};
+  dataset(group, "query_gains", gains.query.data(), shape);
+  dataset(group, "output_gains", gains.output.data(), shape);
 }
 
 void write_settings(const H5::Group& root, const SearchSettings& settings) {
@@ -129,7 +136,7 @@ std::string image_of(const H5::H5File& file) {
 
 }  // namespace
 
-std::string hdf5_image(const Result& result, const std::string& settings,
+std::string hdf5_image(const Result& result, int64_t layers, const std::string& settings,
                        const std::string& config) try {
   constexpr size_t kGrowth = 1 << 16;
   const H5::FileAccPropList access;
@@ -142,7 +149,7 @@ std::string hdf5_image(const Result& result, const std::string& settings,
   attribute(root, "finished", int64_t{result.verdict.has_value()});
   attribute(root, "settings", settings.c_str());
   if (result.winners) attribute(root, "config", config.c_str());
-  write_result(root, result);
+  write_result(root, result, layers);
   return image_of(file);
 } catch (const H5::Exception& error) {
   throw std::runtime_error("HDF5 could not build search.h5: " + error.getDetailMsg());

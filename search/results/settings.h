@@ -28,11 +28,14 @@ struct SearchSettings {
   std::string engine;
   bool pack = false;
   std::string data_fingerprint;
+  bool no_gains = false;
+  std::optional<double> max_short_loss;
+  std::optional<std::string> readjust;
 
   static void fields(auto& self, auto&& visit) {
     auto& [its_command, model, pairs, its_base, scaling, original, target, its_algorithm,
            its_objective, its_samples, its_seed, wording, count, prefix, suffix, its_init,
-           its_engine, packs, data] = self;
+           its_engine, packs, data, without_gains, limit, held] = self;
     visit("command", its_command);
     visit("model_fingerprint", model);
     visit("rotary_pairs", pairs);
@@ -52,6 +55,9 @@ struct SearchSettings {
     visit("engine", its_engine);
     visit("pack", packs);
     visit("data_fingerprint", data);
+    visit("no_gains", without_gains);
+    visit("max_short_loss", limit);
+    visit("readjust", held);
   }
 };
 

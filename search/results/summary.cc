@@ -1,7 +1,5 @@
 #include "search/results/summary.h"
 
-#include <fmt/ranges.h>
-
 #include "eval/io/serialise.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
@@ -9,10 +7,10 @@
 namespace ropesearch {
 namespace {
 
-Json by_part(const PartLosses& values, const PartWeights& weights) {
+Json by_part(const PartLosses& values) {
   Json json = Json::object();
   for (int part = 0; part < kParts; ++part) {
-    if (weights.weights[part] > 0) json[kPartNames[part]] = values[part];
+    if (values[part] != 0) json[kPartNames[part]] = values[part];
   }
   return json;
 }
@@ -34,35 +32,74 @@ double start_token_cost(const Verdict& verdict) {
   return overall == verdict.rows.end() ? 0 : overall->difference.mean;
 }
 
-void add_verdict(Json& summary, const Verdict& verdict, const PartWeights& weights) {
+Json describe(const Difference& difference) {
+  return {{"difference", difference.mean},
+          {"low", difference.low},
+          {"high", difference.high},
+          {"searched_is", judgement(difference)}};
+}
+
+Json describe(const FactCount& facts) { return {{"right", facts.right}, {"asked", facts.asked}}; }
+
+void add_row(Json& summary, const Comparison& row, const Verdict& verdict) {
+  summary["holdout"][row.name] = row.loss;
+  summary["holdout_parts"][row.name] = by_part(row.parts);
+  summary["holdout_short_cost"][row.name] = row.short_cost;
+  if (row.facts.asked > 0) summary["holdout_facts"][row.name] = describe(row.facts);
+  if (row.samples < verdict.samples) summary["stopped_after"][row.name] = row.samples;
+  summary["loss_by_position"][row.name] = row.profile;
+  summary["trace"]["holdout"][row.name] = row.trace_loss;
+  if (row.name != kSearched) summary["verdict"][row.name] = describe(row.difference);
+  if (verdict.repetition && row.name != kWithGains)
+    summary["verdict_with_gains"][row.name] = describe(row.gains_difference);
+}
+
+void add_verdict(Json& summary, const Verdict& verdict, const std::vector<Milestone>& milestones) {
   summary["holdout_samples"] = verdict.samples;
   summary["holdout_unit"] = verdict.units.name();
   summary["holdout_units"] = verdict.units.count;
   summary["holdout_documents"] = verdict.units.documents;
+  summary["holdout_kinds"] = verdict.kinds;
   summary["start_token_cost"] = start_token_cost(verdict);
-  for (const Comparison& row : verdict.rows) {
-    summary["holdout"][row.name] = row.loss;
-    summary["holdout_parts"][row.name] = by_part(row.parts, weights);
-    if (weights.weights[kText] > 0) summary["loss_by_position"][row.name] = row.profile;
-    summary["trace"]["holdout"][row.name] = row.trace_loss;
-    if (row.name == kSearched) continue;
-    summary["verdict"][row.name] = {{"difference", row.difference.mean},
-                                    {"low", row.difference.low},
-                                    {"high", row.difference.high},
-                                    {"searched_is", judgement(row.difference)}};
+  summary["stopped_after"] = Json::object();
+  for (const Comparison& row : verdict.rows) add_row(summary, row, verdict);
+  if (const auto& control = verdict.in_window) {
+    summary["in_window"] = {{"loss", control->loss},
+                            {"parts", by_part(control->parts)},
+                            {"facts", describe(control->facts)}};
   }
   summary["trace"]["samples"] = verdict.trace_samples;
-  for (const auto& [evaluations, loss] : verdict.milestones) {
-    summary["trace"]["milestones"].push_back({{"evaluations", evaluations}, {"loss", loss}});
+  for (const Milestone& one : milestones) {
+    summary["trace"]["milestones"].push_back({{"name", one.name},
+                                              {"evaluations", one.evaluations},
+                                              {"pass_equivalents", one.passes},
+                                              {"loss", one.loss}});
   }
   summary["short_loss"] = {{"original", verdict.short_original},
                            {"short_factors", verdict.short_with_short_factors},
                            {"long_factors", verdict.short_with_long_factors}};
+  for (const auto& [length, before, searched, with_gains] : verdict.windows) {
+    summary["windows"].push_back(
+        {{"length", length}, {"before", before}, {kSearched, searched}, {kWithGains, with_gains}});
+  }
+  if (const auto& found = verdict.repetition) {
+    summary["repetition"] = {
+        {"untouched", found->untouched}, {kWithGains, found->with_gains}, {"rises", found->rises}};
+  }
+}
+
+Json describe(const ShortLimits& limits) {
+  Json json = {{"closed_form", limits.closed_form}, {"met", limits.met}};
+  for (const auto& [length, percent] : limits.windows)
+    json["windows"].push_back({{"length", length}, {"percent", percent}});
+  return json;
 }
 
 void add_curves(Json& summary, const Result& result, const Extension& extension) {
   summary["critical_pair"] = extension.critical_pair();
   if (result.winners) summary["factors"][kSearched] = result.winners->exportable.scaling.factors;
+  if (result.winners && result.winners->with_gains)
+    summary["factors"][kWithGains] = result.winners->with_gains->trial.scaling.factors;
   for (const auto& [name, form] : closed_forms(extension)) {
     summary["factors"][name] = compose(extension.folded, form).factors;
   }
@@ -82,101 +119,72 @@ PartLosses read_parts(const Json& json) {
 
 Trial read_winner(const Json& json) { return {json.at("name"), deserialise<Scaling>(json)}; }
 
+// Format 1 lacks many fields.
+const Json& find(const Json& json, const char* key, const std::string& name) {
+  static const Json kAbsent;
+  return json.contains(key) && json[key].contains(name) ? json[key][name] : kAbsent;
+}
+
+Difference read_difference(const Json& json) {
+  if (json.is_null()) return {};
+  return {number_or_nan(json.at("difference")), number_or_nan(json.at("low")),
+          number_or_nan(json.at("high"))};
+}
+
+FactCount read_facts(const Json& json) {
+  return json.is_null() ? FactCount{} : FactCount{json.at("right"), json.at("asked")};
+}
+
+Comparison read_row(const Json& summary, const std::string& name) {
+  const Json& stopped = find(summary, "stopped_after", name);
+  return {name,
+          number_or_nan(summary.at("holdout").at(name)),
+          read_parts(summary.at("holdout_parts").at(name)),
+          read_difference(find(summary, "verdict", name)),
+          read_difference(find(summary, "verdict_with_gains", name)),
+          stopped.is_null() ? summary.at("holdout_samples") : stopped,
+          read_facts(find(summary, "holdout_facts", name)),
+          number_or_nan(find(summary, "holdout_short_cost", name))};
+}
+
 Verdict read_verdict(const Json& summary) {
   const Json& brief = summary.at("short_loss");
   Verdict verdict{.samples = summary.at("holdout_samples"),
                   .units = {.by_document = summary.value("holdout_unit", "") == "document",
                             .count = summary.value("holdout_units", 0),
                             .documents = summary.value("holdout_documents", Units{}.documents)},
+                  .kinds = summary.value("holdout_kinds", Verdict{}.kinds),
                   .short_original = number_or_nan(brief.at("original")),
                   .short_with_short_factors = number_or_nan(brief.at("short_factors")),
                   .short_with_long_factors = number_or_nan(brief.at("long_factors"))};
+  verdict.rows = {read_row(summary, kSearched)};
   for (const auto& [name, loss] : summary.at("holdout").items()) {
-    verdict.rows.push_back(
-        {name, number_or_nan(loss), read_parts(summary.at("holdout_parts").at(name))});
-    if (name == kSearched) continue;
-    const Json& row = summary.at("verdict").at(name);
-    verdict.rows.back().difference = {number_or_nan(row.at("difference")),
-                                      number_or_nan(row.at("low")), number_or_nan(row.at("high"))};
+    if (name != kSearched) verdict.rows.push_back(read_row(summary, name));
+  }
+  if (const Json control = summary.value("in_window", Json()); !control.is_null()) {
+    verdict.in_window = {.loss = number_or_nan(control.at("loss")),
+                         .parts = read_parts(control.at("parts")),
+                         .facts = read_facts(control.at("facts")),
+                         .short_cost = 0};
+  }
+  for (const Json& one : summary.value("windows", Json::array())) {
+    verdict.windows.push_back({one.at("length"), number_or_nan(one.at("before")),
+                               number_or_nan(one.at(kSearched)),
+                               number_or_nan(one.at(kWithGains))});
+  }
+  if (const Json found = summary.value("repetition", Json()); !found.is_null()) {
+    verdict.repetition = {number_or_nan(found.at("untouched")), number_or_nan(found.at(kWithGains)),
+                          found.at("rises")};
   }
   return verdict;
 }
 
-std::string format_table(const Verdict& verdict, const PartWeights& weights) {
-  std::vector<int> parts;
-  for (int part = 0; part < kParts; ++part) {
-    if (weights.weights[part] > 0) parts.push_back(part);
-  }
-  if (parts.size() == 1) parts.clear();
-  std::string text = fmt::format("{:<15}{:>9}", "scaling", "loss");
-  for (const int part : parts) text += fmt::format("{:>11}", kPartNames[part]);
-  text += "   searched minus it [95% interval]\n";
-  for (const Comparison& row : verdict.rows) {
-    text +=
-        fmt::format("{:<15}{:>9.4f}", row.name == kOverall ? "+ start tokens" : row.name, row.loss);
-    for (const int part : parts) text += fmt::format("{:>11.4f}", row.parts[part]);
-    if (row.name != kSearched) {
-      const Difference& difference = row.difference;
-      text += fmt::format("   {:+.4f} ", difference.mean);
-      if (verdict.samples > 1)
-        text += fmt::format("[{:+.4f}, {:+.4f}] ", difference.low, difference.high);
-      text += judgement(difference);
-    }
-    text += "\n";
-  }
-  return text;
-}
-
-std::string format_units(const Units& units) {
-  constexpr size_t kMostNamed = 8;
-  if (units.documents.empty()) return "";
-  const auto named = std::span(units.documents).first(std::min(units.documents.size(), kMostNamed));
-  std::string names = fmt::format("{}", fmt::join(named, ", "));
-  if (const size_t more = units.documents.size() - named.size(); more > 0)
-    names += fmt::format(" and {} more", more);
-  if (units.by_document)
-    return fmt::format("The intervals' unit is a document, of which there are {}: {}.\n",
-                       units.count, names);
-  return fmt::format(
-      "With samples from fewer than {} documents, the intervals' unit is a context. They speak "
-      "only for {}.\n",
-      kLeastDocumentUnits, names);
-}
-
-std::string format_outcome(const Verdict& verdict, const Winners& winners) {
-  std::vector<std::string> lost;
-  std::vector<std::string> behind;
-  for (const Comparison& row : verdict.rows) {
-    if (row.name == kOverall || !(row.difference.mean > 0)) continue;
-    (row.difference.low > 0 ? lost : behind).push_back(row.name);
-  }
-  std::string text;
-  if (!lost.empty()) text += fmt::format("The search lost to {}.\n", fmt::join(lost, ", "));
-  if (!behind.empty()) {
-    text +=
-        fmt::format("The search is behind {}, but within the noise.\n", fmt::join(behind, ", "));
-  }
-  if (std::ranges::count(verdict.rows, winners.exportable.name, &Comparison::name) > 0) {
-    text += fmt::format("No candidate beat {} in the final race, so that is what was exported.\n",
-                        winners.exportable.name);
-  }
-  const int64_t start_tokens = winners.overall.scaling.start_tokens;
-  text += start_tokens == 0
-              ? "Start tokens did not help, so leaving them out costs nothing.\n"
-              : fmt::format(
-                    "No engine runs the best overall's {} start tokens; leaving them out "
-                    "costs {:+.4f}.\n",
-                    start_tokens, start_token_cost(verdict));
-  return text;
-}
-
-std::string format_short_loss(const Verdict& verdict, int64_t length) {
-  const auto versus = [&](double loss) {
-    return fmt::format("{:.4f} ({:+.2f}%)", loss, 100 * (loss / verdict.short_original - 1));
-  };
-  return fmt::format("Text loss at {} tokens: original {:.4f}, short factors {}, long factors {}\n",
-                     length, verdict.short_original, versus(verdict.short_with_short_factors),
-                     versus(verdict.short_with_long_factors));
+std::optional<ShortLimits> read_limits(const Json& json) {
+  if (json.is_null()) return std::nullopt;
+  ShortLimits limits{json.at("closed_form"), {}, json.at("met")};
+  for (const Json& one : json.at("windows"))
+    limits.windows.push_back({one.at("length"), number_or_nan(one.at("percent"))});
+  return limits;
 }
 
 }  // namespace
@@ -186,6 +194,7 @@ Json summarise(const Result& result, const Extension& extension) {
   Json summary = {{"finished", result.verdict.has_value()},
                   {"format_version", kFormatVersion},
                   {"algorithm", settings.algorithm},
+                  {"method", result.method},
                   {"objective", settings.objective},
                   {"original_length", settings.original_length},
                   {"target_length", settings.target_length},
@@ -194,8 +203,10 @@ Json summarise(const Result& result, const Extension& extension) {
                   {"evaluations", result.candidates.size()},
                   {"tokens", result.total_tokens()},
                   {"tokens_by_stage", result.tokens},
+                  {"pass_equivalents", result.pass_equivalents()},
+                  {"pass_equivalents_by_stage", result.passes},
                   {"seconds", result.seconds},
-                  {"weights", by_part(result.weights.weights, result.weights)}};
+                  {"weights", by_part(result.weights.weights)}};
   if (const auto& calibration = result.calibration) {
     Json& json = summary["calibration"] = {{"text_loss", calibration->text_loss}};
     json.update(describe(calibration->retrieval));
@@ -205,10 +216,13 @@ Json summarise(const Result& result, const Extension& extension) {
   if (result.winners) {
     summary["best"] = {{"exportable", describe(result.winners->exportable)},
                        {"overall", describe(result.winners->overall)}};
+    if (const auto& second = result.winners->with_gains)
+      summary["best"]["with_gains"] = describe(second->trial);
   }
+  if (result.limits) summary["short_limit"] = describe(*result.limits);
   add_curves(summary, result, extension);
   summary["holdout"] = Json::object();
-  if (result.verdict) add_verdict(summary, *result.verdict, result.weights);
+  if (result.verdict) add_verdict(summary, *result.verdict, result.milestones);
   return summary;
 }
 
@@ -218,27 +232,15 @@ Result read_summary(const fs::path& folder) try {
   return {.settings = deserialise<SearchSettings>(read_settings(folder)),
           .dtype = summary.at("dtype"),
           .weights = {read_parts(summary.at("weights"))},
+          .limits = read_limits(summary.value("short_limit", Json())),
           .candidates = std::vector<Candidate>(summary.at("evaluations").get<uint32_t>()),
           .winners = Winners{read_winner(best.at("exportable")), read_winner(best.at("overall"))},
           .verdict = read_verdict(summary),
           .tokens = summary.at("tokens_by_stage"),
+          .passes = summary.value("pass_equivalents_by_stage", Result{}.passes),
           .seconds = summary.at("seconds")};
 } catch (const Json::exception& error) {
   throw InputError("{} is damaged: {}", (folder / kSummaryFile).string(), error.what());
-}
-
-std::string format_summary(const Result& result) {
-  std::string text = fmt::format("{} candidates scored; {} tokens run in {:.0f} s.\n",
-                                 result.candidates.size(), result.total_tokens(), result.seconds);
-  if (!result.verdict || !result.winners) return text;
-  const Verdict& verdict = *result.verdict;
-  const SearchSettings& settings = result.settings;
-  return text +
-         fmt::format("\nHeld-out {} loss at {} tokens, on {} samples:\n\n", settings.objective,
-                     settings.target_length, verdict.samples) +
-         format_table(verdict, result.weights) + "\n" + format_units(verdict.units) +
-         format_outcome(verdict, *result.winners) +
-         format_short_loss(verdict, settings.original_length);
 }
 
 }  // namespace ropesearch

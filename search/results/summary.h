@@ -1,4 +1,4 @@
-// summary.json, and the same as a table for the terminal.
+// summary.json.
 #pragma once
 
 #include "search/results/result.h"
@@ -8,9 +8,7 @@ namespace ropesearch {
 
 Json summarise(const Result& result, const Extension& extension);
 
-// What format_summary needs of the finished result in `folder`. Throws InputError.
+// What `format_summary` needs of the finished result in `folder`. Throws InputError.
 Result read_summary(const fs::path& folder);
-
-std::string format_summary(const Result& result);
 
 }  // namespace ropesearch

@@ -17,15 +17,13 @@ struct Opening {
   std::optional<Dtype> dtype;
   std::string attention;
   PassLimits limits;
-  int64_t most_workers = 0;
 
   static void fields(auto& self, auto&& visit) {
-    auto& [folder, its_dtype, its_attention, its_limits, most] = self;
+    auto& [folder, its_dtype, its_attention, its_limits] = self;
     visit("model_folder", folder);
     visit("dtype", its_dtype);
     visit("attention", its_attention);
     visit("limits", its_limits);
-    visit("most_workers", most);
   }
 };
 
@@ -62,14 +60,31 @@ WorkerRequest own_share(WorkerRequest request, const Link& link) {
   return request;
 }
 
-// The other ranks are told first, so that all load their weights at the same time.
+// Unless they must wait for rank 0's choice of limits, the other ranks are told first, so that all
+// load their weights at the same time.
 Workers open_all(const Model& model, const Assignment& given, Link* link, const Notify& notify) {
-  if (link == nullptr) return {model, given.workers, given.limits, given.most_workers, notify};
-  const DeviceRequest& device = given.workers.device;
-  const std::string message = to_bytes(Opening{fs::absolute(given.model_folder), device.dtype,
-                                               device.attention, given.limits, given.most_workers});
-  for (int rank = 1; rank < link->ranks; ++rank) link->send(rank, 0, message);
-  return {model, own_share(given.workers, *link), given.limits, given.most_workers, notify};
+  const WorkerRequest own = link == nullptr ? given.workers : own_share(given.workers, *link);
+  const auto open = [&](const PassLimits& limits) {
+    return Workers(model, own, limits, INT32_MAX, notify);
+  };
+  const auto tell_others = [&](const PassLimits& limits) {
+    const DeviceRequest& device = given.workers.device;
+    const std::string message =
+        to_bytes(Opening{fs::absolute(given.model_folder), device.dtype, device.attention, limits});
+    for (int rank = 1; link != nullptr && rank < link->ranks; ++rank) link->send(rank, 0, message);
+  };
+  if (given.fallback) {
+    try {
+      Workers workers = open(given.limits);
+      tell_others(given.limits);
+      return workers;
+    } catch (const InputError&) {
+      // Any cause but memory is met again below.
+    }
+  }
+  const PassLimits limits = given.fallback.value_or(given.limits);
+  tell_others(limits);
+  return open(limits);
 }
 
 std::string host_name() {
@@ -136,7 +151,7 @@ void serve_rank_0(Link& link, WorkerRequest request) {
   request.device.dtype = opening.dtype;
   request.device.attention = opening.attention;
   const Model model = load_model(opening.model_folder);
-  const Workers workers(model, own_share(request, link), opening.limits, opening.most_workers,
+  const Workers workers(model, own_share(request, link), opening.limits, INT32_MAX,
                         [](const std::string&) {});
   link.send(0, 0,
             to_bytes(Opened{host_name(), fingerprint(model), kind_of(workers), workers.size()}));

@@ -12,7 +12,7 @@ struct Assignment {
   std::string fingerprint;
   WorkerRequest workers;
   PassLimits limits;
-  int64_t most_workers = 0;
+  std::optional<PassLimits> fallback;  // Taken if rank 0 has too little memory for `limits`.
 };
 
 // On rank 0. Throws InputError if another rank has other weights or another kind of device.

@@ -11,10 +11,14 @@ struct Worker {
 };
 
 struct Executor {
+  using Work = std::function<bool(const Worker&, int64_t)>;
+
   // The device's name, precision and attention path. Scores of two kinds are never ranked together.
   std::string kind;
   // Calls `work` for 0..count-1, in parallel and starting in order, until a call returns false.
-  std::function<void(int64_t count, const std::function<bool(const Worker&, int64_t)>& work)> run;
+  std::function<void(int64_t count, const Work& work)> run;
+  // The same on one worker, which is always the same one.
+  std::function<void(int64_t count, const Work& work)> run_on_first;
 };
 
 std::string kind_of(const Workers& workers);

@@ -83,7 +83,8 @@ void RunFolder::check(const Json& settings) const {
   if (!resumes_) return;
   Json recorded = read_settings(path_);
   for (const auto& [key, value] : settings.items()) {
-    if (recorded[key] == value) continue;
+    // A switch that a run does not record was off.
+    if (recorded[key] == value || (recorded[key].is_null() && value == false)) continue;
     throw InputError(
         "{} was started with another {}: {} is {} there and {} here; give the same, or a new --out",
         path_.string(), flag_for(key), key, recorded[key].dump(), value.dump());
@@ -118,9 +119,10 @@ void RunFolder::refuse_unwritable() const {
 }
 
 void RunFolder::refuse_foreign_files() const {
-  for (const char* name : {kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile, kConfigFile,
-                           kHdf5File, kSummaryFile, kProgressFile, kReportFile, kHoldoutTable,
-                           kMatrixTable, kCostTable, kItemsFile, kResultsFolder, kFormat1Folder}) {
+  for (const char* name :
+       {kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile, kGainsFile, kConfigFile,
+        kHdf5File, kSummaryFile, kProgressFile, kReportFile, kHoldoutTable, kMatrixTable,
+        kCostTable, kItemsFile, kResultsFolder, kFormat1Folder}) {
     if (!fs::exists(path_ / name)) continue;
     throw InputError("--out {} already holds a {} that would be overwritten; give a new folder",
                      path_.string(), name);

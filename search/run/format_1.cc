@@ -18,6 +18,8 @@ namespace {
 // In settings.json while the records are being moved. By then older releases refuse the folder.
 constexpr const char* kMigrating = "migrating";
 constexpr const char* kStart = "start";
+constexpr int64_t kDefaultPasses = 360;
+constexpr int64_t kDefaultHoldoutSamples = 16;
 
 bool is_finished_search(const fs::path& folder) {
   return fs::exists(folder / kScalingFile) && fs::exists(folder / kSummaryFile) &&
@@ -140,6 +142,23 @@ int64_t holdout_windows(const std::vector<Document>& documents, int64_t length, 
   return std::reduce(windows.end() - ceil_div(std::ssize(windows), 4), windows.end());
 }
 
+// Whether the limits paid for so many candidates, with their calibration and races.
+bool allows(const AskedLimits& limits, int64_t evaluations, const Fields& settings) {
+  if (evaluations > limits.max_evals.value_or(evaluations)) return false;
+  if (!limits.max_passes && limits.max_evals) return true;
+  if (!limits.max_passes && limits.paper_evaluations)
+    return evaluations <= limits.paper_evaluations;
+  const int64_t each = settings.count("samples");
+  const int64_t all = std::clamp<int64_t>(evaluations * each / 10, 4, 48);
+  const int64_t few = ceil_div(all, 4);
+  const int64_t races =
+      limits.paper_evaluations ? 9 * each : 2 * (all + ceil_div(all, 2) + few + ceil_div(all, 8));
+  const int64_t brief = 4 * few + 2 * all + (settings.text("objective") == "ppl" ? 0 : 4);
+  return evaluations * each + races +
+             ceil_div(brief * settings.count("original_length"), settings.count("target_length")) <=
+         limits.max_passes.value_or(kDefaultPasses);
+}
+
 }  // namespace
 
 bool needs_migration(const fs::path& run) {
@@ -182,8 +201,7 @@ std::optional<Scaling> migrated_start(const fs::path& run) {
   return deserialise<Scaling>(json[kStart]);
 }
 
-std::optional<fs::path> sufficient_format_1_result(const fs::path& run, int64_t evaluations,
-                                                   int64_t holdout_samples,
+std::optional<fs::path> sufficient_format_1_result(const fs::path& run, const AskedLimits& limits,
                                                    const std::vector<Document>& documents) {
   const std::vector<fs::path> results = finished_results(run);
   const fs::path folder = results.empty() ? run : results.back();
@@ -194,8 +212,9 @@ std::optional<fs::path> sufficient_format_1_result(const fs::path& run, int64_t 
       holdout_windows(documents, settings.count("target_length"), json.at("seed"));
   const Json found = read_json(folder / kSummaryFile);
   const Fields summary(found, (folder / kSummaryFile).string());
-  if (summary.count("evaluations") < evaluations ||
-      summary.count("holdout_samples") < std::min(holdout_samples, windows))
+  if (allows(limits, summary.count("evaluations") + 1, settings) ||
+      summary.count("holdout_samples") <
+          std::min(limits.holdout_samples.value_or(kDefaultHoldoutSamples), windows))
     return std::nullopt;
   return folder;
 }

@@ -19,10 +19,17 @@ void migrate(const fs::path& run, const Notify& notify);
 // What a migrated search starts from: its best candidate, absolute, if it had scored any.
 std::optional<Scaling> migrated_start(const fs::path& run);
 
-// The folder with the search's newest finished result, if that is of format 1 and has at least
-// these many candidates, and as many of the held-out samples as format 1 took from `documents`.
-std::optional<fs::path> sufficient_format_1_result(const fs::path& run, int64_t evaluations,
-                                                   int64_t holdout_samples,
+// What a command asks of a search that may be finished already.
+struct AskedLimits {
+  std::optional<int64_t> max_evals;
+  std::optional<int64_t> max_passes;
+  std::optional<int64_t> paper_evaluations;  // Of its algorithm.
+  std::optional<int64_t> holdout_samples;
+};
+
+// The folder with the search's newest finished result, if that is of format 1 and the limits, as
+// format 1 read them, ask for no more candidates and no more held-out samples of `documents`.
+std::optional<fs::path> sufficient_format_1_result(const fs::path& run, const AskedLimits& limits,
                                                    const std::vector<Document>& documents);
 
 }  // namespace ropesearch

@@ -46,7 +46,8 @@ fs::path path_for_export(const RunRequest& request) {
 }  // namespace
 
 Job::Job(const Model& model, const RunRequest& request, RunFolder& folder, const Json& settings,
-         const PassLimits& limits, int64_t most_workers, const Observer& observer)
+         const PassLimits& limits, const Observer& observer,
+         const std::optional<PassLimits>& fallback)
     : request_(request),
       folder_(folder),
       observer_(observer),
@@ -54,8 +55,7 @@ Job::Job(const Model& model, const RunRequest& request, RunFolder& folder, const
   folder.check(settings);
   const Assignment assignment{
       request.model_folder, settings.at("model_fingerprint"),
-      folder.resumes() ? pinned(request.workers, request.out) : request.workers, limits,
-      most_workers};
+      folder.resumes() ? pinned(request.workers, request.out) : request.workers, limits, fallback};
   cluster_ = std::make_unique<Cluster>(model, assignment, observer.link, observer.notify);
   const Backend& backend = cluster_->local().front().backend();
   folder.check({{"dtype", name_of(backend.dtype())}});
@@ -73,14 +73,23 @@ Job::~Job() = default;
 
 std::string Job::dtype() const { return settings_->at("dtype"); }
 
-int64_t Job::recorded_tokens() const {
-  int64_t sum = 0;
+double Job::recorded_passes() const {
+  double sum = 0;
   if (!journal_) return sum;
-  for (const auto& [stage, tokens] : journal_->tokens()) sum += tokens;
+  for (const auto& [stage, passes] : journal_->passes()) sum += passes;
   return sum;
 }
 
+void Job::record(const std::string& key, std::string_view value) { (*settings_)[key] = value; }
+
 Scheduler& Job::begin(int64_t total_tokens) {
+  const auto length = static_cast<double>(limits().length);
+  return begin(static_cast<double>(total_tokens) / length, [length](const PassInput& input) {
+    return static_cast<double>(input.tokens()) / length;
+  });
+}
+
+Scheduler& Job::begin(double total_passes, std::function<double(const PassInput&)> cost) {
   folder_.create(*settings_, observer_.notify);
   if (!journal_)
     journal_ = std::make_unique<Journal>(request_.out / kJournalFile, observer_.notify);
@@ -91,9 +100,9 @@ Scheduler& Job::begin(int64_t total_tokens) {
     next_progress_ = progress.seconds + 2;
     write_progress(progress, "running");
   };
-  scheduler_ =
-      std::make_unique<Scheduler>(*journal_, cluster_->executor(), watching,
-                                  Pace{total_tokens, pass_seconds_, request_.pass_timeout});
+  scheduler_ = std::make_unique<Scheduler>(
+      *journal_, cluster_->executor(), watching,
+      Pace{total_passes, pass_seconds_, request_.pass_timeout, std::move(cost)});
   write_progress(scheduler_->progress(), "running");
   return *scheduler_;
 }
@@ -101,16 +110,20 @@ Scheduler& Job::begin(int64_t total_tokens) {
 void Job::end(bool finished) {
   make_text_private(request_.out);
   Progress progress = scheduler_->progress();
-  if (finished) progress.total_tokens = progress.tokens;
+  if (finished) progress.total_passes = progress.passes;
   write_progress(progress, finished ? "finished" : "stopped");
 }
 
 void Job::write_progress(const Progress& progress, const char* state) {
+  const double left = std::max(progress.total_passes - progress.passes, 0.0);
   write_json(request_.out / kProgressFile,
              {{"state", state},
               {"stage", progress.stage},
               {"tokens", progress.tokens},
-              {"total_tokens", std::max(progress.total_tokens, progress.tokens)},
+              {"total_tokens",
+               progress.tokens + std::llround(left * static_cast<double>(limits().length))},
+              {"passes", progress.passes},
+              {"total_passes", progress.passes + left},
               {"evaluations", progress.evaluations},
               {"best_loss", progress.best_loss},
               {"tokens_per_second", progress.tokens_per_second()},

@@ -11,19 +11,26 @@ namespace ropesearch {
 // The arguments must outlive it.
 class Job {
  public:
-  // Opens at most `most_workers` workers for passes within `limits`. Throws InputError if the
-  // folder is tied to other `settings`, which must hold the model_fingerprint. Creates nothing.
+  // Opens workers for passes within `limits`, or within `fallback` if those do not fit. Throws
+  // InputError if the folder is tied to other `settings`, which must hold the model_fingerprint.
+  // Creates nothing.
   Job(const Model& model, const RunRequest& request, RunFolder& folder, const Json& settings,
-      const PassLimits& limits, int64_t most_workers, const Observer& observer);
+      const PassLimits& limits, const Observer& observer,
+      const std::optional<PassLimits>& fallback = {});
   ~Job();
 
   const Cluster& cluster() const { return *cluster_; }
   std::string dtype() const;
   // For one worker, extrapolated from a short pass.
   double pass_seconds() const { return pass_seconds_; }
-  int64_t recorded_tokens() const;
+  double recorded_passes() const;
+  const PassLimits& limits() const { return cluster_->local().front().plan().limits; }
 
+  // A new run's settings get this too.
+  void record(const std::string& key, std::string_view value);
   // Creates the folder, unless it resumes.
+  Scheduler& begin(double total_passes, std::function<double(const PassInput&)> cost);
+  // The same, with passes counted by their tokens.
   Scheduler& begin(int64_t total_tokens);
   Journal& journal() { return *journal_; }
   void end(bool finished);

@@ -66,13 +66,14 @@ const Scaling* Journal::proposal(int64_t candidate) const {
 }
 
 void Journal::add(std::string_view stage, const std::string& device, PassKey key,
-                  const PassResult& result, int64_t tokens) {
+                  const PassResult& result, int64_t tokens, double passes) {
   const std::chrono::duration<double> elapsed = Clock::now() - opened_;
   append({{"stage", stage},
           {"device", device},
           {"scaling", to_hex(key.scaling)},
           {"input", to_hex(key.input)},
           {"tokens", tokens},
+          {"passes", passes},
           {"seconds", earlier_seconds_ + elapsed.count()},
           {"result", serialise(result)}});
 }
@@ -102,10 +103,12 @@ void Journal::absorb(const Json& record) {
   const PassKey key{from_hex(record.at("scaling")), from_hex(record.at("input"))};
   const auto stage = record.at("stage").get<std::string>();
   const auto tokens = record.at("tokens").get<uint32_t>();
+  const double passes = record.value("passes", 0.0);
   seconds_ = record.at("seconds");
   if (!results_.contains(device)) devices_.push_back(device);
   results_[device][key] = std::move(result);
   tokens_[stage] += tokens;
+  passes_[stage] += passes;
 }
 
 void Journal::append(const Json& record) {

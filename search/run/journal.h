@@ -35,13 +35,15 @@ class Journal {
   const Scaling* proposal(int64_t candidate) const;
 
   void add(std::string_view stage, const std::string& device, PassKey key, const PassResult& result,
-           int64_t tokens);
+           int64_t tokens, double passes = 0);
   const PassResult* find(const std::string& device, PassKey key) const;
   // The kinds of device that have scored anything, in order of appearance.
   const std::vector<std::string>& devices() const { return devices_; }
 
-  // Over all invocations. The time is that of the last finished pass.
+  // Over all invocations: tokens and pass equivalents by stage. The time is that of the last
+  // finished pass.
   const std::map<std::string, int64_t>& tokens() const { return tokens_; }
+  const std::map<std::string, double>& passes() const { return passes_; }
   double seconds() const { return seconds_; }
 
   // A record reaches the kernel at once, so a kill loses none, and the disk within about a second.
@@ -58,6 +60,7 @@ class Journal {
   std::map<std::string, std::map<PassKey, PassResult>> results_;
   std::vector<std::string> devices_;
   std::map<std::string, int64_t> tokens_;
+  std::map<std::string, double> passes_;
   double seconds_ = 0;
   double earlier_seconds_ = 0;
   Clock::time_point opened_ = Clock::now();

@@ -13,14 +13,17 @@ struct Progress {
   std::string_view stage;
   int64_t tokens = 0;
   int64_t reused_tokens = 0;  // The part of `tokens` that came from the journal.
-  int64_t total_tokens = 0;   // An upper bound.
-  double seconds = 0;         // Of this invocation's scoring.
+  // The same two in pass equivalents, and an upper bound.
+  double passes = 0;
+  double reused_passes = 0;
+  double total_passes = 0;
+  double seconds = 0;  // Of this invocation's scoring.
   int64_t evaluations = 0;
   double best_loss = NAN;  // The lowest in the latest generation.
 
   double tokens_per_second() const { return static_cast<double>(tokens - reused_tokens) / seconds; }
   double seconds_left() const {
-    return static_cast<double>(std::max<int64_t>(total_tokens - tokens, 0)) / tokens_per_second();
+    return std::max(total_passes - passes, 0.0) * seconds / (passes - reused_passes);
   }
 };
 

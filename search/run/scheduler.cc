@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "eval/io/serialise.h"
+#include "search/run/cost.h"
 
 namespace ropesearch {
 
@@ -14,7 +15,7 @@ Scheduler::Scheduler(Journal& journal, Executor executor, Observer observer, con
       executor_(std::move(executor)),
       observer_(std::move(observer)),
       pace_(pace),
-      progress_{.total_tokens = pace.total_tokens},
+      progress_{.total_passes = pace.total_passes},
       watchdog_([this](const std::string& worker, double seconds) {
         const std::lock_guard lock(mutex_);
         journal_.sync();
@@ -78,8 +79,10 @@ ResultTable Scheduler::run_table(std::string_view stage, const PassTable& passes
       if (!whole && journal_.find(executor_.kind, pass.key) == nullptr) {
         if (queued.insert(pass.key).second) missing.push_back(pass);
       } else if (first_time) {
-        progress_.tokens += pass.input->tokens();
-        progress_.reused_tokens += pass.input->tokens();
+        progress_.tokens += tokens_run(*pass.input);
+        progress_.reused_tokens += tokens_run(*pass.input);
+        progress_.passes += pace_.cost(*pass.input);
+        progress_.reused_passes += pace_.cost(*pass.input);
       }
     }
   }
@@ -113,10 +116,24 @@ ResultTable Scheduler::recorded(const PassTable& passes) const {
   return longest;
 }
 
+// The first worker holds the kept context, and any other would have to read it before it could
+// help.
+bool Scheduler::suits_one_worker(const std::vector<KeyedPass>& passes) const {
+  constexpr double kWorthReading = 4;
+  double cost = 0;
+  bool kept = false;
+  for (const KeyedPass& pass : passes) {
+    cost += pace_.cost(*pass.input);
+    kept = kept || pass.input->context.kept_under;
+  }
+  return kept && cost < kWorthReading;
+}
+
 void Scheduler::execute(const std::vector<KeyedPass>& passes) {
   using Clock = std::chrono::steady_clock;
   using Seconds = std::chrono::duration<double>;
-  executor_.run(std::ssize(passes), [&](const Worker& worker, int64_t index) {
+  const auto& run = suits_one_worker(passes) ? executor_.run_on_first : executor_.run;
+  run(std::ssize(passes), [&](const Worker& worker, int64_t index) {
     const KeyedPass& pass = passes[index];
     std::unique_lock lock(mutex_);
     const double expected = std::max(longest_pass_, pace_.pass_seconds);
@@ -127,10 +144,12 @@ void Scheduler::execute(const std::vector<KeyedPass>& passes) {
     const PassResult found = worker.run({*pass.scaling, *pass.input});
 
     lock.lock();
-    const int64_t tokens = pass.input->tokens();
-    journal_.add(progress_.stage, executor_.kind, pass.key, found, tokens);
+    const int64_t tokens = tokens_run(*pass.input);
+    const double cost = pace_.cost(*pass.input);
+    journal_.add(progress_.stage, executor_.kind, pass.key, found, tokens, cost);
     longest_pass_ = std::max(longest_pass_, found.seconds);
     progress_.tokens += tokens;
+    progress_.passes += cost;
     progress_.seconds = Seconds(Clock::now() - began_).count();
     observer_.progress(progress_);
     return true;

@@ -28,10 +28,12 @@ struct Stopped : std::exception {
 };
 
 struct Pace {
-  int64_t total_tokens = 0;
+  double total_passes = 0;
   double pass_seconds = 0;  // An estimate for one worker.
   // By default ten times the longest pass, and at least two minutes.
   std::optional<double> pass_timeout;
+  // In pass equivalents.
+  std::function<double(const PassInput&)> cost = [](const PassInput&) { return 1; };
 };
 
 class Scheduler {
@@ -60,6 +62,7 @@ class Scheduler {
   ResultTable run_table(std::string_view stage, const PassTable& passes);
   // The most leading rows that any one kind of device has finished.
   ResultTable recorded(const PassTable& passes) const;
+  bool suits_one_worker(const std::vector<KeyedPass>& passes) const;
   void execute(const std::vector<KeyedPass>& passes);
 
   Journal& journal_;

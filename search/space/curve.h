@@ -26,4 +26,9 @@ using CurvePoint = std::array<double, kCurveParameters>;
 // and other points deform it.
 Scaling curve_scaling(const Extension& extension, const CurvePoint& point);
 
+// Absolute, and within the restriction.
+inline Scaling starting_curve(const Extension& extension) {
+  return extension.candidate(curve_scaling(extension, {}));
+}
+
 }  // namespace ropesearch

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -22,6 +23,11 @@ Scaling raise(Scaling scaling, double power, const Scaling& folded) {
 }
 
 }  // namespace
+
+const Scaling& Extension::untouched() const {
+  const auto own = std::ranges::find(windows, rotary.original_length, &EarlierWindow::length);
+  return own == windows.end() ? folded : own->before;
+}
 
 double Extension::ratio() const {
   return static_cast<double>(target_length) / static_cast<double>(rotary.original_length);
@@ -52,6 +58,7 @@ std::vector<NamedScaling> closed_forms(const Extension& extension) {
   const double ratio = extension.ratio();
   return {{"mrrope", mrrope_scaling(band, ratio)},
           {"yarn", yarn_scaling(band, ratio)},
+          {"tailspline", tailspline_scaling(band, ratio)},
           {"llama3", llama3_scaling(band, ratio, 1, 4)},
           {"dynamic", dynamic_ntk_scaling(extension.rotary, ratio, extension.target_length)},
           {"ntk", ntk_scaling(band, ratio)},
@@ -67,13 +74,34 @@ std::optional<Scaling> stretch(const Scaling& earlier, int64_t earlier_length,
 }
 
 std::vector<NamedScaling> short_scalings(const Scaling& winner, const Extension& extension) {
-  std::vector<NamedScaling> scalings;
-  for (const double power : {0.0, 0.125, 0.25, 0.5, 0.75, 1.0}) {
+  std::vector<NamedScaling> scalings = {{"long factors", winner}};
+  for (const double power : {0.75, 0.5, 0.25, 0.0}) {
     Scaling scaling = compose(extension.folded, raise(winner, power, extension.folded));
     scaling.attention_factor = winner.attention_factor;
     scalings.push_back({fmt::format("long factors to the power {}", power), std::move(scaling)});
   }
   return scalings;
+}
+
+Scaling between(const Scaling& from, const Scaling& to, double share, const Extension& extension) {
+  const auto mix = [&](float one, float other) {
+    return static_cast<float>(one * std::pow(double{other} / one, share));
+  };
+  Scaling mixed = from;
+  std::ranges::transform(from.factors, to.factors, mixed.factors.begin(), mix);
+  mixed.attention_factor = mix(from.attention_factor, to.attention_factor);
+  if (!from.gains.empty()) {
+    const HeadGains goal = with_gains(to, extension).gains;
+    std::ranges::transform(from.gains.query, goal.query, mixed.gains.query.begin(), mix);
+    std::ranges::transform(from.gains.output, goal.output, mixed.gains.output.begin(), mix);
+  }
+  return restricted(std::move(mixed), extension.restriction, extension.rotary, extension.ratio());
+}
+
+Scaling with_gains(Scaling scaling, const Extension& extension) {
+  const std::vector<float> ones(extension.heads * extension.gains.size(), 1);
+  if (scaling.gains.empty()) scaling.gains = {ones, ones};
+  return scaling;
 }
 
 }  // namespace ropesearch

@@ -3,9 +3,16 @@
 
 #include <string>
 
+#include "eval/model/gains.h"
 #include "search/space/restriction.h"
 
 namespace ropesearch {
+
+// A length that the model serves already, and the scaling that it does so with.
+struct EarlierWindow {
+  int64_t length = 0;
+  Scaling before;
+};
 
 // Algorithms propose multipliers: scalings that go on top of `folded`.
 struct Extension {
@@ -14,7 +21,14 @@ struct Extension {
   Scaling folded;               // What the model already runs with. All ones for most models.
   std::optional<Scaling> init;  // A multiplier to start from.
   Restriction restriction = Restriction::none;
+  std::vector<EarlierWindow> windows;  // Ascending. The original length is one of them.
+  // Absolute. If given, these long factors stay, and only short ones are searched.
+  std::optional<Scaling> held;
+  int64_t heads = 0;
+  std::vector<FoldableGains> gains;  // For each layer. Empty if none are searched.
 
+  // What the model runs at its original length.
+  const Scaling& untouched() const;
   // The target length over the original length.
   double ratio() const;
   // How often a pair turns within the original length, under `folded`.
@@ -40,8 +54,14 @@ std::vector<NamedScaling> closed_forms(const Extension& extension);
 std::optional<Scaling> stretch(const Scaling& earlier, int64_t earlier_length,
                                const Extension& extension);
 
-// Absolute scalings for short inputs, from the model's own factors to those of `winner`. All have
-// the attention factor of `winner`, because a config holds only one.
+// Absolute scalings for short inputs, from `winner` itself to the model's own factors. All have the
+// attention factor of `winner`, because a config holds only one, and its gains.
 std::vector<NamedScaling> short_scalings(const Scaling& winner, const Extension& extension);
+
+// `share` of the way from one scaling to another, in logarithms and within the restriction.
+Scaling between(const Scaling& from, const Scaling& to, double share, const Extension& extension);
+
+// With a gain of 1 for each head, unless it has gains.
+Scaling with_gains(Scaling scaling, const Extension& extension);
 
 }  // namespace ropesearch

@@ -20,21 +20,33 @@ std::optional<int64_t> longest_input(const ModelSize& size, int bits, int64_t me
   return fits == INT32_MAX ? std::nullopt : std::optional(fits);
 }
 
-std::vector<SearchCost> search_costs(const Architecture& model, const Extension& extension,
+std::vector<SearchCost> search_costs(const Architecture& model, Extension extension,
                                      int64_t tflops) {
-  const double logits = 2 * static_cast<double>(extension.target_length) *
-                        static_cast<double>(model.hidden * model.vocabulary);
-  const double hours = (model.size.prefill_flops(extension.target_length) + logits) /
-                       (static_cast<double>(tflops) * 1e12 * 3600);
+  // With no tokenizer at hand, a question is taken to have so many tokens.
+  constexpr int64_t kQuestionTokens = 18;
+  const auto questions_at = [](int64_t length) {
+    return std::min(kDefaultNeedles * kQuestionTokens, length / 3);
+  };
+  const int64_t window = extension.rotary.original_length;
+  const QuestionTokens questions{questions_at(extension.target_length), questions_at(window),
+                                 kQuestionTokens};
+  const Costs prices(model.size, model.hidden * model.vocabulary, extension.target_length);
+  extension.windows = {{window, extension.folded}};
+  extension.gains.resize(model.layers);
+  const Method by_default =
+      model.size.linear_layers > 0 ? Method::kept_evolution : Method::gradients;
   std::vector<SearchCost> costs;
   const auto add = [&](std::string_view name, double passes) {
-    costs.push_back({std::string(name), std::ceil(passes), passes * hours});
+    costs.push_back({std::string(name), passes,
+                     passes * prices.pass_flops() / (static_cast<double>(tflops) * 1e12 * 3600)});
   };
   for (const AlgorithmKind* kind : kAlgorithms) {
     const Settings settings{.algorithm = kind, .samples = kind->samples};
-    add(kind->name, plan_budget(settings, {}, extension).passes(extension));
+    const Method method = kind->paper_evaluations ? Method::paper : by_default;
+    add(kind->name, plan_budget({settings, extension, method, prices, questions}, {}).passes);
   }
-  add("verdict", verdict_passes(extension, Limits{}.holdout_samples));
+  add("verdict", verdict_passes({{}, extension, by_default, prices, questions},
+                                kDefaultHoldoutSamples, kDefaultHoldoutPasses));
   return costs;
 }
 

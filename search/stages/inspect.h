@@ -26,8 +26,8 @@ struct CacheSize {
 };
 
 struct SearchCost {
-  std::string name;  // Of an algorithm, or "verdict".
-  double passes = 0;
+  std::string name;   // Of an algorithm, or "verdict".
+  double passes = 0;  // Pass equivalents, at most.
   double hours = 0;
 };
 
@@ -44,6 +44,9 @@ struct Inspection {
   // Both are empty unless the target is past the original length.
   std::vector<NamedScaling> closed_forms;  // Absolute.
   std::vector<SearchCost> search_costs;
+
+  // Of the default algorithm and the verdict.
+  double default_passes() const { return search_costs.front().passes + search_costs.back().passes; }
 
   double wavelength(size_t pair) const {
     return static_cast<double>(rotary.original_length) / turns[pair];

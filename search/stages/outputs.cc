@@ -4,11 +4,11 @@
 #include "eval/io/serialise.h"
 #include "search/report/report.h"
 #include "search/results/config.h"
+#include "search/results/gains.h"
 #include "search/results/hdf5.h"
 #include "search/results/summary.h"
 #include "search/run/folder.h"
 #include "search/run/result_folder.h"
-#include "search/stages/budget.h"
 
 namespace ropesearch {
 namespace {
@@ -23,14 +23,23 @@ std::string fingerprint(const Result& result, const Winners& winners, const Verd
   std::vector<double> figures = {static_cast<double>(result.candidates.size()),
                                  static_cast<double>(verdict.samples)};
   for (const Comparison& row : verdict.rows) figures.push_back(row.loss);
-  const std::array scalings = {winners.exportable.scaling, winners.overall.scaling,
-                               winners.short_scaling};
+  std::vector scalings = {winners.exportable.scaling, winners.overall.scaling,
+                          winners.short_scaling};
+  if (winners.with_gains) scalings.push_back(winners.with_gains->short_scaling);
   return to_hex(hash_of(to_bytes(figures), hash_value(scalings)));
 }
 
 bool is_whole(const fs::path& folder) {
   return std::ranges::all_of(kResultFiles,
                              [&](const char* name) { return fs::exists(folder / name); });
+}
+
+// Gains from before would not belong to a result that has none yet.
+void replace_outputs(const fs::path& folder,
+                     const std::vector<std::pair<fs::path, std::string>>& files) {
+  write_together(files);
+  const auto is_gains = [&](const auto& file) { return file.first == folder / kGainsFile; };
+  if (std::ranges::none_of(files, is_gains)) fs::remove(folder / kGainsFile);
 }
 
 }  // namespace
@@ -57,7 +66,7 @@ std::optional<int64_t> OutputWriter::earlier_evaluations() const {
 fs::path OutputWriter::write(const Result& result) const {
   const fs::path& run = request_.out;
   if (!result.verdict && finished_results(run).empty()) {
-    write_together(files_for(run, result));
+    replace_outputs(run, files_for(run, result));
     return run;
   }
   fs::path folder = unfinished_in(run);
@@ -65,7 +74,7 @@ fs::path OutputWriter::write(const Result& result) const {
     folder = write_finished(result);
   } else {
     fs::create_directories(folder);
-    write_together(files_for(folder, result));
+    replace_outputs(folder, files_for(folder, result));
   }
   show_newest();
   return folder;
@@ -74,12 +83,10 @@ fs::path OutputWriter::write(const Result& result) const {
 Json OutputWriter::settings_for(const fs::path& folder, const Result& result) const {
   if (folder == request_.out) return read_settings(folder);
   const Limits& limits = request_.limits;
-  const bool by_default = !limits.max_evals && !request_.settings.algorithm->paper_evaluations;
   Json settings = settings_within(request_.out, folder);
   settings.update({{"command_line", request_.command_line},
                    {"max_evals", serialise(limits.max_evals)},
-                   {"max_passes", by_default ? Json(limits.max_passes.value_or(kDefaultPasses))
-                                             : serialise(limits.max_passes)},
+                   {"max_passes", serialise(limits.max_passes)},
                    {"max_data_tokens",
                     need_of_job(request_.target_length, request_.max_data_tokens).total_tokens},
                    {"holdout_samples", holdout_samples_},
@@ -97,6 +104,7 @@ OutputWriter::Files OutputWriter::files_for(const fs::path& folder, const Result
   Files files = report_files(folder, settings, summary);
   if (folder != request_.out) files.emplace_back(folder / kSettingsFile, json_text(settings));
   std::string config;
+  const int64_t layers = std::ssize(extension_.gains);
   if (result.winners) {
     const Rotary& rotary = extension_.rotary;
     const int64_t length = extension_.target_length;
@@ -106,8 +114,13 @@ OutputWriter::Files OutputWriter::files_for(const fs::path& folder, const Result
     config = json_text(with_scaling(Json::parse(model_config_), scaling, rotary.base, length));
     files.emplace_back(folder / kScalingFile, json_text(scaling));
     files.emplace_back(folder / kConfigFile, config);
+    if (const auto& second = result.winners->with_gains) {
+      files.emplace_back(folder / kGainsFile,
+                         gains_image(second->short_scaling, second->trial.scaling, layers, rotary,
+                                     length, result.settings.model_fingerprint));
+    }
   }
-  files.emplace_back(folder / kHdf5File, hdf5_image(result, json_line(settings), config));
+  files.emplace_back(folder / kHdf5File, hdf5_image(result, layers, json_line(settings), config));
   files.emplace_back(folder / kSummaryFile, json_text(summary));
   return files;
 }
@@ -129,7 +142,9 @@ void OutputWriter::show_newest() const {
   if (!is_whole(newest)) return;
   Files files = report_files(run, read_settings(run), read_json(newest / kSummaryFile));
   for (const char* name : kResultFiles) files.emplace_back(run / name, read_bytes(newest / name));
-  write_together(files);
+  if (fs::exists(newest / kGainsFile))
+    files.emplace_back(run / kGainsFile, read_bytes(newest / kGainsFile));
+  replace_outputs(run, files);
 }
 
 }  // namespace ropesearch

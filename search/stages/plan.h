@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace ropesearch {
 
-// The figures are upper bounds, and passes are of the target length, by tokens.
+// The figures are upper bounds, and passes are pass equivalents.
 struct Plan {
   int64_t documents = 0;
   int64_t search_windows = 0;
@@ -19,10 +20,14 @@ struct Plan {
   int64_t bytes_per_worker = 0;
   double seconds_per_pass = 0;
   double hours = 0;
+  double pass_equivalents = 0;  // With the verdict.
+  std::string method;
+  int64_t steps = 0;  // Of both refinements.
 
   static void fields(auto& self, auto&& visit) {
     auto& [its_documents, searched, held_out, its_evaluations, its_passes, verdict, recorded,
-           its_workers, useful, bytes, seconds, its_hours] = self;
+           its_workers, useful, bytes, seconds, its_hours, all_passes, its_method, its_steps] =
+        self;
     visit("documents", its_documents);
     visit("search_windows", searched);
     visit("holdout_windows", held_out);
@@ -35,6 +40,9 @@ struct Plan {
     visit("bytes_per_worker", bytes);
     visit("seconds_per_pass", seconds);
     visit("hours", its_hours);
+    visit("pass_equivalents", all_passes);
+    visit("method", its_method);
+    visit("steps", its_steps);
   }
 };
 

@@ -19,18 +19,22 @@ struct Settings {
   std::optional<std::string> wording;
   uint64_t seed = 0;
   Chat chat;
+  bool no_gains = false;
+  std::optional<double> max_short_loss;  // In percent. By default, what the best closed form costs.
 };
 
 // These may change from one invocation to the next.
 struct Limits {
   std::optional<int64_t> max_evals;
-  std::optional<int64_t> max_passes;  // Of the target length. Races count, the verdict does not.
-  int64_t holdout_samples = 16;
+  std::optional<int64_t> max_passes;  // Pass equivalents. Races count, the verdict does not.
+  // If given, the verdict takes so many whatever they cost.
+  std::optional<int64_t> holdout_samples;
 };
 
 struct SearchRequest : RunRequest {
-  int64_t target_length = 0;
+  int64_t target_length = 0;  // Zero for that of the run to readjust.
   std::optional<fs::path> init;
+  std::optional<fs::path> readjust;
   const Engine* engine = nullptr;  // The one that must be able to run the result.
   Settings settings;
   Limits limits;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "eval/io/staged.h"
+#include "eval/tasks/control.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
 
@@ -13,8 +14,8 @@ namespace {
 
 // Part of each sample's seed and file name.
 std::string_view name_of(Pool pool) {
-  constexpr std::array kNames = {"calibration", "search",  "race",
-                                 "short-race",  "holdout", "short-holdout"};
+  constexpr std::array kNames = {"calibration", "search",  "race",          "short-search",
+                                 "short-race",  "holdout", "short-holdout", "kinds-holdout"};
   return kNames.at(static_cast<size_t>(pool));
 }
 
@@ -48,6 +49,11 @@ LossTable score(Scheduler& scheduler, std::string_view stage, std::span<const Sc
   return losses_of(scheduler.run(stage, scalings, inputs_of(samples)), samples);
 }
 
+QuestionTokens SampleNeedles::questions() const {
+  return {std::max(at_long.tokens, unseen_at_long.tokens),
+          std::max(at_short.tokens, unseen_at_short.tokens), at_long.longest};
+}
+
 SampleNeedles plan_needles(const Settings& settings, const Extension& extension,
                            const Tokenizer& tokenizer) {
   const int64_t count = settings.objective == Objective::ppl
@@ -55,11 +61,17 @@ SampleNeedles plan_needles(const Settings& settings, const Extension& extension,
                             : settings.needles.value_or(default_needles(settings.wording));
   const int64_t around = std::ssize(settings.chat.opening(tokenizer)) +
                          std::ssize(tokenizer.encode(settings.chat.suffix));
-  const auto fit = [&](int64_t length) {
-    return fit_needles({count, settings.wording}, length - around, tokenizer);
+  const auto fit = [&](int64_t length, std::span<const FactKind> kinds) {
+    NeedleRecipe recipe{count, settings.wording};
+    for (const FactKind& kind : kinds) recipe.kinds.push_back(&kind);
+    return fit_needles(recipe, length - around, tokenizer);
   };
-  SampleNeedles needles{fit(extension.target_length), fit(extension.rotary.original_length)};
-  if (needles.at_long.count == 0 && settings.objective == Objective::needle) {
+  const int64_t window = extension.rotary.original_length;
+  SampleNeedles needles{
+      fit(extension.target_length, all_fact_kinds()), fit(window, all_fact_kinds()),
+      fit(extension.target_length, unseen_fact_kinds()), fit(window, unseen_fact_kinds())};
+  if (std::min(needles.at_long.count, needles.unseen_at_long.count) == 0 &&
+      settings.objective == Objective::needle) {
     throw InputError(
         "a needle and its question do not fit in {} tokens beside some text; use a shorter "
         "--needle or --objective ppl",
@@ -78,17 +90,27 @@ Samples::Samples(const Settings& settings, const Extension& extension, const Spl
       notify_(notify),
       needles_(plan_needles(settings, extension, tokenizer)) {}
 
-SampleList Samples::get(Pool pool, int64_t first, int64_t count) {
+SampleList Samples::get(Pool pool, int64_t first, int64_t count, int64_t length) {
+  if (length == extension_.rotary.original_length) length = 0;
+  const std::string size = length == 0 ? "" : fmt::format("{}-", length);
   SampleList samples;
   for (int64_t index = first; index < first + count; ++index) {
-    if (!made_.contains({pool, index})) {
-      Sample& sample = made_[{pool, index}] = make(pool, index);
-      store(folder_ / fmt::format("{}-{:04}.jsonl", name_of(pool), index), sample);
-      if (pool == Pool::holdout && sample.scored_tokens(kText) > 0) sample.add_profile();
+    const std::tuple key{pool, index, length};
+    if (!made_.contains(key)) {
+      Sample& sample = made_[key] = make(pool, index, length);
+      store(folder_ / fmt::format("{}-{}{:04}.jsonl", name_of(pool), size, index), sample);
+      if (pool == Pool::holdout) sample.add_profile();
+      if (pool == Pool::short_holdout && length == 0) sample.input.outputs.first_choices = true;
     }
-    samples.push_back(&made_.at({pool, index}));
+    samples.push_back(&made_.at(key));
   }
   return samples;
+}
+
+std::vector<Sample> Samples::in_own_windows(const Sample& sample) const {
+  const Chat chat = sample.kinds.empty() ? Chat{} : settings_.chat;
+  return in_windows(sample, extension_.rotary.original_length, std::ssize(chat.opening(tokenizer_)),
+                    std::ssize(tokenizer_.encode(chat.suffix)));
 }
 
 Units Samples::holdout_units(int64_t count) const {
@@ -114,32 +136,46 @@ void Samples::store(const fs::path& path, const Sample& sample) const {
   write_private(path, sample_line(sample));
 }
 
-SampleRecipe Samples::recipe(Pool pool) const {
+SampleRecipe Samples::recipe(Pool pool, int64_t length) const {
   const int64_t window = extension_.rotary.original_length;
-  if (pool == Pool::short_holdout) return {.length = window};
+  if (pool == Pool::short_search || pool == Pool::short_race || pool == Pool::short_holdout)
+    return {.length = length == 0 ? window : length};
   SampleRecipe recipe{.length = window, .needles = needles_.at_short, .chat = settings_.chat};
-  if (pool == Pool::calibration) return recipe;
-  if (pool != Pool::short_race) {
-    recipe.length = extension_.target_length;
-    recipe.needles = needles_.at_long;
-    recipe.score_text = settings_.objective != Objective::needle;
-    recipe.short_length = settings_.objective == Objective::mixed ? window : 0;
-  }
-  recipe.needles.kinds = kinds_;
+  if (pool == Pool::kinds_holdout) recipe.needles = needles_.unseen_at_short;
+  if (pool == Pool::calibration || pool == Pool::kinds_holdout) return recipe;
+  const bool held_out = pool == Pool::holdout;
+  recipe.length = extension_.target_length;
+  recipe.needles = held_out ? needles_.unseen_at_long : needles_.at_long;
+  recipe.score_text = held_out || settings_.objective != Objective::needle;
+  recipe.short_length = settings_.objective == Objective::ppl ? 0 : window;
+  const std::vector<const FactKind*>& kinds = held_out ? unseen_kinds_ : kinds_;
+  if (!kinds.empty()) recipe.needles.kinds = kinds;
   if (!with_needles_) recipe.needles.count = 0;
   if (!recipe.score_text && pool == Pool::search && settings_.algorithm->needle_at_start) {
     recipe.needles.count = 1;
-    recipe.needles.kinds = {kinds_.empty() ? &all_fact_kinds().front() : kinds_.front()};
+    recipe.needles.kinds = {recipe.needles.kinds.front()};
     recipe.needles_at_start = true;
   }
   return recipe;
 }
 
-Sample Samples::make(Pool pool, int64_t index) const {
+Sample Samples::make(Pool pool, int64_t index, int64_t length) const {
   Random random(settings_.seed, name_of(pool), index);
   const Windows& windows = pool >= Pool::holdout ? windows_.holdout : windows_.search;
-  const Passage passage = windows.at(pool == Pool::race ? -1 - index : index, random);
-  return make_sample(recipe(pool), passage, index, tokenizer_, random);
+  const Passage passage =
+      windows.at(pool == Pool::race || pool == Pool::short_race ? -1 - index : index, random);
+  return make_sample(recipe(pool, length), passage, index, tokenizer_, random);
+}
+
+MeanLosses mean_losses(Scheduler& scheduler, const char* stage, Samples& samples, Pool pool,
+                       const PartWeights& weights) {
+  return [&scheduler, &samples, stage, pool, weights](std::span<const Scaling> scalings,
+                                                      int64_t count) {
+    std::vector<double> means;
+    for (const auto& row : score(scheduler, stage, scalings, samples.get(pool, 0, count)))
+      means.push_back(weights(mean_of(row)));
+    return means;
+  };
 }
 
 }  // namespace ropesearch

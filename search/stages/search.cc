@@ -1,7 +1,7 @@
 #include "search/stages/search.h"
 
+#include "eval/io/fields.h"
 #include "eval/io/serialise.h"
-#include "kernels/error.h"
 #include "search/results/summary.h"
 #include "search/run/format_1.h"
 #include "search/run/job.h"
@@ -16,26 +16,52 @@ namespace {
 
 constexpr double kSecondsBetweenOutputs = 30;
 
-Plan plan_of(const Job& job, const SearchRequest& request, const Extension& extension,
-             const Budget& budget, int64_t holdout, BranchTokens branches) {
-  const double searching = budget.passes(extension, branches);
-  const double judging = verdict_passes(extension, holdout, branches);
-  const double recorded =
-      static_cast<double>(job.recorded_tokens()) / static_cast<double>(request.target_length);
-  const int64_t side_by_side =
-      request.settings.algorithm->generation_size * request.settings.samples;
+// The method that the run has recorded, or else the best that the model allows.
+Method preferred_method(const SearchRequest& request, const ModelConfig& config,
+                        const Fields& recorded) {
+  if (request.readjust) return Method::readjustment;
+  if (request.settings.algorithm->paper_evaluations) return Method::paper;
+  if (recorded.has("method")) return parse_method(recorded.text("method"));
+  return has_gradients(config) ? Method::gradients : Method::kept_evolution;
+}
+
+PassLimits limits_for(Method method, const Extension& extension, const QuestionTokens& questions) {
+  PassLimits limits{extension.target_length, std::max(questions.at_long, questions.at_short),
+                    questions.at_long > 0 ? kQuestionPlaces : 0};
+  if (!has_limit(method)) return limits;
+  const BatchSize size(extension, questions);
+  limits.branch_rows = std::max({limits.branch_rows, size.long_rows(), size.all_short_rows()});
+  limits.branch_points += kStretches;
+  limits.reference_rows = size.all_short_rows();
+  // The long one, and a short one under the scaling and untouched.
+  if (keeps_contexts(method)) limits.kept_contexts = 3;
+  if (method == Method::gradients)
+    limits.gradient_rows = std::max(size.long_rows(), size.short_rows());
+  return limits;
+}
+
+Plan plan_of(const Job& job, const Workload& work, const Budget& budget, double judging) {
+  const int64_t side_by_side = work.settings.algorithm->generation_size * work.settings.samples;
   const int64_t workers = job.cluster().size();
-  const double seconds = std::max(searching + judging - recorded, 0.0) * job.pass_seconds() /
-                         static_cast<double>(std::min(workers, side_by_side));
+  const double all = budget.passes + judging;
+  // Work on a kept context stays with one worker.
+  const double serial = keeps_contexts(work.method) ? budget.passes : 0;
+  const double done = job.recorded_passes();
+  const double waited =
+      std::max(serial - done, 0.0) + std::max(all - std::max(serial, done), 0.0) /
+                                         static_cast<double>(std::min(workers, side_by_side));
   return {.evaluations = budget.evaluations,
-          .passes = std::llround(std::ceil(searching)),
+          .passes = std::llround(std::ceil(budget.passes)),
           .verdict_passes = std::llround(std::ceil(judging)),
-          .recorded_passes = std::llround(std::floor(recorded)),
+          .recorded_passes = std::llround(std::floor(done)),
           .workers = workers,
           .useful_workers = side_by_side,
           .bytes_per_worker = job.cluster().local().front().plan().total_bytes(),
           .seconds_per_pass = job.pass_seconds(),
-          .hours = seconds / 3600};
+          .hours = waited * job.pass_seconds() / 3600,
+          .pass_equivalents = all,
+          .method = std::string(name_of(work.method)),
+          .steps = budget.steps + budget.gain_steps};
 }
 
 void report_split(const SplitWindows& windows, const Notify& notify) {
@@ -55,61 +81,70 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
                         const std::function<void(const Plan&)>& announce) {
   const Notify& notify = observer.notify;
   Extension extension = make_extension(request, model.config, notify);
+  const int64_t length = request.target_length = extension.target_length;
   RunFolder folder(request.out);
   if (folder.resumes()) request.settings = with_recorded_needles(request.settings, request.out);
   const Settings& settings = request.settings;
+  const Limits& limits = request.limits;
   const Tokenizer tokenizer(request.model_folder);
-  const BranchTokens branches = plan_needles(settings, extension, tokenizer).branch_tokens();
-  Budget budget{.long_passes = 1};
-  std::exception_ptr too_few_passes;
-  try {
-    budget = plan_budget(settings, request.limits, extension, branches);
-  } catch (const InputError&) {
-    // They may have been enough for a result of format 1 that the folder holds.
-    if (!folder.resumes()) throw;
-    too_few_passes = std::current_exception();
-  }
+  const Json stored_settings = folder.resumes() ? read_settings(request.out) : Json::object();
+  const Fields recorded(stored_settings, (request.out / kSettingsFile).string());
+  const ModelConfig& config = model.config;
+  Workload work{settings, extension, preferred_method(request, config, recorded),
+                Costs(measure_model(config), config.hidden * config.vocabulary, length),
+                plan_needles(settings, extension, tokenizer).questions()};
 
-  const int64_t length = request.target_length;
   const std::vector<Document> documents =
       read_corpus(request.data, need_of_job(length, request.max_data_tokens), tokenizer, notify);
   check_vocabulary(documents, model);
   const SearchSettings tied = describe(request, extension, model, documents);
-  const PassLimits limits{length, branches.at_long, branches.at_long > 0 ? kQuestionPlaces : 0};
   const auto open_job = [&] {
-    return Job(model, request, folder, serialise_whole(tied), limits, budget.long_passes, observer);
+    std::optional<PassLimits> fallback;
+    if (keeps_contexts(work.method) && !recorded.has("method"))
+      fallback = limits_for(Method::exact, extension, work.questions);
+    return Job(model, request, folder, serialise_whole(tied),
+               limits_for(work.method, extension, work.questions), observer, fallback);
   };
   folder.check(serialise_whole(tied));
-  if (const auto stored =
-          folder.resumes() ? sufficient_format_1_result(request.out, budget.evaluations,
-                                                        request.limits.holdout_samples, documents)
-                           : std::nullopt) {
+  const AskedLimits asked{limits.max_evals, limits.max_passes,
+                          settings.algorithm->paper_evaluations, limits.holdout_samples};
+  if (const auto stored = folder.resumes()
+                              ? sufficient_format_1_result(request.out, asked, documents)
+                              : std::nullopt) {
     // Other ranks wait to be told what to open.
-    Plan plan = plan_of(open_job(), request, extension, {}, 0, {});
+    Plan plan = plan_of(open_job(), work, {}, 0);
     plan.documents = std::ssize(documents);
     notify(fmt::format("{} holds this search's finished result, so there is nothing to run",
                        stored->string()));
     if (!request.dry_run) make_text_private(request.out);
     return {plan, read_summary(*stored), *stored};
   }
-  if (too_few_passes) std::rethrow_exception(too_few_passes);
 
-  const Sequences inherited = inherited_sequences(request.out, request.init);
+  const Sequences inherited =
+      inherited_sequences(request.out, request.init ? request.init : request.readjust);
   const SplitWindows windows = split_windows(documents, length, settings.seed, inherited);
   report_split(windows, notify);
   Samples samples(settings, extension, windows, tokenizer, request.out / kSamplesFolder, notify);
-  const int64_t holdout = std::min(request.limits.holdout_samples, windows.holdout.size());
+  Job job = open_job();
+  if (keeps_contexts(work.method) && job.limits().kept_contexts == 0) work.method = Method::exact;
+  if (!keeps_contexts(work.method)) extension.gains.clear();
+  job.record("method", name_of(work.method));
+  const Budget budget = plan_budget(work, limits);
+  const int64_t holdout =
+      std::min(limits.holdout_samples.value_or(kDefaultHoldoutSamples), windows.holdout.size());
+  const double holdout_passes = limits.holdout_samples ? INFINITY : kDefaultHoldoutPasses;
   const OutputWriter outputs(request, extension, budget.evaluations, holdout);
   const std::optional<int64_t> repeated = outputs.earlier_evaluations();
-  Job job = open_job();
-  Plan plan = plan_of(job, request, extension, budget, holdout, branches);
+  Plan plan = plan_of(job, work, budget, verdict_passes(work, holdout, holdout_passes));
   plan.documents = std::ssize(documents);
   plan.search_windows = windows.search.size();
   plan.holdout_windows = windows.holdout.size();
+  notify("Method: " + explain(work.method, !extension.gains.empty()));
   announce(plan);
   if (request.dry_run) return {plan};
 
-  Scheduler& scheduler = job.begin((plan.passes + plan.verdict_passes) * length);
+  Scheduler& scheduler = job.begin(plan.pass_equivalents,
+                                   [&](const PassInput& input) { return work.costs.of(input); });
   store_inherited(request.out, inherited);
   if (const auto start = migrated_start(request.out))
     extension.init = stretch(*start, length, extension);
@@ -119,10 +154,10 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
     written = scheduler.progress().seconds;
     outputs.write(so_far());
   };
-  Result result = run_stages(
-      {settings, extension, model.config.rope.scaling, repeated.value_or(budget.evaluations),
-       holdout, samples, job.journal(), scheduler, notify, offer, !repeated},
-      {tied, job.dtype()});
+  Result result =
+      run_stages({work, config.rope.scaling, repeated.value_or(budget.evaluations), holdout,
+                  holdout_passes, samples, job.journal(), scheduler, notify, offer, !repeated},
+                 {tied, job.dtype()});
   const fs::path holder = outputs.write(result);
   job.end(result.verdict.has_value());
   // An earlier result is given as it was found, at what it cost then.

@@ -1,5 +1,6 @@
 #include "search/stages/settings.h"
 
+#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -11,10 +12,14 @@
 namespace ropesearch {
 namespace {
 
+int64_t recorded_length(const fs::path& run, const char* key) {
+  return Fields(read_settings(run), run.string()).count(key);
+}
+
 std::optional<Scaling> read_init(const fs::path& folder, const Extension& extension,
                                  const RopeConfig& rope, const Notify& notify) {
   check_same_rotary(folder, extension.rotary);
-  const int64_t length = Fields(read_settings(folder), folder.string()).count("target_length");
+  const int64_t length = recorded_length(folder, "target_length");
   auto init = stretch(parse_scaling(folder.string(), rope)(length), length, extension);
   notify(init ? fmt::format("Starting from the factors that {} found for {} tokens",
                             folder.string(), length)
@@ -22,6 +27,51 @@ std::optional<Scaling> read_init(const fs::path& folder, const Extension& extens
                             "starts from the model's factors",
                             length, folder.string()));
   return init;
+}
+
+// The original length; the window of a model that was extended; and every one that `init` served.
+std::vector<EarlierWindow> earlier_windows(const RopeConfig& rope, int64_t target_length,
+                                           const std::optional<fs::path>& init) {
+  const int64_t original = rope.rotary.original_length;
+  std::map<int64_t, Scaling> before = {{original, rope.scaling(original)}};
+  const bool extended = rope.scaling(rope.max_positions) != before[original];
+  const int64_t served = extended ? std::max(original, rope.max_positions) : original;
+  before.emplace(served, rope.scaling(served));
+  if (init) {
+    std::set lengths = {recorded_length(*init, "original_length"),
+                        recorded_length(*init, "target_length")};
+    const fs::path path = *init / kSummaryFile;
+    const Json summary = fs::exists(path) ? read_json(path) : Json::object();
+    for (const Json& window : summary.value("windows", Json::array()))
+      lengths.insert(Fields(window, path.string()).count("length", {}, 2));
+    const ScalingRule found = parse_scaling(init->string(), rope);
+    for (const int64_t length : lengths)
+      before.emplace(length, length <= served ? rope.scaling(length) : found(length));
+  }
+  std::vector<EarlierWindow> windows;
+  for (const auto& [length, scaling] : before) {
+    if (length < target_length) windows.push_back({length, scaling});
+  }
+  return windows;
+}
+
+int64_t target_length_of(const SearchRequest& request, const Rotary& rotary) {
+  if (!request.readjust) return request.target_length;
+  const fs::path& run = *request.readjust;
+  check_same_rotary(run, rotary);
+  const int64_t length = recorded_length(run, "target_length");
+  if (request.target_length != 0 && request.target_length != length) {
+    throw InputError("--target-length {}: the long factors of {} are for {}; leave the flag out",
+                     request.target_length, run.string(), length);
+  }
+  if (const int64_t window = recorded_length(run, "original_length");
+      window != rotary.original_length) {
+    throw InputError(
+        "the short factors of {} end at {} tokens, and this model's window is {}; give "
+        "--original-length {}",
+        run.string(), window, rotary.original_length, window);
+  }
+  return length;
 }
 
 // To four digits, so that another machine's rounding is no other setting.
@@ -43,7 +93,8 @@ std::string fingerprint(const std::vector<Document>& documents) {
 Extension make_extension(const SearchRequest& request, const ModelConfig& config,
                          const Notify& notify) {
   const RopeConfig& rope = config.rope;
-  Extension extension{rope.rotary, request.target_length, rope.folded};
+  Extension extension{rope.rotary, target_length_of(request, rope.rotary), rope.folded};
+  const int64_t length = extension.target_length;
   const auto sees_far = [&](const LayerKind& kind) {
     return kind.rotary == LayerRotary::scaled &&
            (!kind.slides || config.attention.window > rope.rotary.original_length);
@@ -55,17 +106,16 @@ Extension make_extension(const SearchRequest& request, const ModelConfig& config
         "`ropesearch validate` to measure how far the model reaches",
         config.attention.window);
   }
-  if (request.target_length <= rope.rotary.original_length) {
+  if (length <= rope.rotary.original_length) {
     throw InputError(
         "--target-length {} is no longer than the model's window of {} (from {}); give a longer "
         "target, or --original-length if the config overstates the window",
-        request.target_length, rope.rotary.original_length, rope.original_length_source);
+        length, rope.rotary.original_length, rope.original_length_source);
   }
   if (std::ranges::count(config.kinds, LayerRotary::scaled, &LayerKind::rotary) == 0) {
     throw InputError("no layer of this model takes a scaling, so there is nothing to search");
   }
-  if (std::ranges::all_of(config.kinds, &LayerKind::slides) &&
-      config.attention.window < request.target_length) {
+  if (std::ranges::all_of(config.kinds, &LayerKind::slides) && config.attention.window < length) {
     notify(
         fmt::format("Warning: every layer slides over {} tokens, so a needle further back cannot "
                     "be seen directly",
@@ -77,6 +127,11 @@ Extension make_extension(const SearchRequest& request, const ModelConfig& config
                        name_of(extension.restriction)));
   }
   if (request.init) extension.init = read_init(*request.init, extension, rope, notify);
+  if (request.readjust) extension.held = parse_scaling(request.readjust->string(), rope)(length);
+  extension.windows = earlier_windows(rope, length, request.init);
+  extension.heads = config.attention.heads;
+  for (int64_t layer = 0; !request.settings.no_gains && layer < config.layers; ++layer)
+    extension.gains.push_back(foldable_gains(config, layer));
   return extension;
 }
 
@@ -107,7 +162,10 @@ SearchSettings describe(const SearchRequest& request, const Extension& extension
                       .seed = static_cast<int64_t>(settings.seed),
                       .engine = std::string(name_of(extension.restriction)),
                       .pack = request.data.pack,
-                      .data_fingerprint = fingerprint(documents)};
+                      .data_fingerprint = fingerprint(documents),
+                      .no_gains = settings.no_gains,
+                      .max_short_loss = settings.max_short_loss};
+  if (extension.held) tied.readjust = summarise(*extension.held);
   if (extension.init) tied.init = summarise(*extension.init);
   if (settings.objective != Objective::ppl) {
     tied.needle = settings.wording;

@@ -1,57 +1,33 @@
 #include "search/stages/stages.h"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
+#include "search/stages/calibrate.h"
+#include "search/stages/evolve.h"
+#include "search/stages/refine.h"
 #include "search/stages/verdict.h"
 
 namespace ropesearch {
 namespace {
 
-constexpr const char* kAdvice = "check the weights, or try --dtype fp32 in a new --out";
-
-std::vector<double> weigh(const LossTable& table, const PartWeights& weights) {
-  std::vector<double> losses;
-  for (const auto& row : table) losses.push_back(weights(mean_of(row)));
-  return losses;
+Trial without_start_tokens(Trial trial) {
+  trial.scaling.start_tokens = 0;
+  return trial;
 }
 
-void report_calibration(const Calibration& calibration, bool by_needles, const Notify& notify) {
-  const Retrieval& retrieval = calibration.retrieval;
-  if (!retrieval.retrieves()) {
-    notify(fmt::format(
-        "The model cannot retrieve a needle even inside its own window ({}), so {}",
-        calibration.kinds.empty() ? "none fits there"
-                                  : fmt::format("loss {:.2f}; guessing gives {:.2f}",
-                                                retrieval.needle_loss, retrieval.guess_loss),
-        by_needles ? "--objective needle will mostly measure noise" : "the needles are left out"));
-    return;
-  }
-  std::vector<std::string_view> dropped;
-  for (const auto& [kind, found] : calibration.kinds) {
-    if (!found.retrieves()) dropped.push_back(kind->name);
-  }
-  if (dropped.empty()) return;
-  notify(
-      fmt::format("Kinds of fact that the model cannot retrieve inside its window are left out: {}",
-                  fmt::join(dropped, ", ")));
-}
-
-class Search : Stages {
+// The result's winners are at all times what the search would answer if it stopped.
+class Search : public Stages {
  public:
-  Search(const Stages& stages, Result blank)
-      : Stages(stages),
-        algorithm_(settings.algorithm->make(extension, settings.samples, settings.seed)),
-        result_(std::move(blank)) {}
+  Search(const Stages& stages, Result blank) : Stages(stages), result_(std::move(blank)) {}
 
   Result run() {
+    result_.method = name_of(method);
     try {
-      set_weights();
-      for (; advance(); ++generation_) offer([this] { return so_far(); });
-      const Winners& winners = choose(budget_for(settings, std::ssize(result_.candidates)));
-      result_.verdict =
-          judge(result_, winners, extension, shipped, holdout_samples, samples, scheduler);
+      calibrate_search(*this, result_);
+      const Winners winners = search();
+      result_.verdict = judge(*this, winners, result_.weights, result_.milestones);
     } catch (const Stopped&) {
       // The result is what there is by now.
     }
@@ -60,141 +36,182 @@ class Search : Stages {
   }
 
  private:
-  // Sets the weights of a sample's parts, from what the untouched model does in its own window.
-  void set_weights() {
-    result_.weights = short_weights_ = {{1, 0, 0}};
-    if (settings.objective == Objective::ppl) return;
-    const Scaling own = shipped(extension.rotary.original_length);
-    const SampleList used = samples.get(Pool::calibration, 0, kCalibrationSamples);
-    const ResultTable results = scheduler.run("calibration", {&own, 1}, inputs_of(used));
-    if (std::isnan(weigh(losses_of(results, used), {})[0])) {
-      throw std::runtime_error(fmt::format("the model's own loss is not a number; {}", kAdvice));
+  Winners search() {
+    Batches batches(*this, result_.weights);
+    std::optional<ShortLimit> limit;
+    if (has_limit(method)) {
+      const Trial form = best_closed_form(*this, result_.weights, batches);
+      hold(form);
+      limit.emplace(*this, form, budget_for(*this, evaluations).limit_samples);
+      result_.limits = {form.name, limit->windows()};
     }
-    const Calibration& calibration = result_.calibration.emplace(calibrate(used, results[0]));
-    const PartWeights mixed = mixed_weights(calibration);
-    const bool by_needles = settings.objective == Objective::needle;
-    result_.weights = by_needles ? PartWeights{{0, 0, 1}} : mixed;
-    short_weights_.weights[kNeedle] = mixed.weights[kNeedle];
-    samples.keep_kinds(calibration.retrieved_kinds());
-    if (!by_needles && !calibration.retrieval.retrieves()) samples.leave_needles_out();
-    report_calibration(calibration, by_needles, notify);
+    const std::vector<Trial> finalists = evolve(batches, limit ? &*limit : nullptr);
+    budget_ = budget_for(*this, std::ssize(result_.candidates));
+    if (extension.held) return readjust(*extension.held, finalists);
+    return limit ? choose_within(*limit, batches, finalists) : choose_as_paper(finalists);
   }
 
-  // Scores one generation. Returns whether another may follow.
-  bool advance() {
-    const int64_t first = std::ssize(result_.candidates);
-    if (first >= evaluations && (!takes_all_recorded || journal.proposal(first) == nullptr))
-      return false;
-    const Generation generation = algorithm_->ask();
-    const SampleList used = samples.get(Pool::search, generation.first_sample, settings.samples);
-    std::vector<Scaling> scalings;
-    for (const int64_t earlier : generation.carried) {
-      scalings.push_back(result_.candidates[earlier].scaling);
-    }
-    int64_t next = first;
-    for (const Scaling& multiplier : generation.candidates) {
-      const Scaling* recorded = takes_all_recorded ? journal.proposal(next) : nullptr;
-      if (next >= evaluations &&
-          (recorded == nullptr || !scheduler.holds(*recorded, inputs_of(used))))
-        break;
-      scalings.push_back(journal.settle(next++, extension.candidate(multiplier)));
-    }
+  std::vector<Trial> evolve(Batches& batches, ShortLimit* limit) {
+    Evolution evolution(*this, batches, result_);
+    const auto hold_best = [&] {
+      const std::vector<Trial> trials = evolution.finalists();
+      if (trials.empty()) return;
+      if (extension.held) {
+        hold({"held", *extension.held}).short_scaling = trials.front().scaling;
+        return;
+      }
+      const auto plain = std::ranges::find(
+          trials, 0, [](const Trial& trial) { return trial.scaling.start_tokens; });
+      if (plain != trials.end()) hold(*plain).overall = trials.front();
+      if (result_.milestones.empty()) note_milestone(kStartingCurve, trials.front());
+    };
     try {
-      tell(generation, scalings, score(scheduler, "search", scalings, used));
-    } catch (const Stopped& stopped) {
-      tell(generation, scalings, losses_of(stopped.done, used));
+      for (bool more = true; more; offer([this] { return so_far(); })) {
+        more = evolution.advance(limit);
+        hold_best();
+      }
+    } catch (const Stopped&) {
+      hold_best();
       throw;
     }
-    return next == first + std::ssize(generation.candidates);
+    std::vector<Trial> finalists = evolution.finalists();
+    if (finalists.empty())
+      throw std::runtime_error(fmt::format("no candidate's loss is a number; {}", kNanAdvice));
+    if (!extension.held) note_milestone("evolution", finalists.front());
+    return finalists;
   }
 
-  void tell(const Generation& generation, const std::vector<Scaling>& scalings,
-            const LossTable& table) {
-    if (table.size() <= generation.carried.size()) return;
-    const std::vector<double> losses = weigh(table, result_.weights);
-    for (size_t i = generation.carried.size(); i < losses.size(); ++i) {
-      result_.candidates.push_back({scalings[i], generation_, losses[i], settings.samples});
-    }
-    algorithm_->tell(losses);
-    Step step{std::ssize(result_.candidates)};
-    for (const double loss : losses) step.lowest_loss = std::fmin(step.lowest_loss, loss);
-    if (const auto best = algorithm_->finalists(); !best.empty())
-      step.incumbent = best[0].candidate;
-    result_.history.push_back(step);
-    scheduler.note_generation(step.evaluations, step.lowest_loss);
+  Winners choose_as_paper(const std::vector<Trial>& finalists) {
+    std::vector<Trial> trials(finalists.size());
+    std::ranges::transform(finalists, trials.begin(), without_start_tokens);
+    Winners& winners = hold(win("final_race", trials, budget_.final_race));
+    trials = with_start_tokens(winners.exportable, kStartTokenCounts);
+    if (finalists.front().scaling.start_tokens > 0) trials.push_back(finalists.front());
+    winners.overall = win("start_race", trials, budget_.start_race);
+    winners.short_scaling = choose_short("short_race", winners.exportable.scaling);
+    note_milestone("races", winners.exportable);
+    return winners;
   }
 
-  std::vector<Trial> finalists() const {
-    std::vector<Trial> trials;
-    for (const Finalist& finalist : algorithm_->finalists()) {
-      const Candidate& candidate = result_.candidates[finalist.candidate];
-      trials.push_back({finalist.name, candidate.scaling, candidate.loss, candidate.samples});
+  Winners choose_within(ShortLimit& limit, Batches& batches, std::vector<Trial> trials) {
+    std::vector<int64_t> counts(kStartTokenCounts.begin(), kStartTokenCounts.end());
+    if (keeps_contexts(method)) {
+      // The evolution has seen only estimates, so an exact pass says where to go on from.
+      const Trial evolved = win("curve_race", {trials.front(), limit.form()}, {{2, 1}});
+      trials = {refine(*this, "refinement", evolved, budget_.steps, batches, limit,
+                       [&](const Trial& moved) {
+                         hold(moved);
+                         offer([this] { return so_far(); });
+                       }),
+                evolved};
+      counts = {likeliest_start_tokens(trials.front(), batches)};
     }
+    const Trial safe = limit.safe_choice();
+    trials.front() = limit.retreat(trials.front(), safe);
+    if (!limit.meets(trials.back().scaling)) trials.pop_back();
+    trials.push_back(safe);
+    Winners& winners = hold(win("final_race", trials, budget_.final_race));
+    winners.overall =
+        win("start_race", with_start_tokens(winners.exportable, counts), budget_.start_race);
+    winners.short_scaling = choose_short("short_race", winners.exportable.scaling);
+    result_.limits = {limit.form().name, limit.windows(), limit.meets(winners.exportable.scaling)};
+    note_milestone(keeps_contexts(method) ? "refinement" : "races", winners.exportable);
+    if (budget_.gain_steps > 0) add_gains(limit, batches, winners);
+    return winners;
+  }
+
+  void add_gains(ShortLimit& limit, Batches& batches, Winners& winners) {
+    const auto hold_gains = [&](Trial trial) -> GainsWinner& {
+      trial.scaling = with_gains(trial.scaling, extension);
+      return winners.with_gains.emplace(GainsWinner{trial, trial.scaling});
+    };
+    const Trial& plain = winners.exportable;
+    const Trial moved = refine(*this, "gains", {plain.name, with_gains(plain.scaling, extension)},
+                               budget_.gain_steps, batches, limit, [&](const Trial& trial) {
+                                 hold_gains(trial);
+                                 offer([this] { return so_far(); });
+                               });
+    const Trial winner =
+        win("gains_race", {limit.retreat(moved, plain), plain}, {budget_.final_race.back()});
+    GainsWinner& second = hold_gains(winner);
+    if (winner.scaling.gains.empty()) {
+      notify("Head gains did not help, so every gain is 1");
+      second.short_scaling = with_gains(winners.short_scaling, extension);
+    } else {
+      second.short_scaling = choose_short("gains_short_race", winner.scaling);
+    }
+    note_milestone("gains", winner);
+  }
+
+  Winners readjust(const Scaling& held, std::vector<Trial> trials) {
+    Scaling own = extension.untouched();
+    own.attention_factor = held.attention_factor;
+    trials.push_back({"the model's own", own});
+    Winners& winners = hold({"held", held});
+    winners.short_scaling = choose_short("short_race", held, trials);
+    return winners;
+  }
+
+  static std::vector<Trial> with_start_tokens(const Trial& plain, std::span<const int64_t> counts) {
+    std::vector<Trial> trials = {plain};
+    for (const int64_t count : counts) trials.emplace_back(plain).scaling.start_tokens = count;
     return trials;
   }
 
-  Scaling plain_short_scaling(const Trial& winner) const {
-    return short_scalings(winner.scaling, extension).front().scaling;
+  int64_t likeliest_start_tokens(const Trial& plain, Batches& batches) {
+    std::vector<Trial> trials = with_start_tokens(plain, kStartTokenCounts);
+    trials.erase(trials.begin());
+    const auto estimate = [&](std::span<const Scaling> scalings, int64_t count) {
+      return batches.estimate("start_race", scalings, count);
+    };
+    return race(trials, {{std::ssize(trials), kCandidateBatches}}, estimate)[0]
+        .scaling.start_tokens;
   }
 
-  // Before the final race, the winners are the algorithm's incumbents.
-  Result so_far() const {
-    Result result = result_;
-    result.tokens = journal.tokens();
-    result.seconds = journal.seconds();
-    const std::vector<Trial> trials = finalists();
-    const auto plain = std::ranges::find_if(
-        trials, [](const Trial& trial) { return trial.scaling.start_tokens == 0; });
-    if (!result.winners && plain != trials.end()) {
-      result.winners = {*plain, trials.front(), plain_short_scaling(*plain)};
-    }
-    return result;
-  }
-
-  const Winners& choose(const Budget& budget) {
-    const Pool pool = settings.algorithm->paper_evaluations ? Pool::search : Pool::race;
-    std::vector<Trial> trials = finalists();
-    if (trials.empty()) {
-      throw std::runtime_error(fmt::format("no candidate's loss is a number; {}", kAdvice));
-    }
-    const Trial incumbent = trials.front();
-    for (Trial& trial : trials) trial.scaling.start_tokens = 0;
-    const Trial winner = win("final_race", trials, budget.final_race, pool, result_.weights);
-    Winners& winners =
-        result_.winners.emplace(Winners{winner, winner, plain_short_scaling(winner)});
-
-    trials = {winner};
-    if (incumbent.scaling.start_tokens > 0) trials.push_back(incumbent);
-    for (const int64_t start_tokens : kStartTokenCounts) {
-      trials.push_back(winner);
-      trials.back().scaling.start_tokens = start_tokens;
-    }
-    winners.overall = win("start_race", trials, budget.start_race, pool, result_.weights);
-
-    trials.clear();
-    for (const auto& [name, scaling] : short_scalings(winner.scaling, extension)) {
+  // On plain text alone. The long factors are the incumbent, so no worse ones can win.
+  Scaling choose_short(const char* stage, const Scaling& at_long,
+                       const std::vector<Trial>& more = {}) {
+    std::vector<Trial> trials;
+    for (const auto& [name, scaling] : short_scalings(at_long, extension))
       trials.push_back({name, scaling});
-    }
-    winners.short_scaling =
-        win("short_race", trials, budget.short_race, Pool::short_race, short_weights_).scaling;
-    return winners;
+    trials.insert(trials.end(), more.begin(), more.end());
+    return win(stage, trials, budget_.short_race, Pool::short_race, {{1, 0, 0}}).scaling;
+  }
+
+  Trial win(const char* stage, const std::vector<Trial>& trials, const Rounds& rounds) {
+    return win(stage, trials, rounds, method == Method::paper ? Pool::search : Pool::race,
+               result_.weights);
   }
 
   Trial win(const char* stage, const std::vector<Trial>& trials, const Rounds& rounds, Pool pool,
             const PartWeights& weights) {
-    const auto mean_losses = [&](std::span<const Scaling> scalings, int64_t count) {
-      return weigh(score(scheduler, stage, scalings, samples.get(pool, 0, count)), weights);
-    };
-    const std::vector<Trial>& order = result_.races[stage] = race(trials, rounds, mean_losses);
-    if (std::isnan(order.front().loss)) {
-      throw std::runtime_error(fmt::format("no finalist's loss is a number; {}", kAdvice));
-    }
+    const std::vector<Trial> order =
+        race(trials, rounds, mean_losses(scheduler, stage, samples, pool, weights));
+    result_.races[stage] = order;
+    if (std::isnan(order.front().loss))
+      throw std::runtime_error(fmt::format("no finalist's loss is a number; {}", kNanAdvice));
     return order.front();
   }
 
-  std::unique_ptr<Algorithm> algorithm_;
-  int64_t generation_ = 0;
-  PartWeights short_weights_;
+  // Until its own race, short inputs get the long factors.
+  Winners& hold(const Trial& best) {
+    return result_.winners.emplace(Winners{best, best, best.scaling});
+  }
+
+  void note_milestone(const char* name, const Trial& best) {
+    result_.milestones.push_back({name, without_start_tokens(best).scaling,
+                                  std::ssize(result_.candidates), scheduler.progress().passes});
+  }
+
+  Result so_far() const {
+    Result result = result_;
+    result.tokens = journal.tokens();
+    result.passes = journal.passes();
+    result.seconds = journal.seconds();
+    return result;
+  }
+
+  Budget budget_;
   Result result_;
 };
 

@@ -1,4 +1,4 @@
-// A search from start to end: calibration, the algorithm, three races and the verdict.
+// A search from start to end: calibration, evolution, refinement, the races and the verdict.
 #pragma once
 
 #include "search/stages/budget.h"
@@ -6,21 +6,23 @@
 
 namespace ropesearch {
 
-struct Stages {
-  const Settings& settings;
-  const Extension& extension;
+// What every stage works with.
+struct Stages : Workload {
   const ScalingRule& shipped;  // The model's own scaling.
   int64_t evaluations;
   int64_t holdout_samples;
+  double holdout_passes;  // The most passes of the target length that the verdict's rows may take.
   Samples& samples;
   Journal& journal;
   Scheduler& scheduler;
   const Notify& notify;
-  // Called after each generation, with a way to get the result so far.
+  // Called after each generation and step, with a way to get the result so far.
   std::function<void(const std::function<Result()>&)> offer = [](const auto&) {};
   // Whether candidates that an earlier invocation scored count past `evaluations`.
   bool takes_all_recorded = true;
 };
+
+inline constexpr const char* kNanAdvice = "check the weights, or try --dtype fp32 in a new --out";
 
 // Always starts from the beginning: what the journal holds costs nothing, and that is all there is
 // to resuming. If the scheduler stops, the result is the best so far and has no verdict.

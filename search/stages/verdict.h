@@ -1,21 +1,23 @@
-// Judges the winners against the closed forms, on text that the search never saw.
+// Judges the winners against their rivals, on text and facts that the search never saw.
 #pragma once
 
-#include "search/results/result.h"
-#include "search/stages/samples.h"
+#include "search/stages/stages.h"
 
 namespace ropesearch {
 
-// The mean of first[i] - second[i] over contexts, with Student's t interval. Its standard error is
-// the cluster-robust one: each unit's differences count as one observation.
-Difference paired_difference(std::span<const double> first, std::span<const double> second,
-                             const Units& units);
+// Unless the user asks for a number of samples: at most so many, and as many as so many passes buy.
+inline constexpr int64_t kDefaultHoldoutSamples = 8;
+inline constexpr double kDefaultHoldoutPasses = 34;
 
-// The most passes that `judge` takes on `samples` held-out samples, by tokens.
-double verdict_passes(const Extension& extension, int64_t samples, BranchTokens branches = {});
+// The most pass equivalents that `judge` takes, with those two limits.
+double verdict_passes(const Workload& work, int64_t samples, double passes);
 
-// `shipped` is the model's own scaling. Throws Stopped.
-Verdict judge(const Result& result, const Winners& winners, const Extension& extension,
-              const ScalingRule& shipped, int64_t count, Samples& samples, Scheduler& scheduler);
+// From each held-out text's share of first choices that repeat.
+Repetition compare_repetition(std::span<const double> with_gains, std::span<const double> untouched,
+                              const Units& units);
+
+// It also gives each milestone its loss. Throws Stopped.
+Verdict judge(const Stages& stages, const Winners& winners, const PartWeights& weights,
+              std::vector<Milestone>& milestones);
 
 }  // namespace ropesearch

@@ -304,7 +304,7 @@ Json run_validation(const Model& model, const ValidateRequest& request, const Ob
   const Json settings = {{"command", "validate"},
                          {"model_fingerprint", fingerprint(model)},
                          {"base", model.config.rope.rotary.base}};
-  Job job(model, request, folder, settings, validator.limits, INT32_MAX, observer);
+  Job job(model, request, folder, settings, validator.limits, observer);
   observer.notify(fmt::format("At most {} tokens to run; a task that is not measurable is left out",
                               validator.total_tokens));
   try {

@@ -242,14 +242,15 @@ TEST_F(Planner, KeepsThreeContextsOf8BAt128KOnTheDeviceAndMovesTheRestToTheHost)
               Refuses("80.00 GiB of kept contexts"));
 }
 
-TEST_F(Planner, Fits8BAt128KWithTwoKeptContextsAndAGradientOnAnH100) {
+// The limits are those of the default search.
+TEST_F(Planner, Fits8BAt128KWithThreeKeptContextsAndAGradientOnAnH100) {
   const Model model = unreadable_model("llama-3-8b");
   device_->skip_uploads = true;
   const MemoryPlan plan =
-      plan_memory(model, *backend(), {131072, 4096, 64, 2, 2048, 2048}, 78 * kGiB);
+      plan_memory(model, *backend(), {131072, 4096, 48, 3, 682, 4096}, 78 * kGiB);
   const Evaluator evaluator(model, backend(), plan);
   EXPECT_EQ(device_->allocated_bytes(), plan.total_bytes());
-  EXPECT_EQ(plan.resident_contexts, 2);
+  EXPECT_EQ(plan.resident_contexts, 3);
   EXPECT_EQ(plan.resident_layers, 32);
   RecordProperty("planned", format_bytes(plan.total_bytes()));
 }

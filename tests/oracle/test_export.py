@@ -119,6 +119,13 @@ def test_qwen_is_searched_within_yarn_for_llama_cpp(tmp_path, engine):
     fitted = search(qwen, tmp_path / "run", "--engine", "llama.cpp")
     found = export_and_run(engine, qwen, fitted, tmp_path, "--static")
     assert agrees(found, our_means(qwen, fitted, tmp_path, long_only=True))
+    assert {"refinement", "gains"} <= read_json(fitted / "summary.json")["tokens_by_stage"].keys()
+    folded = ("--engine", "transformers", "--gains", "--device", "cpu", "--out", tmp_path / "gains")
+    ropesearch("export", fitted, *folded)
+    source = engines.write_gguf(tmp_path / "gains", tmp_path / "gains.gguf")
+    to_gguf = ("--model", tmp_path / "gains", "--gguf", source, "--out", tmp_path / "long.gguf")
+    found = ropesearch("export", fitted / "gains.safetensors", "--engine", "llama.cpp", *to_gguf)
+    assert found["form"] == "yarn"
 
 
 @pytest.mark.parametrize("engine", ["transformers", "llama.cpp"])

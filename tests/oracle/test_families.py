@@ -105,6 +105,13 @@ def test_a_search_and_its_export_round_trip(family, tmp_path):
         summary["holdout"]["searched"], abs=1e-4
     )
     assert read_json(out / "config.json") == read_json(tmp_path / "export/config.json")
+    linear = "linear_attention" in (read_json(family / "config.json").get("layer_types") or [])
+    assert summary["method"] == ("kept_evolution" if linear else "gradients")
+    adapted = load_family(family)
+    apply(adapted, read_search(out).with_gains)
+    assert their_losses(adapted, sample).mean().item() == pytest.approx(
+        summary["holdout"]["searched_with_gains"], abs=1e-4
+    )
     adapted = load_family(family)
     apply(adapted, read_search(out).exportable)
     for ids in (IDS, IDS[:WINDOW]):

@@ -144,5 +144,6 @@ def test_llama3_8b_at_128k(tmp_path):
     assert cache["bytes_per_request"] == 16 * 2**30
     assert cache["longest_input"] == (40 * 2**30 - 2 * report["parameters"]) // 2**17
     assert report["closed_forms"]["linear"]["factors"] == [16] * 64
-    assert report["search_cost"]["auto"]["passes"] <= 360
-    assert report["search_cost"]["auto"]["hours"] == pytest.approx(1.07, abs=0.03)
+    auto, verdict = (report["search_cost"][name] for name in ("auto", "verdict"))
+    assert 90 < auto["passes"] + verdict["passes"] <= 100
+    assert auto["hours"] == pytest.approx(auto["passes"] * 6.47e15 / 600e12 / 3600, rel=0.03)

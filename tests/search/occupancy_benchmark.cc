@@ -1,11 +1,11 @@
-// How busy the default search keeps many workers. All is real but the evaluator, which sleeps.
-// usage: occupancy_benchmark SCRATCH_FOLDER
+// How busy a search on exact passes keeps many workers. All is real but the evaluator, which
+// sleeps. usage: occupancy_benchmark SCRATCH_FOLDER
 #include <fmt/format.h>
 
 #include <atomic>
 #include <thread>
 
-#include "search/stages/stages.h"
+#include "search/stages/verdict.h"
 
 namespace ropesearch {
 namespace {
@@ -16,11 +16,13 @@ using Seconds = std::chrono::duration<double>;
 // The ratio of 8K to 128K.
 constexpr int64_t kWindow = 256;
 constexpr int64_t kLength = 16 * kWindow;
+constexpr int64_t kPasses = 120;
 constexpr double kPassSeconds = 0.25;
 
 double occupancy(int64_t workers, int64_t samples_each, const fs::path& folder) {
   const Rotary rotary{32, 1000, kWindow};
-  const Extension extension{rotary, kLength, no_scaling(rotary)};
+  const Extension extension{rotary, kLength, no_scaling(rotary),
+                            {},     {},      {{kWindow, no_scaling(rotary)}}};
   const Settings settings{.samples = samples_each};
   const Tokenizer tokenizer(ROPESEARCH_SOURCE "/configs/demo/model");
   // Text enough for the default verdict.
@@ -37,11 +39,15 @@ double occupancy(int64_t workers, int64_t samples_each, const fs::path& folder) 
   Samples samples(settings, extension, windows, tokenizer, folder / "samples", quiet);
   Journal journal(folder / "journal.log", quiet);
 
+  const Workload work{
+      settings, extension, Method::exact,
+      Costs({.full_layers = 1, .attention_width = 1, .active_parameters = 900}, 0, kLength),
+      samples.questions()};
   std::atomic<double> busy = 0;
   const auto sleep = [&](const PassRequest& pass) {
     Random noise(hash_of(pass.scaling.factors, hash_of(pass.input.context.tokens)), "loss");
-    const double seconds = kPassSeconds * static_cast<double>(pass.input.tokens()) / kLength *
-                           (0.98 + 0.04 * noise.uniform());
+    const double seconds =
+        kPassSeconds * work.costs.of(pass.input) * (0.98 + 0.04 * noise.uniform());
     std::this_thread::sleep_for(Seconds(seconds));
     busy += seconds;
     return PassResult{std::vector(pass.input.sums.size(), kLength * (3 + noise.uniform())),
@@ -50,11 +56,11 @@ double occupancy(int64_t workers, int64_t samples_each, const fs::path& folder) 
   Scheduler scheduler(
       journal,
       make_executor("stand-in", nullptr, std::vector(workers, Worker{"a stand-in", sleep})), {});
-  const Limits limits{.max_passes = kDefaultPasses * samples_each};
+  const Limits limits{.max_passes = kPasses * samples_each};
   const ScalingRule shipped = [&](int64_t) { return extension.folded; };
   const Clock::time_point began = Clock::now();
-  run_stages({settings, extension, shipped, plan_budget(settings, limits, extension).evaluations,
-              limits.holdout_samples, samples, journal, scheduler, quiet});
+  run_stages({work, shipped, plan_budget(work, limits).evaluations, kDefaultHoldoutSamples,
+              kDefaultHoldoutPasses, samples, journal, scheduler, quiet});
   return busy / (Seconds(Clock::now() - began).count() * static_cast<double>(workers));
 }
 
@@ -67,8 +73,7 @@ int main(int argc, char** argv) try {
   fmt::print("| Workers | `--samples` | `--max-passes` | Busy |\n|--:|--:|--:|--:|\n");
   for (const auto& [workers, samples] : {std::pair{8, 1}, {32, 1}, {32, 4}, {128, 1}, {128, 16}}) {
     const std::string folder = fmt::format("{}/{}-{}", argv[1], workers, samples);
-    fmt::print("| {} | {} | {} | {:.0f}% |\n", workers, samples,
-               ropesearch::kDefaultPasses * samples,
+    fmt::print("| {} | {} | {} | {:.0f}% |\n", workers, samples, ropesearch::kPasses * samples,
                100 * ropesearch::occupancy(workers, samples, folder));
   }
 } catch (const std::exception& error) {

@@ -2,7 +2,9 @@
 #include <numeric>
 #include <set>
 
+#include "eval/tasks/control.h"
 #include "eval/tasks/objective.h"
+#include "eval/tasks/repetition.h"
 #include "search/stages/samples.h"
 #include "search/stages/searched.h"
 #include "tests/support/fixtures.h"
@@ -128,7 +130,9 @@ TEST(Needles, KeysDifferUpToTheLimit) {
 
 // Among n draws from N values, about n^2 / 2N pairs are equal.
 TEST(Needles, EachKindHasAsManyValuesAsItsGuessingLossSays) {
-  for (const FactKind& kind : all_fact_kinds()) {
+  std::vector kinds(all_fact_kinds().begin(), all_fact_kinds().end());
+  kinds.insert(kinds.end(), unseen_fact_kinds().begin(), unseen_fact_kinds().end());
+  for (const FactKind& kind : kinds) {
     Random random(0, kind.name);
     const double draws = std::round(std::sqrt(2 * 60 * std::exp(kind.guess_loss())));
     std::set<uint64_t> values;
@@ -136,6 +140,55 @@ TEST(Needles, EachKindHasAsManyValuesAsItsGuessingLossSays) {
       values.insert(hash_of(kind.draw_value(random)));
     EXPECT_NEAR(draws - static_cast<double>(values.size()), 60, 25) << kind.name;
   }
+}
+
+// Each scored token of the text with its part, and each question with whether its fact is there.
+using Scored = std::vector<std::pair<Part, Tokens>>;
+
+void add_scored(const Sample& sample, Scored& scored) {
+  const Tokens& context = sample.input.context.tokens;
+  for (const Part part : {kText, kShortText}) {
+    const Spans& spans = sample.input.sums[part];
+    for (size_t i = 0; i < spans.size(); i += 2) {
+      for (int64_t at = spans[i]; at < spans[i + 1]; ++at) scored.push_back({part, {context[at]}});
+    }
+  }
+  for (const Branch& branch : sample.input.branches) {
+    EXPECT_EQ(places_of(branch.tokens, std::span(context).first(branch.at)).size(), 1);
+    scored.emplace_back(kNeedle, branch.tokens);
+  }
+}
+
+TEST(Control, TheWindowsScoreEachTokenAndAskEachFactOnce) {
+  for (int64_t index = 0; index < 12; ++index) {
+    const int64_t window = 150 + 37 * index;
+    const Chat chat = index % 2 == 0 ? Chat{} : Chat{"User:", "\nBot:"};
+    const Tokens opening = chat.opening(tokenizer());
+    const Tokens closing = tokenizer().encode(chat.suffix);
+    const Sample sample =
+        sample_of({window * (2 + index % 4), true, window, {kDefaultNeedles}, false, chat}, index);
+    Scored whole;
+    add_scored(sample, whole);
+    Scored parts;
+    for (const Sample& one : in_windows(sample, window, std::ssize(opening), std::ssize(closing))) {
+      const std::span<const Token> context = one.input.context.tokens;
+      EXPECT_LE(one.length(), window);
+      EXPECT_THAT(opening, testing::ElementsAreArray(context.first(opening.size())));
+      EXPECT_THAT(closing, testing::ElementsAreArray(context.last(closing.size())));
+      add_scored(one, parts);
+    }
+    std::ranges::sort(whole);
+    std::ranges::sort(parts);
+    EXPECT_EQ(parts, whole) << index;
+  }
+  EXPECT_TRUE(in_windows(sample_of({.length = 400, .needles = {4}}), 40, 0, 0).empty());
+}
+
+TEST(Repetition, CountsOnlyWrongChoicesThatRepeatFourTokens) {
+  const Tokens text = {1, 2, 3, 4, 1, 2, 3, 5, 1, 2, 3};
+  EXPECT_EQ(repeated_share(text, std::span(text).subspan(1)), 0);
+  EXPECT_EQ(repeated_share(text, Tokens{2, 3, 4, 1, 2, 3, 4, 1, 2, 3}), 0.1);
+  EXPECT_EQ(repeated_share(text, Tokens{2, 3, 4, 1, 2, 3, 9, 1, 2, 3}), 0);
 }
 
 TEST(Samples, AProfileHasTheTextOfEachBand) {

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "search/stages/budget.h"
+#include "search/stages/difference.h"
 #include "search/stages/verdict.h"
 #include "tests/support/fixtures.h"
 
@@ -43,40 +44,73 @@ TEST(Race, PassesCountEachSampleOnce) {
   EXPECT_EQ(passes_in({{5, 2}, {3, 4}, {2, 8}}), 10 + 6 + 8);
 }
 
+// Llama-3-8B, from its published shape.
 const Rotary kLlama3{64, 5e5, 8192};
-const Extension kLlama3To128k{kLlama3, 131072, no_scaling(kLlama3)};
+const Extension kLlama3To128k{.rotary = kLlama3,
+                              .target_length = 131072,
+                              .folded = no_scaling(kLlama3),
+                              .windows = {{8192, no_scaling(kLlama3)}},
+                              .gains = std::vector<FoldableGains>(32)};
+const Costs kCosts({.full_layers = 32, .attention_width = 8192, .active_parameters = 6.98e9},
+                   int64_t{4096} * 128256, 131072);
 
-TEST(Budget, TheDefaultForAn8bModelAt128kIsAtMost360Passes) {
-  const double passes = plan_budget({}, {}, kLlama3To128k).passes(kLlama3To128k);
-  EXPECT_LE(passes, 360);
-  EXPECT_GT(passes, 345);
+Workload work_of(const Settings& settings, Method method = Method::gradients) {
+  return {settings, kLlama3To128k, method, kCosts, {1200, 1200, 24}};
 }
 
-TEST(Budget, ThePapersAlgorithmsDefaultToThePapersCandidates) {
-  EXPECT_EQ(plan_budget({&kLongRope}, {}, kLlama3To128k).evaluations, 1344);
-  EXPECT_EQ(plan_budget({&kLongRope2}, {}, kLlama3To128k).evaluations, 1408);
+// By hand: 2 * 131072 * (6.98e9 + 0.525e9) of products, and 32 * 8192 * 131072^2 of attention.
+TEST(Costs, APassIsItsProductsAndItsAttention) {
+  EXPECT_NEAR(kCosts.pass_flops(), 1.967e15 + 4.504e15, 0.002e15);
+  EXPECT_NEAR(kCosts.of({.context = {std::vector<Token>(131072)}, .sums = {{1, 131072}}}), 1, 1e-4);
 }
 
-TEST(Budget, BothLimitsHold) {
+// A row at the end takes 15.01e9 of products and 68.72e9 of attention.
+TEST(Costs, AKeptContextCountsWhenItIsReadAndNotWhenItIsAsked) {
+  PassInput input{.context = {std::vector<Token>(131072), no_scaling(kLlama3), {130000}}};
+  EXPECT_NEAR(kCosts.of(input), 1 - 0.1377 / 6.471, 1e-3);
+  EXPECT_EQ(tokens_run(input), 131072);
+  input.branches = {{130500, std::vector<Token>(513)}};
+  const double asked = kCosts.of(input);
+  EXPECT_NEAR(asked, 512 * 83.73e9 / 6.471e15, 1e-4);
+  EXPECT_EQ(tokens_run(input), 513);
+  input.reference = no_scaling(kLlama3);
+  EXPECT_NEAR(kCosts.of(input), 2 * asked, 1e-6);
+  input.outputs.gradient = true;
+  EXPECT_NEAR(kCosts.of(input), 4 * asked, 0.3 * asked);
+}
+
+TEST(Budget, TheDefaultForAn8bModelAt128kIsAtMost100PassesWithItsVerdict) {
+  const Settings settings;
+  const double passes =
+      plan_budget(work_of(settings), {}).passes +
+      verdict_passes(work_of(settings), kDefaultHoldoutSamples, kDefaultHoldoutPasses);
+  EXPECT_LE(passes, 100);
+  EXPECT_GT(passes, 90);
+}
+
+TEST(Budget, ThePapersAlgorithmsDefaultToThePapersCandidatesAndTakeNoSteps) {
+  EXPECT_EQ(plan_budget(work_of({&kLongRope}, Method::paper), {}).evaluations, 1344);
+  const Budget budget = plan_budget(work_of({&kLongRope2}, Method::paper), {});
+  EXPECT_EQ(budget.evaluations, 1408);
+  EXPECT_EQ(budget.steps + budget.gain_steps, 0);
+}
+
+TEST(Budget, BothLimitsHoldAndOneOfThemBinds) {
   Random random(0, "limits");
   for (int i = 0; i < 200; ++i) {
     const Settings settings{.samples = random.between(1, 4)};
+    const Workload work = work_of(settings, static_cast<Method>(random.between(0, 4)));
     const Limits limits{random.between(1, 500), random.between(60, 2000)};
-    const Budget budget = plan_budget(settings, limits, kLlama3To128k);
+    const Budget budget = plan_budget(work, limits);
     EXPECT_LE(budget.evaluations, limits.max_evals);
-    EXPECT_LE(budget.passes(kLlama3To128k), limits.max_passes);
+    EXPECT_LE(budget.passes, limits.max_passes);
+    EXPECT_TRUE(budget.evaluations == limits.max_evals ||
+                budget_for(work, budget.evaluations + 1).passes > limits.max_passes);
   }
 }
 
 TEST(Budget, TooFewPassesAreRefused) {
-  EXPECT_THAT([] { plan_budget({}, {.max_passes = 3}, kLlama3To128k); }, Refuses("--max-passes"));
-}
-
-TEST(Budget, QuestionsCount) {
-  const BranchTokens half{131072 / 2, 8192 / 2};
-  const Budget budget = plan_budget({}, {}, kLlama3To128k, half);
-  EXPECT_LE(budget.passes(kLlama3To128k), 240);
-  EXPECT_GT(budget.passes(kLlama3To128k), 225);
+  EXPECT_THAT([] { plan_budget(work_of({}), {.max_passes = 3}); }, Refuses("--max-passes"));
 }
 
 Units contexts(size_t count) { return choose_units(std::vector<std::string>(count, "a book")); }
@@ -103,6 +137,35 @@ TEST(Verdict, TheIntervalIsStudents) {
   EXPECT_DOUBLE_EQ(difference.mean, 3);
   EXPECT_NEAR(difference.low, 3 - 4.302653 * std::sqrt(7.0 / 3), 1e-5);
   EXPECT_NEAR(difference.high, 3 + 4.302653 * std::sqrt(7.0 / 3), 1e-5);
+}
+
+// Sixteen one-token answers, so that an eighth is the mean of answers i and i + 8.
+TEST(Verdict, OneSampleDecidesOnlyIfItsFactsAgree) {
+  Sample sample{.kinds = std::vector<std::string>(16, "number")};
+  sample.input.branches.assign(16, {0, {1, 2}});
+  const auto against_zero = [&](double even, double odd) {
+    PassResult first{std::vector<double>(kParts)};
+    for (int i = 0; i < 16; ++i) first.branches.push_back({i % 2 == 0 ? even : odd});
+    return difference_within(sample, first, {first.sums, std::vector<BranchResult>(16)},
+                             {{0, 0, 1}});
+  };
+  const Difference sure = against_zero(1, 3);
+  EXPECT_NEAR(sure.low, 2 - 2.364624 * std::sqrt(8.0 / 7 / 8), 1e-5);
+  EXPECT_EQ(judgement(sure), "worse");
+  EXPECT_DOUBLE_EQ(against_zero(-3, 7).mean, 2);
+  EXPECT_EQ(judgement(against_zero(-3, 7)), "no clear difference");
+}
+
+TEST(Verdict, RepetitionRisesOnlyIfItDoesSoClearlyAndByMuch) {
+  const auto against_plain = [](const std::vector<double>& shares) {
+    return compare_repetition(shares, std::array{0.02, 0.03, 0.04}, contexts(3));
+  };
+  const Repetition risen = against_plain({0.030, 0.041, 0.049});
+  EXPECT_TRUE(risen.rises);
+  EXPECT_NEAR(risen.untouched, 0.03, 1e-12);
+  EXPECT_NEAR(risen.with_gains, 0.04, 1e-12);
+  EXPECT_FALSE(against_plain({0.021, 0.031, 0.041}).rises);
+  EXPECT_FALSE(against_plain({0.010, 0.080, 0.030}).rises);
 }
 
 TEST(Verdict, OnlyAWholeIntervalDecides) {

@@ -1,0 +1,61 @@
+#include "search/run/cost.h"
+
+#include <cmath>
+
+namespace ropesearch {
+namespace {
+
+// With a gradient, a row's products run forward, run again to give back their inputs, and run
+// backward. Its attention takes four products backward for its two forward.
+constexpr double kWithGradient = 3;
+constexpr double kGrain = 1 << 24;
+
+bool only_branches_run(const PassInput& input) {
+  return input.context.kept_under && !input.branches.empty();
+}
+
+double prefill_flops(const ModelSize& size, int64_t length) {
+  return length > 0 ? size.prefill_flops(length) : 0;
+}
+
+}  // namespace
+
+Costs::Costs(const ModelSize& size, int64_t head, int64_t target_length)
+    : size_(size),
+      head_flops_(2 * static_cast<double>(head)),
+      pass_flops_(size.prefill_flops(target_length) +
+                  head_flops_ * static_cast<double>(target_length)) {}
+
+double Costs::read(int64_t length) const { return prefill_flops(size_, length) / pass_flops_; }
+
+double Costs::pass(int64_t length) const { return rows(0, length); }
+
+double Costs::rows(int64_t at, int64_t count, bool gradient, bool reference) const {
+  const double forward =
+      read(at + count) - read(at) + head_flops_ * static_cast<double>(count) / pass_flops_;
+  return forward * ((gradient ? kWithGradient : 1) + (reference ? 1 : 0));
+}
+
+double Costs::rows_within(int64_t length, int64_t count, bool gradient) const {
+  return static_cast<double>(count) * rows(length - 1, 1, gradient);
+}
+
+double Costs::of(const PassInput& input) const {
+  double passes = 0;
+  if (!only_branches_run(input)) {
+    const int64_t length = std::ssize(input.context.tokens);
+    const int64_t first = input.first_scored();
+    passes = read(first) + rows(first, length - first) + (input.reference ? read(length) : 0);
+  }
+  for (const Branch& branch : input.branches) {
+    passes += rows(branch.at, std::ssize(branch.tokens) - 1, input.outputs.gradient,
+                   input.reference.has_value());
+  }
+  return std::round(passes * kGrain) / kGrain;
+}
+
+int64_t tokens_run(const PassInput& input) {
+  return input.tokens() - (only_branches_run(input) ? std::ssize(input.context.tokens) : 0);
+}
+
+}  // namespace ropesearch

@@ -1,0 +1,38 @@
+// What a request costs in pass equivalents: its arithmetic over that of one plain pass at the
+// target length.
+#pragma once
+
+#include "eval/model/size.h"
+#include "eval/pass/request.h"
+
+namespace ropesearch {
+
+class Costs {
+ public:
+  // `head` is the output projection's weights, as a count.
+  Costs(const ModelSize& size, int64_t head, int64_t target_length);
+
+  double pass_flops() const { return pass_flops_; }
+
+  // Reading a context to keep it, and scoring all of one.
+  double read(int64_t length) const;
+  double pass(int64_t length) const;
+  // Branch rows, the first of them at `at`, one after another.
+  double rows(int64_t at, int64_t count, bool gradient = false, bool reference = false) const;
+  // The same, if none lies past `length`.
+  double rows_within(int64_t length, int64_t count, bool gradient = false) const;
+
+  // A kept context counts in a request that has no branches, and in no other. The result is a whole
+  // multiple of 2^-24, so that a sum of them does not depend on its order.
+  double of(const PassInput& input) const;
+
+ private:
+  ModelSize size_;
+  double head_flops_;
+  double pass_flops_;
+};
+
+// Those that go through the model, by the same rule.
+int64_t tokens_run(const PassInput& input);
+
+}  // namespace ropesearch
