@@ -59,17 +59,22 @@ def read(path):
     return json.loads(path.read_text())
 
 
-def records(out):
-    path = out / "journal.log"
-    return path.read_text().count("\n") if path.exists() else 0
+def records(out, stage=None):
+    path, mark = out / "journal.log", f'"stage":"{stage}"' if stage else "\n"
+    return path.read_text().count(mark) if path.exists() else 0
 
 
-def start(command, out, until_records, stderr=subprocess.DEVNULL):
+def start(command, out, until_records, stderr=subprocess.DEVNULL, stage=None):
     """Returns the process once its journal has that many records, or once it has ended."""
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=stderr, text=True)
-    while process.poll() is None and records(out) < until_records:
+    while process.poll() is None and records(out, stage) < until_records:
         time.sleep(0.001)
     return process
+
+
+def start_evolving(command, out):
+    """Returns the process once its first generation is over."""
+    return start(command, out, 60, stage="search")
 
 
 def datasets(path):

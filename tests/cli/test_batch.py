@@ -5,7 +5,7 @@ import os
 import resource
 
 import pytest
-from runs import outcome, read, records, run, search, search_command, snapshot, start
+from runs import outcome, read, records, run, search, search_command, snapshot, start_evolving
 
 OUTPUTS = ("rope_scaling.json", "config.json", "search.h5", "summary.json", "report.html")
 
@@ -18,7 +18,7 @@ def test_a_dry_run_bounds_the_real_one_and_creates_nothing(tmp_path, finished):
     plan = json.loads(search(tmp_path / "run", dry_run=True, json=True).stdout)
     assert not (tmp_path / "run").exists()
     assert (plan["documents"], plan["evaluations"], plan["recorded_passes"]) == (2, 20, 0)
-    passes = read(finished / "summary.json")["tokens"] / 384
+    passes = read(finished / "summary.json")["pass_equivalents"]
     assert passes <= plan["passes"] + plan["verdict_passes"] < 1.4 * passes
     assert plan["bytes_per_worker"] > 0
 
@@ -31,7 +31,7 @@ def test_a_dry_run_checks_an_existing_folder_and_leaves_it(copy):
 
 
 def test_the_progress_file_follows_the_run(tmp_path, finished):
-    process = start(search_command(tmp_path, max_evals=5000), tmp_path, 30)
+    process = start_evolving(search_command(tmp_path, max_evals=5000), tmp_path)
     assert read(tmp_path / "progress.json")["state"] == "running"
     process.terminate()
     assert process.wait() == 75

@@ -16,6 +16,7 @@ from runs import (
     run,
     search_command,
     start,
+    start_evolving,
     validate_command,
 )
 
@@ -82,7 +83,7 @@ def test_a_hung_rank_is_named_and_the_work_is_kept(tmp_path):
 
 
 def test_the_warning_signal_stops_all_ranks_cleanly(tmp_path):
-    process = start(on_ranks(2, search_command(tmp_path, max_evals=5000)), tmp_path, 20)
+    process = start_evolving(on_ranks(2, search_command(tmp_path, max_evals=5000)), tmp_path)
     process.send_signal(signal.SIGUSR1)
     assert process.wait(60) == 75
     assert read(tmp_path / "summary.json")["evaluations"] > 0

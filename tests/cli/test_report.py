@@ -8,7 +8,7 @@ import shlex
 import shutil
 
 import pytest
-from runs import MODEL, PROGRAM, read, run, search, search_command, start, validate_command
+from runs import MODEL, PROGRAM, read, run, search, search_command, start_evolving, validate_command
 
 BROWSER = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(BROWSER is None, reason="Chromium is not installed")
@@ -41,7 +41,7 @@ def test_the_charts_draw_and_each_next_command_works(copy, drawn, tmp_path):
     page = drawn(copy)
     assert "the searched scaling is" in re.search("<h1>(.*?)</h1>", page)[1]
     lines = [points.split() for points in re.findall('<polyline points="(.*?)"', page)]
-    assert page.count("<svg") == 3
+    assert page.count("<svg") == 4
     assert [len(line) for line in lines[:5]] == [32] * 5
     assert "NaN" not in page
     assert "critical dimension" in page
@@ -93,7 +93,7 @@ def test_a_model_named_script_stays_text(tmp_path, drawn):
 
 def test_a_running_search_has_a_report(tmp_path, drawn):
     out = tmp_path / "run"
-    process = start(search_command(out, max_evals=5000), out, 20)
+    process = start_evolving(search_command(out, max_evals=5000), out)
     run([PROGRAM, "report", out])
     assert "no verdict yet" in drawn(out)
     process.terminate()

@@ -8,7 +8,7 @@ import time
 from itertools import count
 
 import pytest
-from runs import datasets, outcome, read, records, search, search_command, start
+from runs import datasets, outcome, read, records, search, search_command, start, start_evolving
 
 KILLS = int(os.environ.get("ROPESEARCH_KILLS", "6"))
 
@@ -43,7 +43,7 @@ def test_sigkill_changes_nothing_on_one_thread_or_two(tmp_path, algorithm):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_writes_the_outputs_so_far(tmp_path, finished, number):
-    process = start(search_command(tmp_path, max_evals=5000), tmp_path, 20)
+    process = start_evolving(search_command(tmp_path, max_evals=5000), tmp_path)
     process.send_signal(number)
     assert process.wait() == 75
     assert not read(tmp_path / "summary.json")["finished"]

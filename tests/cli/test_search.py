@@ -131,10 +131,10 @@ def test_longrope2_starts_from_its_own_earlier_result(tmp_path):
     assert first == pytest.approx(read(tmp_path / "first/rope_scaling.json")["long_factor"])
 
 
-def test_max_passes_bounds_all_tokens_but_the_verdicts(tmp_path):
+def test_max_passes_bounds_all_work_but_the_verdicts(tmp_path):
     summary = json.loads(search(tmp_path, max_evals=None, max_passes=70, json=True).stdout)
     assert summary == read(tmp_path / "summary.json")
-    assert 55 < (summary["tokens"] - summary["tokens_by_stage"]["verdict"]) / 384 <= 70
+    assert 55 < summary["pass_equivalents"] - summary["pass_equivalents_by_stage"]["verdict"] <= 70
 
 
 def test_the_demo_prints_its_table_and_beats_no_scaling(tmp_path):
@@ -151,7 +151,7 @@ def test_the_demo_prints_its_table_and_beats_no_scaling(tmp_path):
 
 def test_the_whole_demo_beats_every_closed_form(tmp_path):
     summary = json.loads(run([PROGRAM, "demo", "--device", "cpu", "--json"], cwd=tmp_path).stdout)
-    for name in ("none", "linear", "ntk", "dynamic", "yarn", "llama3", "mrrope"):
+    for name in ("none", "linear", "ntk", "dynamic", "yarn", "llama3", "mrrope", "tailspline"):
         assert summary["holdout"]["searched"] < summary["holdout"][name]
 
 
