@@ -97,9 +97,11 @@ void print(const Scores& scores, const Arguments& arguments) {
     if (!arguments.flag("per-token")) break;
     json["nll"].push_back(result.token_losses);
     text += fmt::format("nll {:.6f}\n", fmt::join(result.token_losses, " "));
-    if (branched) json["branch_nll"].push_back(Json::array());
+    if (!branched) continue;
+    for (const char* key : {"branch_nll", "branch_right"}) json[key].push_back(Json::array());
     for (const BranchResult& branch : result.branches) {
       json["branch_nll"].back().push_back(branch.token_losses);
+      json["branch_right"].back().push_back(branch.right);
       text += fmt::format("branch_nll {:.6f}\n", fmt::join(branch.token_losses, " "));
     }
   }

@@ -118,6 +118,7 @@ def test_a_branch_scores_as_its_own_line_would_and_leaves_the_lines_loss(tmp_pat
     assert found["nll"][0] == pytest.approx(plain["nll"][0], abs=1e-4)
     assert "branch_nll" not in plain
     assert found["branch_nll"][1] == []
+    assert found["branch_right"] == [[False] * 3, []]
     alone = score(*({"input_ids": line["input_ids"][: one["at"]] + more} for one in branches))
     for losses, whole in zip(found["branch_nll"][0], alone["nll"], strict=True):
         assert losses == pytest.approx(whole[-2:], abs=1e-4)

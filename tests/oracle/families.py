@@ -6,11 +6,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 import torch
 from models import SHAPE, random_ids, randomise
 from reference import PROGRAM, our_losses, write_tokens
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
+NEEDS_BF16 = pytest.mark.skipif(
+    "avx512_bf16" not in Path("/proc/cpuinfo").read_text(), reason="no AVX512_BF16"
+)
 DEMO = Path(__file__).parents[2] / "configs/demo"
 LENGTH = 4 * SHAPE["max_position_embeddings"]
 IDS = random_ids(LENGTH - 5)

@@ -14,6 +14,7 @@ import pytest
 import reference
 from models import WINDOW, edit_json, make_model, random_ids
 from reference import PROGRAM, TOLERANCE, our_losses, read_json, ropesearch, write_tokens
+from transformers import AutoConfig
 
 DEMO = Path(__file__).parents[2] / "configs/demo"
 LENGTH = 4 * WINDOW
@@ -122,6 +123,7 @@ def test_qwen_is_searched_within_yarn_for_llama_cpp(tmp_path, engine):
     assert {"refinement", "gains"} <= read_json(fitted / "summary.json")["tokens_by_stage"].keys()
     folded = ("--engine", "transformers", "--gains", "--device", "cpu", "--out", tmp_path / "gains")
     ropesearch("export", fitted, *folded)
+    AutoConfig.from_pretrained(tmp_path / "gains").save_pretrained(tmp_path / "gains")
     source = engines.write_gguf(tmp_path / "gains", tmp_path / "gains.gguf")
     to_gguf = ("--model", tmp_path / "gains", "--gguf", source, "--out", tmp_path / "long.gguf")
     found = ropesearch("export", fitted / "gains.safetensors", "--engine", "llama.cpp", *to_gguf)

@@ -15,6 +15,7 @@ from families import (
     FAMILIES,
     IDS,
     LENGTH,
+    NEEDS_BF16,
     WRAPPERS,
     load_family,
     make_family,
@@ -191,7 +192,8 @@ def test_shards_keep_their_type_and_no_other_weights_come_along(tmp_path, dtype)
 
 
 @pytest.mark.parametrize("gain", [1e-8, 1e6])
-def test_gains_that_the_stored_type_loses_publish_nothing(tmp_path, gain):
+@pytest.mark.parametrize("dtype", ["fp32", pytest.param("bf16", marks=NEEDS_BF16)])
+def test_gains_that_the_stored_type_loses_publish_nothing(tmp_path, gain, dtype):
     model = make_llama(tmp_path / "model", torch.float16)
     weights = load_file(model / "model.safetensors")
     # With values this large, the small gain leaves attention a say, and f16 rounds it away.
@@ -200,9 +202,9 @@ def test_gains_that_the_stored_type_loses_publish_nothing(tmp_path, gain):
         weights[f"model.layers.0.self_attn.{part}_proj.weight"] *= by
     save_file(weights, model / "model.safetensors")
     gains = write_gains(model, tmp_path / "g.safetensors", lambda _, output: output[0].fill_(gain))
-    options = ("--model", model, "--dtype", "bf16", *TO_TRANSFORMERS, tmp_path / "no")
+    options = ("--model", model, "--dtype", dtype, *TO_TRANSFORMERS, tmp_path / "no")
     failure = refusal("export", gains, *options, code=1)
-    assert "scored again in fp32" in failure
+    assert ("scored again in fp32" in failure) == (dtype == "bf16")
     assert ("nan" in failure.splitlines()[-1]) == (gain > 1)
     assert "nothing was written" in failure
     assert not list(tmp_path.glob("no*"))

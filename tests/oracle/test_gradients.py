@@ -2,12 +2,11 @@
 
 import inspect
 import sys
-from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
-from families import FAMILIES, make_family, run_passes
+from families import FAMILIES, NEEDS_BF16, make_family, run_passes
 from models import make_model, random_ids
 from reference import TOLERANCE, largest_gap
 from test_branches import Reference, scalings
@@ -226,7 +225,7 @@ def test_sixteen_bits_and_fused_attention_keep_the_direction(family, dtype):
     assert all(cosine > 0.99 for cosine in found.values())
 
 
-@pytest.mark.skipif("avx512_bf16" not in Path("/proc/cpuinfo").read_text(), reason="no AVX512_BF16")
+@NEEDS_BF16
 def test_bf16_keeps_the_direction_at_32k_tokens(tmp_path):
     length = 32768
     folder = make_model(tmp_path, max_position_embeddings=length // 4, rope_theta=10000.0)

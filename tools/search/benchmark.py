@@ -1,4 +1,4 @@
-"""Held-out loss against tokens spent, for each algorithm, over seeds.
+"""Held-out loss against cost, for each algorithm, over seeds.
 
 Every exported scaling is scored on the same samples of --test, which no search reads.
 The same command again resumes. plot.py draws the result and prints its table.
@@ -61,11 +61,12 @@ class Benchmark:
             task,
             *("--data", *self.options.data, "--target-length", length, "--out", out),
             *("--algorithm", algorithm, "--seed", seed, "--holdout-samples", 1),
-            *("--max-passes" if auto else "--max-evals", budget),
+            *(("--no-gains", "--max-passes") if auto else ("--max-evals",)),
+            budget,
         )
-        stages = summary["tokens_by_stage"]
-        tokens = summary["tokens"] - stages["verdict"] if auto else stages["search"]
-        return {"passes": round(tokens / length, 1), "loss": self.test(task, out)}
+        stages = summary["pass_equivalents_by_stage"]
+        passes = summary["pass_equivalents"] - stages["verdict"] if auto else stages["search"]
+        return {"passes": round(passes, 1), "loss": self.test(task, out)}
 
     def point(self, task: Task, algorithm: str, seed: int, budget: int) -> Json:
         saved = (

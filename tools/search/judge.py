@@ -2,12 +2,16 @@
 
 Each folder reads the same long contexts, and the same short texts. The untouched model reads the
 same facts in contexts of its own window. A fact is found if greedy decoding would write its value.
+What transformers cannot run, such as Dual Chunk Attention, is scored by ropesearch on the same ids.
 """
 
 import argparse
 import json
 import random
 import statistics
+import subprocess
+import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,12 +44,24 @@ KINDS: list[tuple[tuple[str, str], Callable[[random.Random], str]]] = [
     ),
 ]
 HEAD_ROWS = 512
+PROMPT = 64
+
+# By what was measured: a value for each context, or for each prompt.
+Readings = dict[str, list[float]]
 
 
 @dataclass
 class Fact:
     tokens: list[int]
     answer: int  # Its first token that holds a part of the value.
+
+
+@dataclass
+class Case:
+    tokens: list[int]
+    long: list[int]  # The places of its own text past the window.
+    facts: list[Fact]
+    short: list[int]  # Plain text of the window's length.
 
 
 def draw_facts(tokenizer: Any, count: int, rng: random.Random) -> list[Fact]:
@@ -104,36 +120,63 @@ def ask(model: Any, cache: Any, length: int, facts: list[Fact]) -> tuple[int, fl
     return len(facts) - len(missed), torch.nn.functional.cross_entropy(logits, ids[scored]).item()
 
 
-@torch.inference_mode()
-def judge(folder: str, length: int, texts: list[list[int]], options: Any) -> dict[str, Any]:
-    tokenizer = AutoTokenizer.from_pretrained(options.untouched)
-    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, options.dtype))
-    stop, window = tokenizer.encode("end.", add_special_tokens=False)[-1], options.window
-    each: dict[str, list[float]] = {key: [] for key in ("found", "answer", "long", "short")}
+def make_cases(tokenizer: Any, texts: list[list[int]], length: int, options: Any) -> list[Case]:
+    stop, cases = tokenizer.encode("end.", add_special_tokens=False)[-1], []
     for index, text in enumerate(texts):
         facts = draw_facts(tokenizer, options.facts, random.Random(index))
         tokens, own = plant(text, facts, length, stop)
-        read = model.base_model(torch.tensor([tokens]), use_cache=True)
-        if length > window:
-            past = [at for at in own if at >= window]
-            each["long"].append(mean_loss(model, read.last_hidden_state[0], tokens, past))
-        found, loss = ask(model, read.past_key_values, len(tokens), facts)
+        long = [at for at in own if at >= options.window]
+        cases.append(Case(tokens, long, facts, text[-options.window :]))
+    return cases
+
+
+@torch.inference_mode()
+def in_transformers(folder: str, cases: list[Case], options: Any) -> Readings:
+    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, options.dtype))
+    each: Readings = defaultdict(list)
+    for case in cases:
+        read = model.base_model(torch.tensor([case.tokens]), use_cache=True)
+        if case.long:
+            each["long"].append(mean_loss(model, read.last_hidden_state[0], case.tokens, case.long))
+        found, loss = ask(model, read.past_key_values, len(case.tokens), case.facts)
         each["found"].append(found)
         each["answer"].append(loss)
-        short = text[-window:]
-        hidden = model.base_model(torch.tensor([short])).last_hidden_state[0]
-        each["short"].append(mean_loss(model, hidden, short, list(range(1, window))))
-    row: dict[str, Any] = {"length": length, "asked": options.facts * len(texts), "each": each}
-    row |= {key: statistics.mean(values) for key, values in each.items() if values}
-    row["found"] = sum(each["found"])
+        hidden = model.base_model(torch.tensor([case.short])).last_hidden_state[0]
+        each["short"].append(mean_loss(model, hidden, case.short, list(range(1, len(case.short)))))
     if options.generate:
-        row["repeats"] = repeats(model, texts, options.generate)
-    return row
+        each["repeats"] = repeats(model, [case.short for case in cases], options.generate)
+    return each
+
+
+def in_ropesearch(scaling: str, cases: list[Case], options: Any) -> Readings:
+    lines: list[dict[str, Any]] = []
+    for case in cases:
+        questions = [
+            {"at": len(case.tokens), "input_ids": fact.tokens, "answer_begin": fact.answer}
+            for fact in case.facts
+        ]
+        lines += [{"input_ids": case.tokens, "branches": questions}, {"input_ids": case.short}]
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
+        print(*map(json.dumps, lines), sep="\n", file=file, flush=True)
+        words = ("--model", options.untouched, "--tokens", file.name, "--scaling", scaling)
+        scores = json.loads(
+            subprocess.check_output([options.program, "score", "--json", "--per-token", *words])
+        )
+    each: Readings = defaultdict(list)
+    for line, case in zip(range(0, len(lines), 2), cases, strict=True):
+        asked = zip(case.facts, scores["branch_nll"][line], strict=True)
+        answers = [loss for fact, losses in asked for loss in losses[fact.answer - 1 :]]
+        each["long"].append(statistics.mean(scores["nll"][line][at - 1] for at in case.long))
+        each["found"].append(sum(scores["branch_right"][line]))
+        each["answer"].append(statistics.mean(answers))
+        each["short"].append(scores["sample_losses"][line + 1])
+    return each
 
 
 def repeats(model: Any, texts: list[list[int]], count: int) -> list[float]:
     """For each prompt, the share of sampled runs of four tokens that have come before."""
-    prompts = torch.tensor([text[at : at + 64] for text in texts for at in (0, 1000, 2000, 3000)])
+    starts = [len(texts[0]) * quarter // 4 for quarter in range(4)]
+    prompts = torch.tensor([text[at : at + PROMPT] for text in texts for at in starts])
     torch.manual_seed(0)
     written = model.generate(
         prompts,
@@ -163,7 +206,9 @@ def main() -> None:
     add("--length", type=int, required=True)
     add("--facts", type=int, default=20, help=f"in a context; at most {len(KEYS)}")
     add("--generate", type=int, default=0, help="tokens to sample, to see how often they repeat")
-    add("--dtype", default="bfloat16")
+    add("--scored", nargs="+", default=[], metavar="NAME=SPEC", help="a --scaling of ropesearch")
+    add("--program", default="ropesearch")
+    add("--dtype", default="float32")
     add("--out", type=Path, required=True, help="a JSON file; the rows that it has are kept")
     options = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(options.untouched)
@@ -171,15 +216,20 @@ def main() -> None:
     if any(len(text) < options.length for text in texts):
         parser.error(f"each file of --data needs {options.length} tokens")
     rows = json.loads(options.out.read_text()) if options.out.exists() else {}
-    named = [word.split("=", 1) for word in options.folders]
-    for name, folder in [["untouched", options.untouched], *named]:
+    jobs = [("untouched=" + options.untouched, in_transformers, options.window)]
+    jobs += [(word, in_transformers, options.length) for word in options.folders]
+    jobs += [(word, in_ropesearch, options.length) for word in options.scored]
+    for word, reader, length in jobs:
+        name, source = word.split("=", 1)
         if name not in rows:
-            length = options.window if name == "untouched" else options.length
-            rows[name] = judge(folder, length, texts, options)
+            each = reader(source, make_cases(tokenizer, texts, length, options), options)
+            rows[name] = {key: statistics.mean(values) for key, values in each.items()}
+            rows[name] |= {"found": sum(each["found"]), "asked": options.facts * len(texts)}
+            rows[name]["each"] = each
             options.out.write_text(json.dumps(rows, indent=1) + "\n")
         row = rows[name]
         cost = 100 * (row["short"] / rows["untouched"]["short"] - 1)
-        long = f"{row['long']:.4f}" if "long" in row else ""
+        long = f"{row['long']:.3f}" if "long" in row else ""
         found = f"{row['found']} of {row['asked']}"
         print(f"| {name} | {found} | {row['answer']:.3f} | {long} | {cost:+.2f}% |", flush=True)
 

@@ -57,7 +57,7 @@ def draw(results: Results, path: Path) -> None:
         ticks = [middle(cell, "passes") for cell in max(algorithms.values(), key=len).values()]
         panel.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks])
         panel.minorticks_off()
-        panel.set(xlabel="tokens spent, in passes of the target length", ylabel="held-out loss")
+        panel.set(xlabel="pass equivalents", ylabel="held-out loss")
     panels.flat[0].legend(loc="lower right")
     figure.savefig(path, dpi=90)
 
