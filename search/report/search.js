@@ -56,7 +56,7 @@ function tradeSection(search) {
   // Rivals that are far off would squeeze the others into a corner.
   const [, own] = point("searched");
   const near = key => point(key)[0] != null && point(key)[0] <= 3 * Math.max(limit, 1) && point(key)[1] <= 2.5 * own;
-  const series = Object.keys(search.holdout).filter(key => key !== "searched_with_start_tokens" && (key.startsWith("searched") || near(key)))
+  const series = Object.keys(search.holdout).filter(key => !["searched_with_start_tokens", "start"].includes(key) && (key.startsWith("searched") || near(key)))
     .map(key => ({colour: FORMS[key]?.[1] ?? GREY, dots: true, points: [point(key)]}));
   if (search.in_window) series.push({colour: GREY, dots: true, points: [[0, search.in_window.parts[part], "untouched, in its window"]]});
   return section("The trade against short text", "Lower and further left is better. --max-short-loss moves the limit.",
@@ -90,7 +90,7 @@ function holdoutSection(search) {
     const row = search.verdict[key] ?? {};
     const kind = key.startsWith("searched") ? "" : {better: "good", worse: "bad"}[row.searched_is] ?? "";
     const stopped = search.stopped_after?.[key];
-    return [formName(key) + (stopped ? ` (stopped after ${stopped})` : ""), fixed(loss), element("td", {class: kind}, row.searched_is ?? ""),
+    return [element("td", {class: "wraps"}, formName(key) + (stopped ? ` (stopped after ${stopped})` : "")), fixed(loss), element("td", {class: kind}, row.searched_is ?? ""),
       signed(row.difference), row.low == null ? "" : `${signed(row.low)} to ${signed(row.high)}`,
       ...figures(search.holdout_parts[key], search.holdout_facts?.[key], search.holdout_short_cost?.[key])];
   });

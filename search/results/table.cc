@@ -45,6 +45,7 @@ std::string format_table(const Verdict& verdict) {
   for (const Comparison& row : verdict.rows) {
     add_figures(label_of(row.name), row);
     if (row.name != kSearched) text += "   " + format_difference(row.difference);
+    if (!is_rival(row) && row.name != kSearched) text += " without them";
     if (row.samples < verdict.samples) text += fmt::format("; stopped after {}", row.samples);
     text += "\n";
   }
@@ -153,8 +154,9 @@ std::string format_summary(const Result& result) {
   if (!result.verdict || !result.winners) return text;
   const Verdict& verdict = *result.verdict;
   const SearchSettings& settings = result.settings;
-  text += fmt::format("\nHeld-out {} loss at {} tokens, on {} samples:\n\n{}\n", settings.objective,
-                      settings.target_length, verdict.samples, format_table(verdict));
+  text += fmt::format("\nHeld-out {} loss at {} tokens, on {} sample{}:\n\n{}\n",
+                      settings.objective, settings.target_length, verdict.samples,
+                      verdict.samples == 1 ? "" : "s", format_table(verdict));
   if (!verdict.kinds.empty()) {
     text +=
         settings.needle

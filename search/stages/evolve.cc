@@ -34,10 +34,10 @@ Trial best_closed_form(const Stages& stages, const PartWeights& weights, Batches
   }
   // Either way, a later stage asks for the same passes.
   const Round round{std::ssize(forms), kept ? 1 : stages.settings.samples};
-  const Trial best = race(forms, {round},
-                          mean_losses(stages.scheduler, kRivals, stages.samples,
-                                      kept ? Pool::race : Pool::search, weights))
-                         .front();
+  Trial best = race(forms, {round},
+                    mean_losses(stages.scheduler, kRivals, stages.samples,
+                                kept ? Pool::race : Pool::search, weights))
+                   .front();
   if (std::isnan(best.loss))
     throw std::runtime_error(fmt::format("no closed form's loss is a number; {}", kNanAdvice));
   return best;

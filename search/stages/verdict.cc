@@ -101,7 +101,7 @@ class Judge {
   // The best closed form goes on whatever it does. Start tokens have told all there is at once.
   void stop_the_beaten() {
     Contender* best = nullptr;
-    double lead = -INFINITY;
+    double lead = -HUGE_VAL;
     for (Contender& one : all_) {
       if (!one.running || one.name == kSearched || one.name == kWithGains) continue;
       const Difference behind = difference(all_.front(), one);

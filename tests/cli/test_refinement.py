@@ -139,6 +139,7 @@ def test_only_a_clearly_beaten_rival_stops_early_and_its_row_says_so(text_only):
     ).stdout
     stopped = summary["stopped_after"].keys() - {"searched_with_start_tokens"}
     assert "linear" in stopped
+    assert re.search(r"^\+ head gains .* worse without them$", table, re.M)
     assert {"yarn", "mrrope", "tailspline", "llama3", "dynamic", "ntk"} - stopped
     for name in stopped:
         assert summary["verdict"][name]["searched_is"] == "better"

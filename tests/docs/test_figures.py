@@ -1,9 +1,8 @@
 """The README's figures are those of the files in results/."""
 
 import json
-import math
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 
 import pytest
 
@@ -19,40 +18,48 @@ def having(rows, **fields):
     return [row for row in rows if fields.items() <= row.items()]
 
 
+JUDGED = result("smollm-8k/judged.json")
+
+
 @pytest.mark.parametrize(
     ("label", "name"),
     [
-        ("None", "model"),
-        ("PI", "linear:2"),
-        ("NTK-aware", "ntk:2"),
-        ("Dynamic NTK", "dynamic:2"),
-        ("YaRN", "yarn:2"),
+        ("Untouched, at 2K", "untouched"),
+        ("YaRN", "yarn"),
+        ("TailSpline", "tailspline"),
         ("Dual Chunk Attention", "dca"),
-        ("ropesearch", "run"),
+        ("ropesearch, config alone", "config"),
+        ("ropesearch, with head gains", "gains"),
     ],
 )
 def test_the_real_model(label, name):
-    validation = result("smollm-4k/validation.json")
-    [scaling] = having(validation["scalings"], name=name)
-    perplexity = math.exp(mean(scaling["loss_by_position"]))
-    needle = scaling["tasks"]["needle"]["lengths"]["4096"]
-    short = scaling["short_factors"]["change_percent"]
-    row = f"| {label} | {perplexity:.2f} | {needle['right']} of {needle['items']} | {short:+.2f}% |"
-    search = result("smollm-4k/summary.json")
-    passes = (search["tokens"] - search["tokens_by_stage"]["verdict"]) // search["target_length"]
-    assert validation["finished"]
-    assert f"{row} {passes if name == 'run' else 0} |" in README
+    row = JUDGED[name]
+    long = f"{row['long']:.3f} " if "long" in row else ""
+    short = row["short"] / JUDGED["untouched"]["short"] - 1
+    line = (
+        f"{label} | {row['found']} of {row['asked']} | {row['answer']:.3f} | {long}| {short:+.2%}"
+    )
+    assert line in README
+    assert line in (ROOT / "docs/results.md").read_text()
 
 
-@pytest.mark.parametrize("objective", ["ppl", "needle"])
+def test_the_share_of_the_gains_and_the_cost():
+    gains, config, form = (JUDGED[name]["found"] for name in ("gains", "config", "tailspline"))
+    assert f"{gains - config} of the {gains - form} facts" in README
+    search = result("smollm-8k/summary.json")
+    passes = search["pass_equivalents"] - search["pass_equivalents_by_stage"]["verdict"]
+    assert f"as much as {passes:.0f} passes" in README
+
+
 @pytest.mark.parametrize("ratio", [4, 8])
-def test_the_lead_over_longrope(objective, ratio):
+def test_the_lead_over_longrope(ratio):
     lines = (ROOT / "results/search-demo.jsonl").read_text().splitlines()
-    runs = having(map(json.loads, lines), objective=objective, ratio=ratio)
-    full = max(having(runs, algorithm="longrope"), key=lambda run: run["passes"])
-    ours = having(runs, algorithm="auto", budget=168)
-    assert median(run["loss"] for run in ours) < full["loss"]
-    assert f"with 168 passes against {full['passes']:,.0f}." in README
+    runs = [json.loads(line) for line in lines]
+    full = max(having(runs, ratio=ratio, algorithm="longrope"), key=lambda run: run["passes"])
+    ours = having(runs, algorithm="auto")
+    assert median(run["loss"] for run in having(ours, ratio=ratio)) < full["loss"]
+    most = max(run["passes"] for run in ours)
+    assert f"with {most:.0f} passes against {full['passes']:,.0f}." in README
 
 
 def test_the_gpu_pass():
@@ -74,11 +81,3 @@ def test_the_cost_of_branches():
     branches = run["branches"]
     assert f"at {run['length'] // 1024}K, {branches['count']} of them" in README
     assert f"add {branches['seconds'] / run['seconds'] - 1:.0%} to it" in README
-
-
-def test_what_the_example_costs_on_short_text():
-    losses = result("branches/example-summary.json")["short_loss"]
-    rises = sorted(
-        losses[side] / losses["original"] - 1 for side in ("short_factors", "long_factors")
-    )
-    assert f"by {100 * rises[0]:.1f} to {rises[1]:.1%}" in README

@@ -95,7 +95,7 @@ def plant(
 
 def mean_loss(model: Any, hidden: torch.Tensor, tokens: list[int], places: list[int]) -> float:
     head, ids, total = model.get_output_embeddings(), torch.tensor(tokens), 0.0
-    for part in torch.tensor(places).split(HEAD_ROWS):
+    for part in torch.split(torch.tensor(places), HEAD_ROWS):
         logits = head(hidden[part - 1]).float()
         total += torch.nn.functional.cross_entropy(logits, ids[part], reduction="sum").item()
     return total / len(places)
@@ -131,8 +131,8 @@ def make_cases(tokenizer: Any, texts: list[list[int]], length: int, options: Any
 
 
 @torch.inference_mode()
-def in_transformers(folder: str, cases: list[Case], options: Any) -> Readings:
-    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, options.dtype))
+def in_transformers(source: str, cases: list[Case], options: Any) -> Readings:
+    model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=getattr(torch, options.dtype))
     each: Readings = defaultdict(list)
     for case in cases:
         read = model.base_model(torch.tensor([case.tokens]), use_cache=True)
@@ -148,7 +148,7 @@ def in_transformers(folder: str, cases: list[Case], options: Any) -> Readings:
     return each
 
 
-def in_ropesearch(scaling: str, cases: list[Case], options: Any) -> Readings:
+def in_ropesearch(source: str, cases: list[Case], options: Any) -> Readings:
     lines: list[dict[str, Any]] = []
     for case in cases:
         questions = [
@@ -158,7 +158,7 @@ def in_ropesearch(scaling: str, cases: list[Case], options: Any) -> Readings:
         lines += [{"input_ids": case.tokens, "branches": questions}, {"input_ids": case.short}]
     with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
         print(*map(json.dumps, lines), sep="\n", file=file, flush=True)
-        words = ("--model", options.untouched, "--tokens", file.name, "--scaling", scaling)
+        words = ("--model", options.untouched, "--tokens", file.name, "--scaling", source)
         scores = json.loads(
             subprocess.check_output([options.program, "score", "--json", "--per-token", *words])
         )

@@ -41,7 +41,8 @@ def print_table(results: Results) -> None:
 def draw(results: Results, path: Path) -> None:
     from matplotlib import pyplot
 
-    figure, panels = pyplot.subplots(2, (len(results) + 1) // 2, figsize=(9, 6), layout="tight")
+    rows = (len(results) + 1) // 2
+    figure, panels = pyplot.subplots(rows, 2, figsize=(9, 3.5 * rows), layout="tight")
     for panel, (task, algorithms) in zip(panels.flat, results.items(), strict=False):
         for name, budgets in algorithms.items():
             cells = list(budgets.values())
