@@ -27,5 +27,4 @@ python "$(dirname "$0")/../../tools/search/judge.py" \
   --window 2048 --length 8192 --facts 30 --generate 128 --out "$work/judged.json"
 
 "$program" validate --model $model --data "${texts[@]}" --lengths 8k --samples 5 --text-samples 1 \
-  --scaling "$work/run/gains.safetensors" "$work/run" tailspline:4 \
-  --tasks passkey,needle,distractors,tables,languages --out "$work/validation"
+  --scaling "$work/run/gains.safetensors" "$work/run" tailspline:4 --out "$work/validation"

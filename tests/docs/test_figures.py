@@ -1,6 +1,7 @@
 """The README's figures are those of the files in results/."""
 
 import json
+import math
 from pathlib import Path
 from statistics import median
 
@@ -49,6 +50,16 @@ def test_the_share_of_the_gains_and_the_cost():
     search = result("smollm-8k/summary.json")
     passes = search["pass_equivalents"] - search["pass_equivalents_by_stage"]["verdict"]
     assert f"as much as {passes:.0f} passes" in README
+
+
+def test_the_miss_of_validates_bar():
+    validation = result("smollm-8k/validation.json")
+    [gains] = having(validation["scalings"], name="work/run/gains.safetensors")
+    tasks = {name: task for name, task in validation["tasks"].items() if task["measurable"]}
+    cells = [gains["tasks"][name]["lengths"]["8192"] for name in tasks]
+    right, items = (sum(cell[key] for cell in cells) for key in ("right", "items"))
+    bar = math.ceil(0.85 * sum(task["short_control"]["right"] for task in tasks.values()))
+    assert f"{right} of {items} items are right with gains, and the bar is {bar}." in README
 
 
 @pytest.mark.parametrize("ratio", [4, 8])
