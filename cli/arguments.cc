@@ -13,6 +13,20 @@ bool Arguments::given(const std::string& name) const {
   return !values_[name].empty() && !values_[name].defaulted();
 }
 
+std::map<std::string, std::vector<std::string>> Arguments::all_given() const {
+  std::map<std::string, std::vector<std::string>> all;
+  for (const auto& [name, held] : values_) {
+    if (!given(name)) continue;
+    if (held.value().type() == typeid(bool)) {
+      if (flag(name)) all[name] = {};
+    } else {
+      all[name] =
+          held.value().type() == typeid(std::string) ? std::vector{text(name)} : texts(name);
+    }
+  }
+  return all;
+}
+
 bool Arguments::flag(const std::string& name) const { return values_[name].as<bool>(); }
 
 std::string Arguments::text(const std::string& name) const {

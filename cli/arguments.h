@@ -4,6 +4,7 @@
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/value_semantic.hpp>
 #include <boost/program_options/variables_map.hpp>
+#include <map>
 #include <optional>
 
 #include "eval/io/count.h"
@@ -20,6 +21,9 @@ class Arguments {
       : values_(std::move(values)), command_line_(std::move(command_line)) {}
 
   const std::vector<std::string>& command_line() const { return command_line_; }
+
+  // What the user gave, as flags or in `--config`. A switch has no values.
+  std::map<std::string, std::vector<std::string>> all_given() const;
 
   // Whether the user gave it, as a flag or in `--config`.
   bool given(const std::string& name) const;

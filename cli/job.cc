@@ -63,7 +63,9 @@ RunRequest run_request(const Arguments& arguments) {
       .max_data_tokens = arguments.optional_count("max-data-tokens", 1, int64_t{1} << 40),
       .out = arguments.text("out"),
       .workers = worker_request(arguments),
-      .command_line = arguments.command_line()};
+      .command_line = arguments.command_line(),
+      .options = arguments.all_given()};
+  for (const char* name : {"config", "json", "dry-run"}) request.options.erase(name);
   if (arguments.given("pass-timeout")) request.pass_timeout = arguments.seconds("pass-timeout");
   return request;
 }

@@ -1,10 +1,15 @@
 // What the user asks of any resumable job.
 #pragma once
 
+#include <map>
+
 #include "eval/pass/workers.h"
 #include "eval/text/corpus.h"
 
 namespace ropesearch {
+
+// Values by the name of their flag. A switch has none.
+using Options = std::map<std::string, std::vector<std::string>>;
 
 struct RunRequest {
   fs::path model_folder;
@@ -13,7 +18,8 @@ struct RunRequest {
   fs::path out;
   WorkerRequest workers;
   std::optional<double> pass_timeout;     // Seconds, after which a worker counts as hung.
-  std::vector<std::string> command_line;  // For the report.
+  std::vector<std::string> command_line;  // For the report,
+  Options options;                        // and for the commands that it advises.
 };
 
 }  // namespace ropesearch
