@@ -70,12 +70,25 @@ def on_layer(
     yield Change(projection.weight, output.repeat_interleave(projection.in_features // len(output)))
 
 
+def under_peft(layers: torch.nn.ModuleList) -> set[int]:
+    """The ids of weights that PEFT has copied, measured or added to. A new LoRA does none of it."""
+    taken: set[int] = set()
+    for module in layers.modules():
+        parts = dict(module.named_children())
+        if "base_layer" not in parts and "original_module" not in parts:
+            continue
+        is_lora = "lora_B" in parts and not getattr(module, "lora_magnitude_vector", None)
+        if not is_lora or any(weight.any() for weight in parts["lora_B"].parameters()):
+            taken.update(map(id, module.parameters()))
+    return taken
+
+
 @torch.no_grad()
-def fold(model: Any, layers: torch.nn.ModuleList, candidate: Candidate) -> None:
-    """Does nothing if the weights hold these gains, and changes none if it raises."""
+def fold(model: Any, layers: torch.nn.ModuleList, candidate: Candidate) -> bool:
+    """False if the weights hold these gains already. It changes none if it raises."""
     folded = list(getattr(model.config, FOLDED_KEY, None) or [])
     if checksum(candidate) in folded:
-        return
+        return False
     config = model.config.get_text_config()
     shape = (len(layers), config.num_attention_heads)
     query = torch.tensor(candidate.query_gains, dtype=torch.float64)
@@ -100,6 +113,12 @@ def fold(model: Any, layers: torch.nn.ModuleList, candidate: Candidate) -> None:
             "gains do not fold into quantised or offloaded weights; load the folder that "
             "`ropesearch export --gains` writes"
         )
+    if under_peft(layers) & {id(change.weight) for change in changes}:
+        raise ValueError(
+            "gains would miss what PEFT holds beside these weights; call `apply` before the "
+            "adapter is added or loaded, or after `merge_and_unload()`"
+        )
     for weight, gains, offset in changes:
         weight.copy_(((offset + weight.cpu().double()) * gains - offset).float())
     setattr(model.config, FOLDED_KEY, [*folded, checksum(candidate)])
+    return True

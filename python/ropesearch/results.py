@@ -31,6 +31,8 @@ class Candidate:
     # By layer and head. Both are empty for a candidate that leaves the weights alone.
     query_gains: Gains = ()
     output_gains: Gains = ()
+    # The length that a saved config states. Without it, the model keeps its own.
+    target_length: int | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ def read_search(path: str | Path) -> Search:
             softmax_factor=row.get("softmax_factor"),
             query_gains=tuple(map(tuple, row.get("query_gains", ()))),
             output_gains=tuple(map(tuple, row.get("output_gains", ()))),
+            target_length=int(root["target_length"]),
         )
 
     columns = groups["candidates"]
@@ -117,6 +120,8 @@ def read_gains(path: str | Path) -> Candidate:
             short_factors=tuple(rope["short_factor"]),
             query_gains=gains(header["query_gains"]),
             output_gains=gains(header["output_gains"]),
+            target_length=round(rope["original_max_position_embeddings"] * rope.get("factor", 0))
+            or None,
         )
     except (KeyError, TypeError, ValueError, struct.error) as error:
         raise ValueError(f"{path} is damaged, or not a search's head gains: {error!r}") from error

@@ -20,6 +20,8 @@ from reference import (
 )
 from ropesearch import Candidate, apply, read_search
 
+pytestmark = pytest.mark.filterwarnings("ignore:a saved checkpoint")
+
 RUN = Path(__file__).parents[1] / "cli/format_1/finished"
 SHORT, LONG = random_ids(WINDOW), random_ids(3 * WINDOW)
 CANDIDATE = Candidate(
@@ -82,6 +84,9 @@ def test_a_stored_search_reads_as_its_json_files_say():
     assert list(search.exportable.factors) == rope["long_factor"]
     assert list(search.exportable.short_factors) == rope["short_factor"]
     assert search.exportable.attention_factor == rope["attention_factor"]
+    assert (
+        search.exportable.target_length == read_json(RUN / "config.json")["max_position_embeddings"]
+    )
     assert len(search.candidates) == read_json(RUN / "summary.json")["evaluations"]
     assert search.exportable.factors in [candidate.factors for candidate in search.candidates]
 
