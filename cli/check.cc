@@ -11,7 +11,9 @@ namespace ropesearch::cli {
 namespace {
 
 void declare(po::options_description& options) {
-  options.add_options()("model", value("MODEL"), "a Hugging Face folder or hub name");
+  options.add_options()("model", value("MODEL"), "a Hugging Face folder or hub name")(
+      "baseline", value("MODEL"),
+      "the model that it was made from (default: an export's original)");
   add_choice(options, "engine", engine_names());
 }
 
@@ -34,6 +36,12 @@ Json json_of(const Check& check, const Engine& engine) {
                  {"ignored_keys", reading->ignored_keys},
                  {"serve", check.serve}});
     if (reading->type == RopeType::longrope) json["long_factors_apply"] = engine.long_factors_apply;
+  }
+  if (const auto& original = check.original) {
+    json["original"] = {{"base", original->rotary.base},
+                        {"length", original->rotary.original_length},
+                        {"short", describe(original->scaling(1))},
+                        {"head_gains", check.has_gains}};
   }
   json.update({{"warnings", check.findings.warnings}, {"faults", check.findings.faults}});
   return json;
@@ -59,6 +67,11 @@ std::string text_of(const Check& check, const Engine& engine) {
     line("ignored keys", fmt::format("{}", fmt::join(reading->ignored_keys, ", ")));
     line("whole length", check.serve);
   }
+  if (const auto& original = check.original) {
+    line("original", fmt::format("base {}, length {}{}", original->rotary.base,
+                                 original->rotary.original_length,
+                                 check.has_gains ? "; head gains were folded in since" : ""));
+  }
   for (const std::string& warning : check.findings.warnings) text += "Warning: " + warning + "\n";
   for (const std::string& fault : check.findings.faults) text += "Fault: " + fault + "\n";
   if (!check.findings.faults.empty()) return text;
@@ -69,7 +82,8 @@ std::string text_of(const Check& check, const Engine& engine) {
 
 ExitCode run(const Arguments& arguments) {
   const Engine& engine = find_engine(arguments.text("engine"));
-  const Check check = check_model(model_folder(arguments, ModelFiles::without_weights), engine);
+  const Check check = check_model(model_folder(arguments, ModelFiles::without_weights), engine,
+                                  baseline_folder(arguments, ModelFiles::config));
   print_result(arguments, json_of(check, engine), text_of(check, engine));
   return check.findings.faults.empty() ? kDone : kFailed;
 }

@@ -22,7 +22,8 @@ void declare(po::options_description& options) {
       "take the winner with head gains, and fold them into the weights");
   add("gguf", value("FILE"), "for llama.cpp: the original model, converted");
   add("model", value("MODEL"), "a fine-tuned checkpoint (default: the model that was searched)");
-  add("target-length", value("N"), "for a scaling that is no run (default: the model's length)");
+  add("target-length", value("N"), "the new window (default: the one that the scaling is for)");
+  add("original-length", value("N"), "the trained window, where the config overstates it");
   add_device_options(options);
 }
 
@@ -31,6 +32,7 @@ ExitCode run(const Arguments& arguments) {
                         .engine = &find_engine(arguments.text("engine")),
                         .out = arguments.text("out"),
                         .target_length = arguments.optional_count("target-length", 2),
+                        .original_length = arguments.optional_count("original-length", 2),
                         .static_form = arguments.flag("static"),
                         .gains = arguments.flag("gains"),
                         .workers = worker_request(arguments)};
@@ -45,6 +47,7 @@ ExitCode run(const Arguments& arguments) {
                {"form", name_of(done.form)},
                {"length", done.length},
                {"serve", done.serve}};
+  if (done.unfinished) json["unfinished"] = true;
   if (done.rescored) {
     const auto& [text, tokens, source_loss, written_loss, token_gap, tolerance] = *done.rescored;
     say(fmt::format(

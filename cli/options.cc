@@ -7,6 +7,18 @@
 #include "kernels/error.h"
 
 namespace ropesearch::cli {
+namespace {
+
+fs::path fetch(const std::string& model, ModelFiles files) {
+  std::optional<ProgressBar> bar;
+  std::string current;
+  return resolve_model(model, files, [&](const std::string& file, int64_t done, int64_t total) {
+    if (std::exchange(current, file) != file) bar.emplace();
+    bar->update(fmt::format("Downloading {} ({})", file, format_bytes(total)), done, total);
+  });
+}
+
+}  // namespace
 
 void print_result(const Arguments& arguments, const Json& json, const std::string& text) {
   std::cout << (arguments.flag("json") ? json_line(json) : text) << std::flush;
@@ -18,22 +30,20 @@ void add_model_options(po::options_description& options) {
 }
 
 fs::path model_folder(const Arguments& arguments, ModelFiles files) {
-  std::optional<ProgressBar> bar;
-  std::string current;
-  return resolve_model(
-      arguments.text("model"), files, [&](const std::string& file, int64_t done, int64_t total) {
-        if (std::exchange(current, file) != file) bar.emplace();
-        bar->update(fmt::format("Downloading {} ({})", file, format_bytes(total)), done, total);
-      });
+  return fetch(arguments.text("model"), files);
+}
+
+std::optional<fs::path> baseline_folder(const Arguments& arguments, ModelFiles files) {
+  if (!arguments.given("baseline")) return std::nullopt;
+  return fetch(arguments.text("baseline"), files);
 }
 
 Model open_model(const Arguments& arguments, const fs::path& folder) {
   Model model = load_model(folder);
   RopeConfig& rope = model.config.rope;
-  if (const auto length = arguments.optional_count("original-length", 2)) {
-    rope.rotary.original_length = *length;
-    rope.original_length_source = "--original-length";
-  }
+  if (const auto length = arguments.optional_count("original-length", 2))
+    rope.set_original_length(*length);
+  if (!rope.ignored_key.empty()) say("Warning: " + rope.ignored_key);
   say(fmt::format("Model: {} layers, {} rotary pairs, base {}, original length {} (from {})",
                   model.config.layers, rope.rotary.pairs, rope.rotary.base,
                   rope.rotary.original_length, rope.original_length_source));

@@ -14,6 +14,8 @@ void print_result(const Arguments& arguments, const Json& json, const std::strin
 // --model and --original-length.
 void add_model_options(po::options_description& options);
 fs::path model_folder(const Arguments& arguments, ModelFiles files = ModelFiles::all);
+// Of --baseline, if it is given.
+std::optional<fs::path> baseline_folder(const Arguments& arguments, ModelFiles files);
 Model open_model(const Arguments& arguments, const fs::path& folder);
 
 // --device, --dtype, --attention and --max-memory.

@@ -9,8 +9,8 @@
 
 #include "cli/commands.h"
 #include "cli/progress.h"
-#include "eval/model/gains_file.h"
 #include "kernels/error.h"
+#include "search/run/named_scaling.h"
 
 namespace ropesearch::cli {
 namespace {
@@ -25,9 +25,10 @@ void declare(po::options_description& options) {
       R"(instead of --data: a line {"input_ids": [...]} for each sequence, which may also hold )"
       R"("branches": [{"at": n, "input_ids": [...]}])");
   add("scaling", value("SPEC", "model"),
-      "model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, tailspline:F, base:B, a run "
-      "folder, its gains.safetensors or a JSON file; dca[:SIZE[:LOCAL]] is Dual Chunk Attention, "
-      "alone or as in yarn:4+dca");
+      "model, none, linear:F, ntk:F, dynamic:F, yarn:F, mrrope:F, tailspline:F, llama3:F, base:B, "
+      "a "
+      "run folder, its gains.safetensors or a JSON file; model+yarn:F goes on top of the model's "
+      "own; dca[:SIZE[:LOCAL]] is Dual Chunk Attention, alone or as in yarn:4+dca");
   add_choice(options, "objective", {"ppl", "needle"}, nullptr,
              "{} (default: ppl, unless a needle option is given)");
   add_needle_options(options);
@@ -84,13 +85,17 @@ std::vector<Sample> samples_of(const Arguments& arguments, const fs::path& folde
       recipe, count, tokenizer, arguments.count("seed", 0, INT64_MAX));
 }
 
-void print(const Scores& scores, const Arguments& arguments) {
+void print(const Scores& scores, bool unfinished, const Arguments& arguments) {
   Json json = {{"loss", scores.loss},
                {"perplexity", std::exp(scores.loss)},
                {"scored_tokens", scores.scored_tokens},
                {"sample_losses", scores.sample_losses}};
   std::string text =
       fmt::format("loss {:.6f}\nperplexity {:.4f}\n", scores.loss, std::exp(scores.loss));
+  if (unfinished) {
+    json["unfinished"] = true;
+    text += fmt::format("note {}\n", kUnfinishedWarning);
+  }
   const bool branched = std::ranges::any_of(
       scores.results, [](const PassResult& result) { return !result.branches.empty(); });
   for (const PassResult& result : scores.results) {
@@ -122,7 +127,9 @@ ExitCode run(const Arguments& arguments) {
   const WorkerRequest request = worker_request(arguments);
   const fs::path folder = model_folder(arguments);
   const Model model = open_model(arguments, folder);
-  const ScalingRule scaling = parse_spec(arguments.text("scaling"), model.config, folder, say).rule;
+  const NamedSpec scaling = arguments.given("scaling")
+                                ? read_scaling(arguments.text("scaling"), model.config, folder, say)
+                                : NamedSpec{{model.config.rope.scaling}};
   const std::vector<Sample> samples = samples_of(arguments, folder, model);
   PassLimits limits;
   int64_t total = 0;
@@ -135,13 +142,13 @@ ExitCode run(const Arguments& arguments) {
   std::optional<ProgressBar> bar(std::in_place);
   std::atomic<int64_t> done = 0;
   const Scores scores =
-      score_samples(workers, samples, scaling, arguments.flag("per-token"),
+      score_samples(workers, samples, scaling.rule, arguments.flag("per-token"),
                     [&](int64_t more) { bar->update("Scoring", done += more, total); });
   bar.reset();
   if (!is_finite(scores)) {
     throw std::runtime_error("the loss is not a number; check the weights, or try --dtype fp32");
   }
-  print(scores, arguments);
+  print(scores, scaling.unfinished, arguments);
   return kDone;
 }
 

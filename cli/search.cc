@@ -7,6 +7,7 @@
 #include "eval/io/serialise.h"
 #include "kernels/error.h"
 #include "search/engines/engines.h"
+#include "search/report/advice.h"
 #include "search/results/table.h"
 #include "search/run/folder.h"
 #include "search/run/result_folder.h"
@@ -129,9 +130,9 @@ ExitCode search(const Arguments& arguments, const SearchRequest& request,
     print_result(arguments, serialise_whole(plan), format_plan(plan));
     return kDone;
   }
+  const bool newest =
+      result.verdict && folder != request.out && folder == finished_results(request.out).back();
   if (result.winners) {
-    const bool newest =
-        result.verdict && folder != request.out && folder == finished_results(request.out).back();
     say(fmt::format(
         "{}, {}{}, {} and {} are in {}{}", kScalingFile,
         fs::exists(folder / kGainsFile) ? fmt::format("{}, ", kGainsFile) : "", kConfigFile,
@@ -140,7 +141,11 @@ ExitCode search(const Arguments& arguments, const SearchRequest& request,
   } else {
     say("No candidate has been scored yet");
   }
-  print_result(arguments, read_json(folder / kSummaryFile), format_summary(result));
+  const Json summary = read_json(folder / kSummaryFile);
+  const fs::path named = newest ? request.out : folder;
+  print_result(arguments, summary,
+               format_advice(advise_on_search(named, read_settings(named), summary)) +
+                   format_summary(result));
   if (result.verdict) return kDone;
   say("Stopped early, before the verdict. The same command again resumes.");
   return kStoppedEarly;

@@ -10,6 +10,7 @@
 #include "cli/job.h"
 #include "cli/progress.h"
 #include "kernels/error.h"
+#include "search/report/advice.h"
 
 namespace ropesearch::cli {
 namespace {
@@ -26,6 +27,9 @@ void declare(po::options_description& options) {
   auto add = options.add_options();
   add("scaling", several("SPEC..."),
       "to test beside the untouched model, as in `score`; may be repeated");
+  add("baseline", value("MODEL"), "what to compare the model with (default: an export's original)");
+  add_choice(options, "engine", engine_names(), nullptr,
+             "give short prompts the factors that this engine does: {} (default: the worse list)");
   add("lengths", value("N,N"), "the lengths to test, such as 8k,32k,128k");
   add("out", value("DIR"), "the folder for the results; the same command again resumes it");
   add("tasks", value("NAME,NAME", "all"), "all, none, or some by name");
@@ -35,7 +39,7 @@ void declare(po::options_description& options) {
   add("depths", value("N", "5"), "how many depths they are spread over");
   add("text-samples", value("N", "4"), "for the short context and the loss by position");
   add("control-length", value("N"), "of the short controls (default: 512, or the window if less)");
-  add("require-length", value("N"), "exit 1 if a scaling's effective length is less");
+  add("require-length", value("N"), "exit 1 unless every measurable task holds up to there");
   add("max-short-loss", value("PERCENT"), "exit 1 if a scaling raises the short-context loss more");
   add("hourly-price", value("X"), "of one device, for the price of a request");
   add("keep-items", po::bool_switch(), "write every item's tokens and result to items.jsonl");
@@ -55,8 +59,11 @@ std::vector<const Task*> tasks_of(const std::string& list) {
   std::vector<std::string_view> names = {"all", "none"};
   for (const Task& task : all_tasks()) {
     names.push_back(task.name);
-    if (list == "all" || std::ranges::count(wanted, task.name) > 0) tasks.push_back(&task);
+    if (std::ranges::count(wanted, "all") + std::ranges::count(wanted, task.name) > 0)
+      tasks.push_back(&task);
   }
+  if (std::ranges::count(wanted, "none") > 0 && !tasks.empty())
+    throw InputError("--tasks {}: none goes with no other", list);
   for (const std::string& name : wanted) {
     if (std::ranges::count(names, name) == 0)
       throw InputError("--tasks {}: expected some of {}", name, fmt::join(names, ", "));
@@ -73,6 +80,7 @@ ValidateRequest request_of(const Arguments& arguments) {
   request.data = corpus_source(arguments);
   if (arguments.given("scaling")) request.scalings = arguments.texts("scaling");
   if (arguments.given("ruler")) request.ruler = arguments.paths("ruler");
+  if (arguments.given("engine")) request.engine = &find_engine(arguments.text("engine"));
   request.tasks = tasks_of(arguments.text("tasks"));
   request.items = arguments.optional_count("samples", 1, kMostItems);
   request.depths = arguments.count("depths", 1, kMostItems);
@@ -99,11 +107,13 @@ ExitCode run(const Arguments& arguments) {
   return run_job(arguments, [&](const Observer& observer) {
     ValidateRequest request = request_of(arguments);
     request.model_folder = model_folder(arguments);
+    request.baseline = baseline_folder(arguments, ModelFiles::all);
     const Json summary =
         run_validation(open_model(arguments, request.model_folder), request, observer);
     say(fmt::format("Wrote summary.json, report.html and two CSV tables in {}",
                     request.out.string()));
-    print_result(arguments, summary, format_validation(summary));
+    const Advice advice = advise_on_validation(with_stale_marks(summary, request.out), {});
+    print_result(arguments, summary, format_advice(advice) + format_validation(summary));
     if (summary["finished"].get<bool>()) return summary["failures"].empty() ? kDone : kFailed;
     say("Stopped early. The same command again resumes.");
     return kStoppedEarly;

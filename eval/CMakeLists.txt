@@ -12,7 +12,7 @@ add_subdirectory(hub)
 add_subdirectory(text)
 
 add_library(ropesearch_tasks STATIC
-  acceptance/items.cc acceptance/tasks.cc
+  acceptance/items.cc acceptance/ruler.cc acceptance/tasks.cc
   tasks/control.cc tasks/facts.cc tasks/needle.cc tasks/objective.cc tasks/passage.cc
   tasks/repetition.cc tasks/sample.cc tasks/score.cc
   tasks/seen_text.cc tasks/split.cc tasks/units.cc tasks/windows.cc)

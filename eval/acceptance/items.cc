@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
-#include "eval/io/fields.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
@@ -17,14 +15,6 @@ constexpr int64_t kLeastFiller = 16;
 
 void append(Tokens& to, std::span<const Token> tokens) {
   to.insert(to.end(), tokens.begin(), tokens.end());
-}
-
-// Question and answer are tokenised together, and every token that overlaps the answer is scored.
-Branch branch_of(int64_t at, const std::string& question, const std::string& answer,
-                 const Tokenizer& tokenizer) {
-  const std::vector<size_t> ends = tokenizer.token_ends(question + answer);
-  return {at, tokenizer.encode(question + answer),
-          std::max<int64_t>(std::ranges::upper_bound(ends, question.size()) - ends.begin(), 1)};
 }
 
 // Text of an exact length, with the places between its units, where a fact may go.
@@ -113,6 +103,24 @@ void place(std::vector<Fact>& facts, std::span<const Draft> drafts, const Filler
 
 }  // namespace
 
+Branch branch_of(int64_t at, const std::string& question, const std::string& answer,
+                 const Tokenizer& tokenizer) {
+  const std::vector<size_t> ends = tokenizer.token_ends(question + answer);
+  return {at, tokenizer.encode(question + answer),
+          std::max<int64_t>(std::ranges::upper_bound(ends, question.size()) - ends.begin(), 1)};
+}
+
+int64_t Item::best_branch(const PassResult& result) const {
+  const auto rank = [&](int64_t one) {
+    return std::pair(!result.branches.at(one).right, result.branches.at(one).loss);
+  };
+  int64_t best = branch;
+  for (int64_t other = branch + decoys + 1; other <= branch + decoys + alternatives; ++other) {
+    if (rank(other) < rank(best)) best = other;
+  }
+  return best;
+}
+
 int64_t ItemContext::length() const {
   int64_t longest = 0;
   for (const Branch& branch : input.branches)
@@ -120,9 +128,9 @@ int64_t ItemContext::length() const {
   return longest;
 }
 
-Tokens ItemContext::tokens_of(const Item& item) const {
+Tokens ItemContext::tokens_of(int64_t branch) const {
   Tokens tokens = input.context.tokens;
-  append(tokens, input.branches[item.branch].tokens);
+  append(tokens, input.branches.at(branch).tokens);
   return tokens;
 }
 
@@ -163,42 +171,6 @@ std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& 
   append(context, std::span(filler.tokens).subspan(used));
   append(context, suffix);
   return asked;
-}
-
-std::vector<ItemContext> read_ruler(const fs::path& path, const Chat& chat,
-                                    const Tokenizer& tokenizer) {
-  std::vector<ItemContext> items;
-  read_json_lines(path, [&](const Json& json, const std::string& source) {
-    const Fields line(json, source);
-    const std::string input = line.text("input");
-    const Json outputs = json.value("outputs", Json());
-    const auto is_answer = [](const Json& one) {
-      return one.is_string() && !one.get<std::string>().empty();
-    };
-    if (!outputs.is_array() || outputs.empty() || !std::ranges::all_of(outputs, is_answer)) {
-      throw InputError("{}: expected \"outputs\", a list of answers as strings", source);
-    }
-    std::string question = input + chat.suffix + line.text("answer_prefix", "");
-    question.erase(question.find_last_not_of(' ') + 1);
-    if (question.empty()) throw InputError("{}: \"input\" is empty", source);
-    std::string answer;
-    for (const Json& output : outputs) {
-      answer += !answer.empty() ? ", " : question.ends_with('\n') ? "" : " ";
-      answer += output.get<std::string>();
-    }
-    // The branch is the answer, and the token before it.
-    const Branch whole = branch_of(0, question, answer, tokenizer);
-    if (whole.scored_tokens() < 1) throw InputError("{}: it is a single token", source);
-    const auto cut = whole.tokens.begin() + whole.first_scored - 1;
-    Tokens context = chat.opening(tokenizer);
-    context.insert(context.end(), whole.tokens.begin(), cut);
-    const Branch branch{std::ssize(context), {cut, whole.tokens.end()}};
-    items.push_back(
-        {.input = {.context = {std::move(context)}, .branches = {branch}}, .items = {{}}});
-  });
-  if (items.empty())
-    throw InputError("{}: empty; expected a JSON object on each line", path.string());
-  return items;
 }
 
 }  // namespace ropesearch

@@ -14,6 +14,10 @@ struct Item {
   int64_t decoys = 0;  // So many branches follow that one, each with a wrong answer.
   double depth = NAN;  // The user's own items have none.
   int64_t fact_begin = 0;
+  int64_t alternatives = 0;  // So many follow the decoys, each with another right answer.
+
+  // The branch that was answered rightly, or else the likeliest of the right ones.
+  int64_t best_branch(const PassResult& result) const;
 };
 
 struct ItemContext {
@@ -25,8 +29,8 @@ struct ItemContext {
 
   // With its longest branch.
   int64_t length() const;
-  // What a model that was asked this item alone would read and then write.
-  std::vector<Token> tokens_of(const Item& item) const;
+  // What a model that was asked that branch alone would read and then write.
+  std::vector<Token> tokens_of(int64_t branch) const;
 };
 
 struct Layout {
@@ -44,9 +48,9 @@ std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& 
 // The branches of those items, at the position `at`.
 ItemContext ask(std::span<const Draft> drafts, int64_t at, const Tokenizer& tokenizer);
 
-// RULER's JSON Lines, a context for each. The answer is all of a line's `outputs`, joined by
-// commas. Throws InputError.
-std::vector<ItemContext> read_ruler(const fs::path& path, const Chat& chat,
-                                    const Tokenizer& tokenizer);
+// The question and the answer are tokenised together, and every token that overlaps the answer is
+// scored.
+Branch branch_of(int64_t at, const std::string& question, const std::string& answer,
+                 const Tokenizer& tokenizer);
 
 }  // namespace ropesearch

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "eval/rope/ignored_keys.h"
 #include "eval/rope/rules.h"
 #include "kernels/error.h"
 
@@ -75,7 +76,7 @@ ScalingRule factors_of(const RopeParameters& dict, const Rotary& rotary, int64_t
     case RopeType::dynamic:
       return dynamic_rule({rotary.pairs, rotary.base, max_positions}, factor());
     case RopeType::yarn:
-      return always(yarn_of(dict, rotary, dict.factor.value_or(ratio)));
+      return always(yarn_of(dict, rotary, ratio > 1 ? dict.factor.value_or(ratio) : factor()));
     case RopeType::llama3:
       return always(llama3_scaling(
           rotary, factor(), required(dict.low_freq_factor, "low_freq_factor", dict.source),
@@ -109,6 +110,16 @@ ScalingRule with_configured_chunks(ScalingRule rule, const RopeSettings& setting
 
 }  // namespace
 
+void RopeConfig::set_original_length(int64_t length) {
+  const Scaling there = scaling(length);
+  if (there.factors != folded.factors || length > rotary.original_length) {
+    folded.factors = there.factors;
+    folded.attention_factor = there.attention_factor;
+  }
+  rotary.original_length = length;
+  original_length_source = "--original-length";
+}
+
 RopeConfig make_rope_config(const RopeSettings& settings, int64_t rotary_width) {
   const RopeParameters dict = sound_parameters(settings);
   const int64_t max_positions = required(settings.max_positions, kLengthKey, settings.source);
@@ -120,14 +131,17 @@ RopeConfig make_rope_config(const RopeSettings& settings, int64_t rotary_width) 
       .scaling = checked(rule_of(dict, rotary, max_positions, settings.latent), dict.source),
       .latent = settings.latent,
       .takes_dual_chunks = !settings.latent && !settings.chunked,
-      .dialect = settings.dialect};
+      .dialect = settings.dialect,
+      .partial_rotary_factor = settings.partial_rotary_factor};
+  rope.ignored_key = find_ignored_key(dict, rope.scaling, settings.latent);
   rope.folded = rope.scaling(1);
   rope.scaling = with_configured_chunks(rope.scaling, settings);
   if (dict.kind() == RopeType::longrope) {
     // A search replaces the long factors and the attention factor, and keeps the switch point.
+    // The static form has no long window to replace, and the model runs all of it.
     rope.rotary = rotary;
     rope.original_length_source = kOriginalLengthKey;
-    rope.folded.attention_factor = 1;
+    if (max_positions > rotary.original_length) rope.folded.attention_factor = 1;
   } else if (dict.kind() == RopeType::yarn) {
     // YaRN is often switched on without raising max_position_embeddings.
     const double reach = dict.factor.value_or(1) * static_cast<double>(rotary.original_length);

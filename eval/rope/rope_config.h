@@ -1,6 +1,7 @@
 // The scaling that a config's settings stand for, with transformers' meaning of every key.
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "eval/rope/settings.h"
@@ -17,6 +18,13 @@ struct RopeConfig {
   bool latent = false;  // DeepSeek's MLA, which takes `mscale_all_dim` as a softmax factor too.
   bool takes_dual_chunks = true;
   RopeDialect dialect;
+  double partial_rotary_factor = 1;
+  std::string ignored_key;  // Names one of the shipped scaling that does nothing, if there is any.
+
+  // The user's word on how far the model was trained. What it runs there is then folded in.
+  void set_original_length(int64_t length);
+  // The longest input that it is configured for.
+  int64_t window() const { return std::max(max_positions, rotary.original_length); }
 };
 
 // Of a model's own settings. Throws InputError.

@@ -8,8 +8,6 @@
 namespace ropesearch {
 namespace {
 
-constexpr const char* kPartialKey = "partial_rotary_factor";
-
 constexpr std::pair<std::string_view, RopeType> kTypeNames[] = {
     {"default", RopeType::plain}, {"linear", RopeType::linear}, {"dynamic", RopeType::dynamic},
     {"yarn", RopeType::yarn},     {"llama3", RopeType::llama3}, {"longrope", RopeType::longrope},
@@ -112,6 +110,25 @@ std::string find_two_spellings(const Fields& config, const std::optional<Fields>
                      config.source(), usual, config.number(usual), own, taken);
 }
 
+// transformers 5 lets a `rope_scaling` replace the whole of `rope_parameters`, and with it what
+// the weights were trained with.
+std::string find_lost_key(const Fields& config, const RopeSettings& settings) {
+  if (!scaling_counts(settings) || !settings.rope_parameters || settings.dialect.by_layer_type())
+    return "";
+  const Fields hidden = config.object("rope_parameters");
+  const Fields pasted = config.object("rope_scaling");
+  for (const auto& [key, taken] :
+       {std::pair{"rope_theta", settings.rope_theta.value_or(kDefaultBase)},
+        std::pair{kPartialKey, settings.partial_rotary_factor}}) {
+    if (pasted.has(key) || hidden.number(key, taken) == taken) continue;
+    return fmt::format(
+        "{}: rope_scaling hides rope_parameters, so {} would be {} in place of {}; move its keys "
+        "into rope_parameters",
+        config.source(), key, taken, hidden.number(key));
+  }
+  return "";
+}
+
 }  // namespace
 
 std::string_view name_of(RopeType type) {
@@ -164,6 +181,7 @@ RopeSettings parse_rope_settings(const Fields& config, const RopeDialect& dialec
   if (dialect.by_layer_type()) settings.local_base = read_local_base(config, dialect);
 
   std::string& malformed = settings.malformed;
+  if (malformed.empty()) malformed = find_lost_key(config, settings);
   if (dialect.neox_keys && malformed.empty())
     malformed = find_two_spellings(config, dict, "rope_theta", "rotary_emb_base", kDefaultBase);
   if (dialect.neox_keys && malformed.empty()) {
@@ -173,22 +191,11 @@ RopeSettings parse_rope_settings(const Fields& config, const RopeDialect& dialec
   return settings;
 }
 
-RopeSettings read_rope_settings(const fs::path& path, const RopeDialect& dialect) {
-  const Json json = read_json(path);
-  const Fields whole(json, path.string());
-  const Fields file = whole.has("text_config") ? whole.object("text_config") : whole;
-  // Only a model's own config leaves keys to its family's defaults.
-  const bool of_model = whole.has("model_type");
-  RopeSettings settings = parse_rope_settings(file, of_model ? dialect : RopeDialect{});
-  if (of_model || json.contains("rope_scaling") || json.contains("rope_parameters") ||
-      settings.rope_scaling || settings.rope_parameters || file.has(kLengthKey))
-    return settings;
-  if (!file.has("rope_type") && !file.has("type")) {
-    throw InputError("{}: \"rope_type\" is missing; expected a rope_scaling or a whole config",
-                     path.string());
-  }
-  settings.rope_scaling = parse_parameters(file, {});
-  return settings;
+std::span<const std::string_view> rope_keys() {
+  static constexpr std::string_view kKeys[] = {
+      "rope_scaling",     "rope_parameters", "rope_theta", "rotary_emb_base", kLengthKey,
+      kOriginalLengthKey, "start_tokens",    kPartialKey,  "rotary_pct",      kDualChunkKey};
+  return kKeys;
 }
 
 }  // namespace ropesearch

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@ namespace ropesearch {
 inline constexpr const char* kLengthKey = "max_position_embeddings";
 inline constexpr const char* kOriginalLengthKey = "original_max_position_embeddings";
 inline constexpr const char* kDualChunkKey = "dual_chunk_attention_config";
+inline constexpr const char* kPartialKey = "partial_rotary_factor";
 inline constexpr double kDefaultBase = 10000;
 
 enum class RopeType { plain, linear, dynamic, yarn, llama3, longrope };
@@ -96,7 +98,7 @@ struct RopeSettings {
 // layer. Throws InputError for what leaves the model's shape unknown.
 RopeSettings parse_rope_settings(const Fields& config, const RopeDialect& dialect = {});
 
-// A file that holds one dict alone, or a whole config in the model's dialect.
-RopeSettings read_rope_settings(const fs::path& path, const RopeDialect& dialect);
+// The keys of a config's top level that it reads.
+std::span<const std::string_view> rope_keys();
 
 }  // namespace ropesearch

@@ -1,13 +1,19 @@
 #include "eval/rope/spec.h"
 
+#include <fmt/ranges.h>
+
 #include <cctype>
 #include <charconv>
 
 #include "eval/io/count.h"
+#include "eval/rope/closed_forms.h"
 #include "eval/rope/rules.h"
+#include "eval/rope/scaling_file.h"
 
 namespace ropesearch {
 namespace {
+
+constexpr const char* kRunScaling = "rope_scaling.json";
 
 // `sizes` is empty, :SIZE or :SIZE:LOCAL. The defaults are the paper's.
 DualChunks parse_dual_chunks(const std::string& sizes, const RopeConfig& model) {
@@ -33,60 +39,79 @@ double parse_argument(const std::string& spec, size_t colon) {
 }
 
 int64_t times(double factor, int64_t length) {
-  return std::llround(factor * static_cast<double>(length));
+  return std::llround(std::min<double>(factor * static_cast<double>(length), INT32_MAX));
+}
+
+// A folder may be named `model` and hold no scaling, but a model.
+bool holds_scaling(const fs::path& path) {
+  std::error_code too_long;
+  return fs::exists(fs::is_directory(path, too_long) ? path / kRunScaling : path, too_long);
+}
+
+// As far as its slowest pair is stretched.
+int64_t stretched_length(const Scaling& scaling, const Rotary& rotary) {
+  return times(std::max(std::ranges::max(scaling.factors), 1.0F), rotary.original_length);
 }
 
 // Where "dca" begins, in a spec that ends in it.
 std::optional<size_t> dual_chunks_at(const std::string& spec) {
   const size_t at = ("+" + spec).rfind("+dca");
-  if (at == std::string::npos || (spec.size() != at + 3 && spec[at + 3] != ':') || fs::exists(spec))
+  if (at == std::string::npos || (spec.size() != at + 3 && spec[at + 3] != ':') ||
+      holds_scaling(spec))
     return std::nullopt;
   return at;
 }
 
-// Null for a name that is no closed form of a factor.
-ScalingRule closed_form(const std::string& name, const Rotary& rotary,
-                        const std::function<double()>& factor) {
-  if (name == "linear") return always(linear_scaling(rotary, factor()));
-  if (name == "ntk") return always(ntk_scaling(rotary, factor()));
-  if (name == "dynamic") return dynamic_rule(rotary, factor());
-  if (name == "yarn") return always(yarn_scaling(rotary, factor()));
-  if (name == "mrrope") return always(mrrope_scaling(rotary, factor()));
-  if (name == "tailspline") return always(tailspline_scaling(rotary, factor()));
-  return nullptr;
+// What stands before the colon, without kOnTop.
+std::string_view form_in(std::string_view spec) {
+  if (spec.starts_with(kOnTop)) spec.remove_prefix(kOnTop.size());
+  return spec.find(':') == std::string::npos ? "" : spec.substr(0, spec.find(':'));
+}
+
+bool names_form(const std::string& spec) {
+  return spec == "model" || spec == "none" || spec.starts_with("base:") ||
+         std::ranges::count(kClosedForms, form_in(spec)) > 0;
+}
+
+ScalingSpec parse_form(const std::string& spec, const RopeConfig& model) {
+  const Rotary& rotary = model.rotary;
+  if (spec == "model") return {model.scaling, model.max_positions, model.window()};
+  if (spec == "none")
+    return {always(no_scaling(rotary)), rotary.original_length, rotary.original_length};
+  const double argument = parse_argument(spec, spec.find(':'));
+  if (spec.starts_with("base:")) {
+    const Scaling scaling = base_scaling(rotary, argument);
+    return {always(scaling), std::nullopt, stretched_length(scaling, rotary)};
+  }
+  const Scaling below = spec.starts_with(kOnTop) ? model.folded : no_scaling(rotary);
+  const int64_t length = times(argument, rotary.original_length);
+  return {[below, form = closed_form(form_in(spec), argument, rotary, below)](int64_t tokens) {
+            return compose(below, form(tokens));
+          },
+          length, length};
 }
 
 ScalingSpec parse(const std::string& spec, const RopeConfig& model, const GainsReader& read_gains) {
-  const Rotary& rotary = model.rotary;
   if (const std::optional<size_t> dual = dual_chunks_at(spec)) {
     const std::string below = *dual == 0 ? "model" : spec.substr(0, *dual - 1);
-    return {with_dual_chunks(parse(below, model, read_gains).rule,
-                             parse_dual_chunks(spec.substr(*dual + 3), model), 0,
-                             "--scaling " + spec)};
+    return {
+        with_dual_chunks(parse(below, model, read_gains).rule,
+                         parse_dual_chunks(spec.substr(*dual + 3), model), 0, "--scaling " + spec),
+        std::nullopt, INT32_MAX};
   }
-  if (spec == "model") return {model.scaling, model.max_positions};
-  if (spec == "none") return {always(no_scaling(rotary)), rotary.original_length};
-  if (const size_t colon = spec.find(':'); colon != std::string::npos) {
-    const std::string name = spec.substr(0, colon);
-    const auto argument = [&] { return parse_argument(spec, colon); };
-    if (name == "base") return {always(base_scaling(rotary, argument()))};
-    if (ScalingRule rule = closed_form(name, rotary, argument))
-      return {std::move(rule), times(argument(), rotary.original_length)};
-  }
+  if (names_form(spec)) return parse_form(spec, model);
   if (is_gains_file(spec)) {
     if (!read_gains)
       throw InputError("{}: head gains are not taken here; give the run folder", spec);
     return read_gains(spec);
   }
-  if (fs::exists(spec)) {
-    const fs::path path =
-        fs::is_directory(spec) ? fs::path(spec) / "rope_scaling.json" : fs::path(spec);
-    return spec_of(read_rope_settings(path, model.dialect), model);
-  }
+  if (fs::exists(spec))
+    return read_spec(fs::is_directory(spec) ? fs::path(spec) / kRunScaling : fs::path(spec), model);
   throw InputError(
-      "--scaling {}: no such file or form; expected model, none, linear:F, ntk:F, dynamic:F, "
-      "yarn:F, mrrope:F, tailspline:F, base:B, dca, a run folder, a JSON file or gains.safetensors",
-      spec);
+      "--scaling {}: no such file or form; expected model, none, {}:F, base:B, dca, a run folder, "
+      "a "
+      "JSON file or gains.safetensors",
+      spec, fmt::join(kClosedForms, ":F, "));
 }
 
 }  // namespace
@@ -103,23 +128,39 @@ ScalingSpec parse_spec(const std::string& spec, const RopeConfig& model,
   return parsed;
 }
 
-ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model) {
-  return parse_spec(spec, model).rule;
+ScalingSpec read_spec(const fs::path& path, const RopeConfig& model) {
+  ScalingSpec spec = spec_of(read_scaling_file(path, model), model);
+  spec.rule = checked(spec.rule, path.string());
+  return spec;
 }
 
 ScalingSpec spec_of(const RopeSettings& settings, const RopeConfig& model) {
   ScalingSpec spec{make_scaling_rule(settings, model), settings.max_positions};
-  if (const RopeParameters dict = settings.parameters(); !spec.claimed_length && dict.factor) {
-    const int64_t inner = dict.original_length.value_or(model.rotary.original_length);
-    spec.claimed_length = times(*dict.factor, settings.original_length.value_or(inner));
-  }
+  const RopeParameters dict = settings.parameters();
+  const int64_t inner = dict.original_length.value_or(model.rotary.original_length);
+  const int64_t by_factor =
+      times(dict.factor.value_or(1), settings.original_length.value_or(inner));
+  if (!spec.claimed_length && dict.factor) spec.claimed_length = by_factor;
+  const int64_t stretched = stretched_length(
+      spec.rule(std::max(by_factor, spec.claimed_length.value_or(0))), model.rotary);
+  // A search may serve its length with factors that end a little under the ratio.
+  const bool stretches = stretched > model.rotary.original_length;
+  spec.supported_length = stretches ? std::max(stretched, by_factor) : stretched;
   return spec;
 }
 
 std::optional<fs::path> path_in(const std::string& spec) {
-  if (const std::optional<size_t> dual = dual_chunks_at(spec))
-    return *dual == 0 ? std::nullopt : path_in(spec.substr(0, *dual - 1));
-  return fs::exists(spec) ? std::optional<fs::path>(spec) : std::nullopt;
+  if (spec != "dca" && !names_form(spec) && holds_scaling(spec)) return spec;
+  if (holds_scaling(spec)) {
+    throw InputError(
+        "{0} names both a form of scaling and a {1} here; give ./{0} for the {1}, or work in "
+        "another "
+        "folder",
+        spec, fs::is_directory(spec) ? "run folder" : "file");
+  }
+  if (const std::optional<size_t> dual = dual_chunks_at(spec); dual && *dual > 0)
+    return path_in(spec.substr(0, *dual - 1));
+  return std::nullopt;
 }
 
 bool is_gains_file(const fs::path& path) {

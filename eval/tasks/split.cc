@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "eval/tasks/seen_text.h"
 #include "kernels/error.h"
@@ -29,6 +30,7 @@ class Splitter {
     for (const Document& document : documents) {
       packed_ = packed_ || !document.parts.empty();
       for (const Passage& part : parts_of(passage_of(document))) {
+        names_.insert(part.document);
         if (!by_content.emplace(hash_of(part.tokens), part).second) ++copies_;
       }
     }
@@ -148,8 +150,24 @@ class Splitter {
       std::ranges::copy(seen.unseen(twice, length_), std::back_inserter(holdout));
     }
     if (holdout.empty()) return std::nullopt;
-    return SplitWindows{Windows(search, length_, &random_), Windows(holdout, length_, &random_),
-                        copies_, shared, joined_};
+    return SplitWindows{Windows(search, length_, &random_),
+                        Windows(holdout, length_, &random_),
+                        copies_,
+                        shared,
+                        joined_,
+                        held_out(search, holdout)};
+  }
+
+  std::vector<std::string> held_out(const std::vector<Passage>& search,
+                                    const std::vector<Passage>& holdout) const {
+    std::set<std::string_view> names = names_;
+    for (const Passage& passage : search) {
+      for (const Passage& part : parts_of(passage)) names.erase(part.document);
+    }
+    for (const Passage& passage : holdout) {
+      for (const Passage& part : parts_of(passage)) names.insert(part.document);
+    }
+    return {names.begin(), names.end()};
   }
 
   int64_t length_;
@@ -157,6 +175,7 @@ class Splitter {
   Random random_;
   bool packed_ = false;
   int64_t copies_ = 0;
+  std::set<std::string_view> names_;
   std::vector<Text> texts_;
   std::shared_ptr<std::deque<Document>> joined_ = std::make_shared<std::deque<Document>>();
 };

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <memory>
+#include <string>
 
 #include "eval/tasks/windows.h"
 
@@ -15,6 +16,8 @@ struct SplitWindows {
   int64_t copies = 0;         // Documents that were left out, as all or nearly all of another.
   int64_t shared_tokens = 0;  // Cut from the held-out text.
   std::shared_ptr<const std::deque<Document>> joined;  // What windows lie in, beside the documents.
+  // The documents with held-out text, and the copies that were left out, which may repeat it.
+  std::vector<std::string> held_out;
 };
 
 // Holds out a quarter of the documents, or the last quarter of a lone one, without the runs of

@@ -8,7 +8,7 @@
 
 namespace ropesearch {
 
-// With fewer, an interval over documents would be too wide to say anything.
+// With fewer, an interval of an accuracy over documents would be too wide to say anything.
 inline constexpr int64_t kLeastDocumentUnits = 8;
 
 struct Units {
@@ -21,7 +21,11 @@ struct Units {
   const char* name() const { return by_document ? "document" : "context"; }
 };
 
-// `documents` has each context's. Contexts must not overlap.
-Units choose_units(std::span<const std::string> documents);
+// `documents` has each context's. Contexts must not overlap. Documents are the unit from `least`
+// on.
+Units choose_units(std::span<const std::string> documents, int64_t least = kLeastDocumentUnits);
+
+// For observations that have nothing in common.
+Units independent_units(int64_t count);
 
 }  // namespace ropesearch

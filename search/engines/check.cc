@@ -5,6 +5,7 @@
 #include "eval/model/model.h"
 #include "kernels/error.h"
 #include "search/engines/tokenizer_faults.h"
+#include "search/results/original.h"
 
 namespace ropesearch {
 namespace {
@@ -23,9 +24,37 @@ void find_weight_faults(const fs::path& folder, Findings& findings) {
   }
 }
 
+void compare_with_export(const Engine& engine, const Reading& reading, const Original& original,
+                         Findings& findings) {
+  if (reading.base != original.rope.rotary.base || !equivalent(reading.at_long, original.at_long)) {
+    findings.faults.push_back(fmt::format(
+        "{} will not run the scaling that was exported; export it again, for that engine",
+        engine.name));
+  } else if (reading.max_length > original.length) {
+    findings.faults.push_back(fmt::format("the length is {}, but the scaling was exported for {}",
+                                          reading.max_length, original.length));
+  }
+}
+
+void compare_with_baseline(const Reading& reading, const RopeConfig& baseline, Findings& findings) {
+  const Scaling before = baseline.scaling(baseline.window());
+  if (before.factors.size() != reading.at_long.factors.size()) {
+    throw InputError("--baseline has {} rotary pairs, and the model {}; it is another model",
+                     before.factors.size(), reading.at_long.factors.size());
+  }
+  const Scaling now = compose(base_scaling(baseline.rotary, reading.base), reading.at_long);
+  if (reading.max_length <= baseline.window() ||
+      std::ranges::max(now.factors) > std::ranges::max(before.factors))
+    return;
+  findings.faults.push_back(
+      fmt::format("the length is {}, where the baseline's is {}, but no position is scaled further",
+                  reading.max_length, baseline.window()));
+}
+
 }  // namespace
 
-Check check_model(const fs::path& folder, const Engine& engine) {
+Check check_model(const fs::path& folder, const Engine& engine,
+                  const std::optional<fs::path>& baseline) {
   const Architecture model = read_architecture(folder);
   auto [reading, findings] = diagnose(engine, model);
   const int64_t length = reading ? reading->max_length : 0;
@@ -35,13 +64,23 @@ Check check_model(const fs::path& folder, const Engine& engine) {
                     model.size.window));
   }
   find_tokenizer_faults(folder, model.vocabulary, length, findings);
+  std::optional<RopeConfig> before;
+  const std::optional<Original> original = read_original(folder);
+  if (original) before = original->rope;
+  if (baseline) before = read_architecture(*baseline).rope();
+  if (reading && before && findings.faults.empty()) {
+    if (original) compare_with_export(engine, *reading, *original, findings);
+    if (baseline) compare_with_baseline(*reading, *before, findings);
+  }
   if (findings.faults.empty()) find_weight_faults(folder, findings);
   const std::string path = engine.takes_gguf ? "MODEL.gguf" : folder.string();
   return {.family = model.model_type,
           .known = engine.support(model.model_type).takes != Takes::unknown,
           .reading = reading,
           .serve = reading ? engine.serve_command(path, length) : "",
-          .findings = findings};
+          .findings = findings,
+          .original = before,
+          .has_gains = original && !original->gains.empty()};
 }
 
 }  // namespace ropesearch

@@ -58,6 +58,7 @@ constexpr Engine kEngines[] = {
      .yarn_keys = {"beta_fast beta_slow mscale mscale_all_dim attn_factor truncate"},
      .latent_yarn_keys = {"beta_fast beta_slow mscale mscale_all_dim attn_factor"},
      .has_short_factors = true,
+     .switches_by_batch = true,
      .has_dual_chunks = true,
      .long_factors_apply = "to a whole batch, if any position in it passes the original length",
      .serve = "python -m sglang.launch_server --model-path {path} --context-length {length}"},
@@ -91,12 +92,14 @@ constexpr Engine kEngines[] = {
      .serve = "trtllm-serve {path} --max_seq_len {length}"},
 };
 
+bool exports(Takes takes) {
+  return takes == Takes::vector || takes == Takes::yarn || takes == Takes::plain_yarn;
+}
+
 std::string way_out(std::string_view family) {
   std::vector<std::string_view> names;
   for (const Engine& engine : kEngines) {
-    const Takes takes = engine.support(family).takes;
-    if (takes == Takes::vector || takes == Takes::yarn || takes == Takes::plain_yarn)
-      names.push_back(engine.name);
+    if (exports(engine.support(family).takes)) names.push_back(engine.name);
   }
   if (names.empty()) return "edit the config by hand, and try it with `ropesearch check`";
   return fmt::format("choose one of {}", fmt::join(names, ", "));
@@ -138,6 +141,16 @@ Restriction Engine::restriction(std::string_view family) const {
       break;
   }
   return takes_attention_factor(family) ? Restriction::none : Restriction::implied_attention_factor;
+}
+
+bool Engine::can_serve(const ScalingRule& rule, std::string_view family, const Rotary& rotary,
+                       int64_t length) const {
+  const Scaling at_long = rule(length);
+  if (!exports(support(family).takes) || at_long.dual_chunks.size > 0 || at_long.start_tokens > 0 ||
+      rule(std::min(rotary.original_length + 1, length)) != at_long)
+    return false;
+  const double ratio = static_cast<double>(length) / static_cast<double>(rotary.original_length);
+  return equivalent(restricted(at_long, restriction(family), rotary, ratio), at_long);
 }
 
 std::string Engine::serve_command(const std::string& path, int64_t length) const {

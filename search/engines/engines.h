@@ -39,6 +39,7 @@ struct Engine {
   bool takes_mscale_alone = false;
   bool misses_truncate_by_layer_type = false;  // It looks beside the dicts, and not in them.
   bool has_short_factors = false;              // In use once it is set up for the long window.
+  bool switches_by_batch = false;              // So that a short prompt may get either list.
   bool has_dual_chunks = false;
   bool takes_gguf = false;
 
@@ -54,6 +55,9 @@ struct Engine {
   // What a search must keep to, for this engine to run its result. Throws InputError unless it is
   // known to run one.
   Restriction restriction(std::string_view family) const;
+  // Whether an export for this engine can hold the scaling, from `rotary`'s length to `length`.
+  bool can_serve(const ScalingRule& rule, std::string_view family, const Rotary& rotary,
+                 int64_t length) const;
   std::string serve_command(const std::string& path, int64_t length) const;
 };
 

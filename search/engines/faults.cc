@@ -16,7 +16,7 @@ void find_conflicts(const RopeSettings& settings, Findings& findings) {
         fmt::format("{} conflict: {:.60} and {:.60}; engines choose differently", what,
                     fmt::to_string(*one), fmt::to_string(*other)));
   };
-  if (settings.rope_scaling && settings.rope_parameters) {
+  if (settings.rope_scaling && settings.rope_parameters && settings.malformed.empty()) {
     findings.faults.emplace_back(
         "rope_scaling and rope_parameters are both present, and engines disagree on which counts; "
         "keep one");

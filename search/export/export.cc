@@ -7,6 +7,7 @@
 #include "search/export/gguf_scaling.h"
 #include "search/export/model_folder.h"
 #include "search/export/rescore.h"
+#include "search/results/original.h"
 
 namespace ropesearch {
 namespace {
@@ -41,7 +42,7 @@ Exported export_model(const ExportRequest& request, const Notify& notify) {
         "that file as --gguf");
   }
   Exported done{choose_form(request, source), source.length,
-                engine.serve_command(request.out.string(), source.length)};
+                engine.serve_command(request.out.string(), source.length), source.unfinished};
   if (engine.takes_gguf) {
     const Gguf gguf = rescaled_gguf(request, source, done.form);
     publish(out, [&](const fs::path& path) { gguf.write(path); });
@@ -51,6 +52,9 @@ Exported export_model(const ExportRequest& request, const Notify& notify) {
   publish(out, [&](const fs::path& path) {
     write_model_folder(source, config, path, notify);
     if (!source.gains.empty()) done.rescored = rescore(source, path, request.workers, notify);
+    Scaling exported = source.at_long;
+    exported.gains = source.gains;
+    write_original(source.folder, source.rotary.original_length, exported, source.length, path);
   });
   return done;
 }

@@ -16,7 +16,8 @@ struct ExportRequest {
   const Engine* engine = nullptr;
   fs::path out;
   std::optional<fs::path> model_folder;  // By default, the run's.
-  std::optional<int64_t> target_length;  // By default, the run's or else the model's.
+  std::optional<int64_t> target_length;  // By default, the one that the scaling is meant for.
+  std::optional<int64_t> original_length;
   std::optional<fs::path> gguf;
   bool static_form = false;
   bool gains = false;     // The run's winner with head gains. Naming its file says the same.
@@ -45,6 +46,7 @@ struct Exported {
   Form form = Form::portable;
   int64_t length = 0;
   std::string serve;
+  bool unfinished = false;           // Its search.
   std::optional<Rescored> rescored;  // If gains were folded in.
 };
 

@@ -9,6 +9,7 @@
 #include "search/engines/faults.h"
 #include "search/export/folded_weights.h"
 #include "search/results/config.h"
+#include "search/results/original.h"
 #include "search/run/folder.h"
 
 namespace ropesearch {
@@ -65,7 +66,9 @@ void write_model_folder(const Source& source, const Json& config, const fs::path
   std::set<std::string> left_out;
   for (const fs::directory_entry& entry : fs::directory_iterator(source.folder)) {
     const std::string name = entry.path().filename();
-    if (!entry.is_regular_file() || name == kConfigFile || name.starts_with('.')) continue;
+    if (!entry.is_regular_file() || name == kConfigFile || name == kOriginalFile ||
+        name.starts_with('.'))
+      continue;
     if (fs::exists(out / name)) continue;
     if (folds && names_weights(name)) {
       left_out.insert(name);

@@ -6,6 +6,8 @@
 #include "eval/model/gains_file.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
+#include "search/run/named_scaling.h"
+#include "search/run/result_folder.h"
 
 namespace ropesearch {
 namespace {
@@ -20,15 +22,12 @@ std::optional<fs::path> gains_path(const ExportRequest& request) {
   return path / kGainsFile;
 }
 
-std::optional<fs::path> run_named(const fs::path& path) {
-  if (fs::is_directory(path)) return path;
-  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  // Other programs have a settings.json too.
-  const bool in_run = fs::exists(folder / kSettingsFile) && fs::exists(folder / kScalingFile);
-  return is_gains_file(path) && in_run ? std::optional(folder) : std::nullopt;
-}
-
-fs::path searched_model(const fs::path& run, const Fields& settings) {
+// The run knows where the model is now, and a result that it keeps only where it was.
+fs::path searched_model(const fs::path& result) {
+  const fs::path holder = run_of(result);
+  const fs::path run = fs::exists(holder / kSettingsFile) ? holder : result;
+  const Json json = read_settings(run);
+  const Fields settings(json, (run / kSettingsFile).string());
   fs::path folder = run / settings.text("model_folder");
   if (!fs::exists(folder / kConfigFile)) {
     throw InputError("the run's model is no longer in {}; give --model", folder.string());
@@ -40,18 +39,19 @@ fs::path searched_model(const fs::path& run, const Fields& settings) {
   return folder;
 }
 
-// Gives `source` the file's lengths, and those gains that its weights lack. Returns the factors.
-ScalingRule take_gains(const GainsFile& file, const ExportRequest& request, const Fields& run,
+// Gives `source` the file's original length, and those gains that its weights lack. Returns the
+// factors.
+ScalingSpec take_gains(const GainsFile& file, const ExportRequest& request, const Fields& run,
                        Source& source, const Notify& notify) {
   const ModelConfig config = read_config(source.folder);
   const HeadGains gains = file.gains(config);
   const RopeSettings settings = file.settings(source.rotary);
-  const ScalingSpec spec = spec_of(settings, config.rope);
+  ScalingSpec spec = spec_of(settings, config.rope);
   source.rotary.original_length = settings.parameters().original_length.value_or(0);
-  source.length = spec.claimed_length.value_or(0);
+  spec.supported_length = spec.claimed_length.value_or(0);
   if (holds_gains(source.folder, gains)) {
     notify("The weights hold these gains already, so only their factors are written");
-    return spec.rule;
+    return spec;
   }
   if (request.engine->takes_gguf) {
     throw InputError(
@@ -69,7 +69,7 @@ ScalingRule take_gains(const GainsFile& file, const ExportRequest& request, cons
         source.folder.string(), searched.empty() ? "known to be " : "",
         folded_gains(source.folder).empty() ? "" : ", and hold other gains"));
   }
-  return spec.rule;
+  return spec;
 }
 
 // For an export of a run's other winner.
@@ -102,51 +102,61 @@ void check_two_lists(const ScalingRule& rule, const ExportRequest& request, cons
   }
 }
 
+int64_t length_of(const ExportRequest& request, const ScalingSpec& spec, const RopeConfig& rope) {
+  const int64_t length =
+      request.target_length.value_or(spec.claimed_length.value_or(rope.max_positions));
+  if (length <= spec.supported_length) return length;
+  throw InputError(
+      "nothing supports a window of {}: {} reaches {} tokens on this model; give a shorter "
+      "--target-length, or a scaling for that length",
+      length, request.scaling, spec.supported_length);
+}
+
 }  // namespace
 
 Source open_source(const ExportRequest& request, const Notify& notify) {
-  const std::optional<fs::path> run = run_named(request.scaling);
+  const std::optional<fs::path> run =
+      run_holding(path_in(request.scaling).value_or(request.scaling));
   const Json json = run ? read_settings(*run) : Json::object();
   const Fields settings(json, (run.value_or("") / kSettingsFile).string());
   std::optional<GainsFile> gains;
   if (const std::optional<fs::path> path = gains_path(request)) gains.emplace(*path);
-  if (!run && !request.model_folder) {
-    throw InputError("{} is not a run folder; for any other scaling, give --model",
-                     request.scaling);
-  }
-  if ((run || gains) && request.target_length) {
-    throw InputError("--target-length does not go with a run, which was scored at its own");
-  }
   Source source{.run = run};
   if (request.model_folder) {
     source.folder = *request.model_folder;
   } else if (run) {
-    source.folder = searched_model(*run, settings);
+    source.folder = searched_model(*run);
+  } else {
+    throw InputError("{} is not a run folder; for any other scaling, give --model",
+                     request.scaling);
   }
   source.model = read_architecture(source.folder);
-  const RopeConfig rope = source.model.rope();
+  RopeConfig rope = source.model.rope();
+  if (request.original_length) rope.set_original_length(*request.original_length);
   source.rotary = rope.rotary;
-  source.length = request.target_length.value_or(rope.max_positions);
   if (run) {
-    check_same_rotary(*run, rope.rotary);
+    check_run_suits(*run, source.folder);
     source.rotary.original_length = settings.count("original_length");
-    source.length = settings.count("target_length");
-    if (fs::exists(*run / kSummaryFile) &&
-        !read_json(*run / kSummaryFile).value("finished", false)) {
-      notify("Warning: the search has not finished; this is its best so far, with no verdict");
-    }
+    source.unfinished = !is_finished(*run);
+    if (source.unfinished) notify(fmt::format("Warning: {}", kUnfinishedWarning));
     if (!gains) mention_gains(*run, source, notify);
   }
   // Beside Dual Chunk Attention, which is refused below, a file's gains do not matter.
   const GainsReader factors_alone = [&](const fs::path& path) {
     return spec_of(GainsFile(path).settings(rope.rotary), rope);
   };
-  const ScalingRule rule = gains ? take_gains(*gains, request, settings, source, notify)
-                                 : parse_spec(request.scaling, rope, factors_alone).rule;
+  ScalingSpec spec = gains ? take_gains(*gains, request, settings, source, notify)
+                           : parse_spec(request.scaling, rope, factors_alone);
+  if (run) spec.claimed_length = spec.supported_length = settings.count("target_length");
+  if (request.original_length && request.original_length != source.rotary.original_length) {
+    throw InputError("--original-length {}: {} was searched from {} tokens; leave the flag out",
+                     *request.original_length, request.scaling, source.rotary.original_length);
+  }
+  source.length = length_of(request, spec, rope);
   source.rotary.original_length = std::min(source.rotary.original_length, source.length);
-  source.at_long = rule(source.length);
-  source.at_short = rule(source.rotary.original_length);
-  check_two_lists(rule, request, source);
+  source.at_long = spec.rule(source.length);
+  source.at_short = spec.rule(source.rotary.original_length);
+  check_two_lists(spec.rule, request, source);
   return source;
 }
 

@@ -15,6 +15,7 @@ struct Source {
   Scaling at_long;
   HeadGains gains;  // Those that are yet to be folded in. The two scalings have none.
   std::optional<fs::path> run;
+  bool unfinished = false;
 };
 
 // Throws InputError for a model that is not the run's, or a scaling that no config can hold.

@@ -10,4 +10,5 @@ namespace ropesearch {
 extern const char* const kPageTemplate = R"page(@page@)page";
 }
 ]])
-target_sources(ropesearch_search PRIVATE report.cc ${CMAKE_CURRENT_BINARY_DIR}/page.cc)
+target_sources(ropesearch_search PRIVATE advice.cc next_step.cc report.cc
+  ${CMAKE_CURRENT_BINARY_DIR}/page.cc)

@@ -6,6 +6,7 @@
 
 #include "eval/io/staged.h"
 #include "kernels/error.h"
+#include "search/report/advice.h"
 #include "search/run/folder.h"
 
 namespace ropesearch {
@@ -19,11 +20,13 @@ Json read_if_there(const fs::path& path) { return fs::exists(path) ? read_json(p
 
 std::string page(const fs::path& folder, const Json& settings, const Json& summary) {
   const bool search = settings.value("command", "") == "search";
-  const Json data = {
-      {"folder", folder.string()},
-      {"settings", settings},
-      {"search", search ? summary : Json()},
-      {"validation", search ? read_if_there(folder / "validation" / kSummaryFile) : summary}};
+  const Json validation = search ? validation_of(folder) : with_stale_marks(summary, folder);
+  const Advice advice = search ? advise_on_search(folder, settings, summary)
+                               : advise_on_validation(validation, settings);
+  const Json data = {{"settings", settings},         {"search", search ? summary : Json()},
+                     {"validation", validation},     {"decision", describe(advice.decision)},
+                     {"failures", advice.failures},  {"notes", advice.notes},
+                     {"next", describe(advice.next)}};
   // With no "<" left, nothing in the data can end its element.
   return boost::replace_first_copy(std::string(kPageTemplate), "{data}",
                                    boost::replace_all_copy(json_line(data), "<", "\\u003c"));

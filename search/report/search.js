@@ -6,23 +6,14 @@ const FORMS = {
   searched_with_start_tokens: ["with start tokens"], searched_with_gains: ["With head gains", COLOURS[5]],
   tailspline: ["TailSpline", COLOURS[3]], start: ["the starting curve"],
 };
-const formName = key => FORMS[key]?.[0] ?? key;
-const formSeries = key => ({name: formName(key), colour: FORMS[key][1]});
-
-function searchVerdict(search) {
-  if (!search?.finished) return `The search has no verdict yet: ${search?.evaluations ?? 0} candidates are scored.`;
-  const rivals = Object.keys(search.verdict).filter(key => !key.startsWith("searched"));
-  const that = judgement => rivals.filter(key => search.verdict[key].searched_is === judgement).map(formName);
-  const [worse, level, better] = ["worse", "no clear difference", "better"].map(that);
-  const parts = [];
-  if (worse.length) parts.push("worse than " + listed(worse));
-  if (level.length) parts.push("not clearly different from " + listed(level));
-  if (better.length) parts.push("better than " + (parts.length ? "the rest" : "every closed form"));
-  return `On held-out text of ${tokens(search.target_length)} tokens, the searched scaling is ${parts.join(", and ")}.`;
-}
+// A closed form on top of a scaling that the model ships with is named as in model+yarn.
+const bare = key => key.replace(/^model\+/, "");
+const formName = key => (FORMS[bare(key)]?.[0] ?? key) + (bare(key) === key ? "" : " on top");
+const formSeries = key => ({name: formName(key), colour: FORMS[bare(key)][1]});
+const keysOf = (object, names) => names.flatMap(name => Object.keys(object).filter(key => bare(key) === name));
 
 function factorSection(search) {
-  const series = ["searched", "searched_with_gains", "yarn", "mrrope", "tailspline", "linear"].filter(key => search.factors[key])
+  const series = keysOf(search.factors, ["searched", "searched_with_gains", "yarn", "mrrope", "tailspline", "linear"])
     .map(key => ({...formSeries(key), points: search.factors[key].map((factor, pair) => [pair, factor])}));
   return section("Factors by dimension", "Pairs from the critical one on never made a full turn in training.",
     lineChart(series, {xLabel: "rotary pair", yLabel: "factor", mark: {x: search.critical_pair, label: "critical dimension"}}));
@@ -44,7 +35,7 @@ function costSection(search) {
   if (points.length === 0) return null;
   const level = key => ({...formSeries(key), dashed: true, points: [[0, holdout[key]], [points.at(-1)[0], holdout[key]]]});
   return section(title, `The search's best as it went, on ${samples} held-out samples.`,
-    lineChart([{...formSeries("searched"), points, dots: true}, ...["yarn", "mrrope", "tailspline"].map(level)],
+    lineChart([{...formSeries("searched"), points, dots: true}, ...keysOf(holdout, ["yarn", "mrrope", "tailspline"]).map(level)],
       priced ? {...axes, xLabel: "pass equivalents"} : axes));
 }
 
@@ -57,7 +48,7 @@ function tradeSection(search) {
   const [, own] = point("searched");
   const near = key => point(key)[0] != null && point(key)[0] <= 3 * Math.max(limit, 1) && point(key)[1] <= 2.5 * own;
   const series = Object.keys(search.holdout).filter(key => !["searched_with_start_tokens", "start"].includes(key) && (key.startsWith("searched") || near(key)))
-    .map(key => ({colour: FORMS[key]?.[1] ?? GREY, dots: true, points: [point(key)]}));
+    .map(key => ({colour: FORMS[bare(key)]?.[1] ?? GREY, dots: true, points: [point(key)]}));
   if (search.in_window) series.push({colour: GREY, dots: true, points: [[0, search.in_window.parts[part], "untouched, in its window"]]});
   return section("The trade against short text", "Lower and further left is better. --max-short-loss moves the limit.",
     lineChart(series, {xLabel: "rise of the short-text loss, %", yLabel: part === "needle" ? "answer loss" : "long-text loss",
@@ -77,7 +68,7 @@ function unitNote({holdout_unit: unit, holdout_units: count, holdout_documents: 
   if (!unit) return null;
   const names = listed([...documents.slice(0, 8), ...documents.length > 8 ? [`${documents.length - 8} more`] : []]);
   return note(unit === "document" ? `The intervals' unit is a document, of which there are ${count}: ${names}.`
-    : `With samples from so few documents, the intervals' unit is a context. They speak only for ${names}.`);
+    : `The intervals' unit is a context. They speak only for ${names}.`);
 }
 
 function holdoutSection(search) {
@@ -113,7 +104,7 @@ function holdoutSection(search) {
 function searchSections(search) {
   const charts = [factorSection(search), costSection(search), tradeSection(search)].filter(Boolean);
   if (search.loss_by_position) {
-    const series = ["searched", "searched_with_gains", "yarn", "mrrope", "none"].filter(key => search.loss_by_position[key])
+    const series = keysOf(search.loss_by_position, ["searched", "searched_with_gains", "yarn", "mrrope", "none"])
       .map(key => ({...formSeries(key), losses: search.loss_by_position[key]}));
     charts.push(section("Loss by position", "On the held-out samples.", positionChart(series, search.target_length, search.original_length)));
   }

@@ -1,23 +1,12 @@
 // The sections about a validation. `validation` is its summary.json.
-const subjectName = subject => subject.name === "model" ? "the untouched model" : subject.name;
-const capitalised = subject => subject.name === "model" ? "The untouched model" : subject.name;
+const capitalised = (subject, {baseline}) => subject.name !== "model" ? subject.name + (subject.stale ? " (stale)" : "")
+  : baseline ? "The model" : "The untouched model";
+
+const controlName = ({baseline}) => baseline ? "baseline" : "untouched model";
 
 function reach(length, validation) {
   if (length == null) return "not measurable";
   return length === 0 ? "under " + tokens(validation.lengths[0]) : tokens(length);
-}
-
-function validationVerdict(validation) {
-  if (!validation?.finished) return "The validation has not finished.";
-  if (validation.scalings[0].effective_length == null) {
-    return "The effective length is not measurable: the untouched model can do no task that has a short control.";
-  }
-  const [untouched, ...scaled] = validation.scalings;
-  const subjects = [...scaled, untouched];
-  const lengths = [...new Set(subjects.map(subject => subject.effective_length))].sort((a, b) => b - a);
-  const parts = lengths.map(length => `${reach(length, validation)} for ` +
-    listed(subjects.filter(subject => subject.effective_length === length).map(subjectName)));
-  return `The effective length is ${parts.join("; ")}.`;
 }
 
 // From orange through white to blue, which colour-blind readers can tell apart.
@@ -32,16 +21,18 @@ const scoreCell = cell => cell == null ? "" :
 function overviewSection(validation) {
   const short = row => row.loss == null ? "" : `${signed(row.change_percent, 2)}%, ${percent(row.top1_agreement, 1)}`;
   return section("Effective length",
-    "The longest length up to which every tested one keeps 85% of the untouched model's short score, over all " +
-    "measurable tasks. For short text, the change in loss and the top-1 agreement with the untouched model.",
-    table(["Scaling", "Effective", "Claimed", "Short text, short factors", "Short text, long factors"],
-      validation.scalings.map(subject => [capitalised(subject), reach(subject.effective_length, validation),
-        subject.claimed_length == null ? "" : tokens(subject.claimed_length), short(subject.short_factors), short(subject.long_factors)])));
+    `The longest length up to which every measurable task keeps 85% of the ${controlName(validation)}'s short score. ` +
+    "For short text, the change in loss and the top-1 agreement with that model.",
+    table(["Scaling", "Effective", "Claimed", "Short text, short factors", "Short text, long factors", "Decision"],
+      validation.scalings.map(subject => [capitalised(subject, validation), reach(subject.effective_length, validation),
+        subject.claimed_length == null ? "" : tokens(subject.claimed_length), short(subject.short_factors), short(subject.long_factors),
+        element("td", {class: "wraps"}, subject.decision?.headline ?? "")])),
+    validation.baseline && note(`The baseline is ${validation.baseline}.`));
 }
 
 function heatSection(validation) {
   const tasks = validation.scalings[0].tasks;
-  const task = ["needle", ...Object.keys(tasks)].find(name => tasks[name]?.effective_length != null);
+  const task = ["needle", ...Object.keys(tasks)].find(name => Object.values(tasks[name]?.lengths ?? {})[0]?.depths);
   if (!task) return null;
   const heatMap = subject => {
     const cells = Object.entries(subject.tasks[task].lengths);
@@ -49,7 +40,7 @@ function heatSection(validation) {
       const {right, items} = cell.depths[row];
       return shaded(right / items, `${right}/${items}`);
     })]);
-    return element("div", {}, element("h3", {}, capitalised(subject)),
+    return element("div", {}, element("h3", {}, capitalised(subject, validation)),
       table(["Depth", ...cells.map(([length]) => tokens(Number(length)))], rows, "heat"));
   };
   return section("Depth by length", `Whole answers right in the ${task} task. Depth 0% is the start of the context.`,
@@ -66,7 +57,7 @@ function cellUnitNotes(validation) {
 
 function matrixSection(validation) {
   const tasks = Object.entries(validation.tasks);
-  const matrix = subject => element("div", {}, element("h3", {}, capitalised(subject)),
+  const matrix = subject => element("div", {}, element("h3", {}, capitalised(subject, validation)),
     table(["Task", ...validation.lengths.map(tokens), "Effective"], Object.entries(subject.tasks).map(([name, task]) =>
       [name, ...validation.lengths.map(length => scoreCell(task.lengths[length])),
         task.effective_length == null ? "" : reach(task.effective_length, validation)])));
@@ -77,7 +68,7 @@ function matrixSection(validation) {
     element("div", {class: "flow"},
       validation.scalings.filter(subject => Object.keys(subject.tasks).length).map(matrix)),
     ...cellUnitNotes(validation),
-    element("h3", {}, `Controls: the untouched model at ${tokens(validation.control_length)} tokens`),
+    element("h3", {}, `Controls: the ${controlName(validation)} at ${tokens(validation.control_length)} tokens`),
     table(["Task", "With the fact", "Without it", "Items in a context", ""], controls));
 }
 
@@ -92,9 +83,18 @@ function priceSection(validation) {
 
 function validationSections(validation) {
   const series = validation.scalings.map((subject, i) => ({
-    name: capitalised(subject), colour: i ? COLOURS[(i - 1) % COLOURS.length] : GREY, losses: subject.loss_by_position}));
+    name: capitalised(subject, validation), colour: i ? COLOURS[(i - 1) % COLOURS.length] : GREY, losses: subject.loss_by_position}));
   const positions = section("Loss by position", "On the validation's text.",
     positionChart([...series.slice(1), series[0]], validation.profile_length, validation.original_length));
   return [overviewSection(validation), heatSection(validation), matrixSection(validation),
     element("div", {class: "columns"}, positions), priceSection(validation)];
+}
+
+// One that a later validation has followed, or whose scaling has changed under a search's page, is folded away.
+function validationPart(validation, earlier, searching) {
+  if (!earlier && !(validation.stale && searching)) return element("div", {}, validationSections(validation));
+  const names = listed(validation.scalings.slice(1).map(subject => subject.name)) || "the model";
+  const summary = `${validation.stale ? "A stale" : "An earlier"} validation, of ${names}`;
+  return element("details", {}, element("summary", {}, summary),
+    validation.failures.map(failure => element("p", {class: "bad"}, "Failed: " + failure)), validationSections(validation));
 }

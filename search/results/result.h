@@ -137,6 +137,7 @@ struct ShortLimits {
 struct Result {
   SearchSettings settings;
   std::string dtype;
+  std::vector<std::string> held_out;  // Documents, by name.
   std::string method;
   std::optional<Calibration> calibration;
   PartWeights weights;

@@ -2,6 +2,7 @@
 
 #include "eval/io/serialise.h"
 #include "kernels/error.h"
+#include "search/results/decide.h"
 #include "search/run/folder.h"
 
 namespace ropesearch {
@@ -110,6 +111,11 @@ void add_curves(Json& summary, const Result& result, const Extension& extension)
   }
 }
 
+std::string rival_spec(const std::string& name, double ratio) {
+  if (name == kStartingCurve) return kStartFile;
+  return name == "model" || name == "none" ? name : fmt::format("{}:{}", name, ratio);
+}
+
 PartLosses read_parts(const Json& json) {
   PartLosses values{};
   for (int part = 0; part < kParts; ++part)
@@ -192,6 +198,7 @@ std::optional<ShortLimits> read_limits(const Json& json) {
 Json summarise(const Result& result, const Extension& extension) {
   const SearchSettings& settings = result.settings;
   Json summary = {{"finished", result.verdict.has_value()},
+                  {"decision", describe(decide(result))},
                   {"format_version", kFormatVersion},
                   {"algorithm", settings.algorithm},
                   {"method", result.method},
@@ -221,15 +228,24 @@ Json summarise(const Result& result, const Extension& extension) {
   }
   if (result.limits) summary["short_limit"] = describe(*result.limits);
   add_curves(summary, result, extension);
+  summary["held_out"] = result.held_out;
   summary["holdout"] = Json::object();
-  if (result.verdict) add_verdict(summary, *result.verdict, result.milestones);
+  if (!result.verdict) return summary;
+  add_verdict(summary, *result.verdict, result.milestones);
+  for (const Comparison& row : result.verdict->rows) {
+    if (!row.name.starts_with(kSearched))
+      summary["rivals"][row.name] = rival_spec(row.name, extension.ratio());
+  }
   return summary;
 }
 
-Result read_summary(const fs::path& folder) try {
-  const Json summary = read_json(folder / kSummaryFile);
+Result read_summary(const fs::path& folder) {
+  return parse_summary(read_json(folder / kSummaryFile), read_settings(folder), folder);
+}
+
+Result parse_summary(const Json& summary, const Json& settings, const fs::path& folder) try {
   const Json& best = summary.at("best");
-  return {.settings = deserialise<SearchSettings>(read_settings(folder)),
+  return {.settings = deserialise<SearchSettings>(settings),
           .dtype = summary.at("dtype"),
           .weights = {read_parts(summary.at("weights"))},
           .limits = read_limits(summary.value("short_limit", Json())),

@@ -8,7 +8,8 @@ namespace ropesearch {
 
 Json summarise(const Result& result, const Extension& extension);
 
-// What `format_summary` needs of the finished result in `folder`. Throws InputError.
+// What `format_summary` and `decide` need of the finished result in `folder`. Throws InputError.
 Result read_summary(const fs::path& folder);
+Result parse_summary(const Json& summary, const Json& settings, const fs::path& folder);
 
 }  // namespace ropesearch

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "search/results/decide.h"
+
 namespace ropesearch {
 namespace {
 
@@ -31,12 +33,12 @@ std::string format_table(const Verdict& verdict) {
   if (parts.size() == 1) parts.clear();
   const bool facts = first.facts.asked > 0;
   const bool costs = !std::isnan(first.short_cost);
-  std::string text = fmt::format("{:<15}{:>9}", "scaling", "loss");
+  std::string text = fmt::format("{:<17}{:>7}", "scaling", "loss");
   for (const int part : parts) text += fmt::format("{:>11}", kPartNames[part]);
   text += fmt::format("{}{}   searched minus it [95% interval]\n", facts ? "  facts found" : "",
                       costs ? "  short cost" : "");
   const auto add_figures = [&](const std::string& label, const Comparison& row) {
-    text += fmt::format("{:<15}{:>9.4f}", label, row.loss);
+    text += fmt::format("{:<17}{:>7.4f}", label, row.loss);
     for (const int part : parts) text += fmt::format("{:>11.4f}", row.parts[part]);
     if (facts)
       text += fmt::format("{:>13}", fmt::format("{}/{}", row.facts.right, row.facts.asked));
@@ -64,10 +66,7 @@ std::string format_units(const Units& units) {
   if (units.by_document)
     return fmt::format("The intervals' unit is a document, of which there are {}: {}.\n",
                        units.count, names);
-  return fmt::format(
-      "With samples from fewer than {} documents, the intervals' unit is a context. They speak "
-      "only for {}.\n",
-      kLeastDocumentUnits, names);
+  return fmt::format("The intervals' unit is a context. They speak only for {}.\n", names);
 }
 
 std::string format_outcome(const Verdict& verdict, const Winners& winners) {
@@ -97,10 +96,7 @@ std::string format_outcome(const Verdict& verdict, const Winners& winners) {
 
 std::string format_gains(const Verdict& verdict) {
   if (!verdict.repetition) return "";
-  const Comparison* best = nullptr;
-  for (const Comparison& row : verdict.rows) {
-    if (is_rival(row) && (best == nullptr || row.loss < best->loss)) best = &row;
-  }
+  const Comparison* best = best_rival(verdict);
   std::string text = "Head gains change the weights; `export --gains` folds them in.\n";
   if (best != nullptr) {
     text += fmt::format("With them, minus {}, the best rival: {}.\n", best->name,

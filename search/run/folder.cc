@@ -120,9 +120,9 @@ void RunFolder::refuse_unwritable() const {
 
 void RunFolder::refuse_foreign_files() const {
   for (const char* name :
-       {kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile, kGainsFile, kConfigFile,
-        kHdf5File, kSummaryFile, kProgressFile, kReportFile, kHoldoutTable, kMatrixTable,
-        kCostTable, kItemsFile, kResultsFolder, kFormat1Folder}) {
+       {kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile, kGainsFile, kStartFile,
+        kConfigFile, kHdf5File, kSummaryFile, kProgressFile, kReportFile, kHoldoutTable,
+        kMatrixTable, kCostTable, kItemsFile, kResultsFolder, kFormat1Folder}) {
     if (!fs::exists(path_ / name)) continue;
     throw InputError("--out {} already holds a {} that would be overwritten; give a new folder",
                      path_.string(), name);

@@ -62,7 +62,8 @@ Job::Job(const Model& model, const RunRequest& request, RunFolder& folder, const
   settings_->update({{"dtype", name_of(backend.dtype())},
                      {"attention", backend.name() == "cpu" ? "auto" : backend.attention_path()},
                      {"model_folder", path_for_export(request).string()},
-                     {"command_line", request.command_line}});
+                     {"command_line", request.command_line},
+                     {"options", request.options}});
   for (const fs::path& path : request.data.paths) (*settings_)["data"].push_back(path.string());
   pass_seconds_ = time_a_pass(model, cluster_->local(), limits.length);
   if (folder.is_current())
@@ -91,6 +92,7 @@ Scheduler& Job::begin(int64_t total_tokens) {
 
 Scheduler& Job::begin(double total_passes, std::function<double(const PassInput&)> cost) {
   folder_.create(*settings_, observer_.notify);
+  follow_model(request_);
   if (!journal_)
     journal_ = std::make_unique<Journal>(request_.out / kJournalFile, observer_.notify);
   Observer watching = observer_;
@@ -129,7 +131,19 @@ void Job::write_progress(const Progress& progress, const char* state) {
               {"tokens_per_second", progress.tokens_per_second()},
               {"seconds_left", progress.seconds_left()},
               {"workers", cluster_->size()},
+              {"command_line", request_.command_line},
+              {"options", request_.options},
               {"updated", std::time(nullptr)}});
+}
+
+void follow_model(const RunRequest& request) {
+  Json settings = read_settings(request.out);
+  const fs::path recorded = settings.value("model_folder", "");
+  if (recorded == path_for_export(request) ||
+      (recorded.is_relative() && fs::exists(request.out / recorded / kConfigFile)))
+    return;
+  settings["model_folder"] = path_for_export(request).string();
+  write_json(request.out / kSettingsFile, settings);
 }
 
 void check_vocabulary(const std::vector<Document>& documents, const Model& model) {

@@ -49,6 +49,9 @@ class Job {
   double next_progress_ = 0;
 };
 
+// Tells a run that resumes where its model is now. One inside the run folder moves with it.
+void follow_model(const RunRequest& request);
+
 // Throws InputError for a token that the model does not have.
 void check_vocabulary(const std::vector<Document>& documents, const Model& model);
 

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "eval/rope/closed_forms.h"
+
 namespace ropesearch {
 namespace {
 
@@ -44,25 +46,21 @@ int64_t Extension::critical_pair() const {
   return pair;
 }
 
-Rotary Extension::unfolded() const {
-  const double length = static_cast<double>(rotary.original_length) / folded.factors.back();
-  return {rotary.pairs, rotary.base, std::max<int64_t>(std::llround(length), 2)};
-}
+Rotary Extension::unfolded() const { return ropesearch::unfolded(rotary, folded); }
 
 Scaling Extension::candidate(const Scaling& multiplier) const {
   return restricted(compose(folded, multiplier), restriction, rotary, ratio());
 }
 
 std::vector<NamedScaling> closed_forms(const Extension& extension) {
-  const Rotary band = extension.unfolded();
-  const double ratio = extension.ratio();
-  return {{"mrrope", mrrope_scaling(band, ratio)},
-          {"yarn", yarn_scaling(band, ratio)},
-          {"tailspline", tailspline_scaling(band, ratio)},
-          {"llama3", llama3_scaling(band, ratio, 1, 4)},
-          {"dynamic", dynamic_ntk_scaling(extension.rotary, ratio, extension.target_length)},
-          {"ntk", ntk_scaling(band, ratio)},
-          {"linear", linear_scaling(band, ratio)}};
+  const Rotary& rotary = extension.rotary;
+  const std::string_view prefix = extension.folded == no_scaling(rotary) ? "" : kOnTop;
+  std::vector<NamedScaling> forms;
+  for (const std::string_view name : kClosedForms) {
+    const ScalingRule form = closed_form(name, extension.ratio(), rotary, extension.folded);
+    forms.push_back({fmt::format("{}{}", prefix, name), form(extension.target_length)});
+  }
+  return forms;
 }
 
 std::optional<Scaling> stretch(const Scaling& earlier, int64_t earlier_length,

@@ -46,7 +46,7 @@ struct NamedScaling {
   Scaling scaling;
 };
 
-// As multipliers, the usually strongest first.
+// As multipliers, the usually strongest first. With the ratio, a name is that of `--scaling`.
 std::vector<NamedScaling> closed_forms(const Extension& extension);
 
 // The multiplier that carries an earlier result, absolute and found for `earlier_length`, over to

@@ -1,6 +1,7 @@
 #include "search/stages/difference.h"
 
 #include <boost/math/distributions/students_t.hpp>
+#include <numbers>
 
 namespace ropesearch {
 namespace {
@@ -45,15 +46,19 @@ Difference paired_difference(std::span<const double> first, std::span<const doub
   double squares = 0;
   for (const double residual : residuals) squares += residual * residual;
   const auto count = static_cast<double>(units.count);
+  const double of_document = units.by_document ? 0 : count;
   const double reach = quantile(boost::math::students_t(count - 1), 0.975) *
-                       std::sqrt(squares * count / (count - 1)) / contexts;
+                       std::sqrt(squares * count / (count - 1) * (1 + of_document)) / contexts;
   return {mean, mean - reach, mean + reach};
 }
 
 Difference difference_within(const Sample& sample, const PassResult& first,
                              const PassResult& second, const PartWeights& weights) {
-  return paired_difference(by_eighths(sample, first, weights), by_eighths(sample, second, weights),
-                           choose_units(std::vector<std::string>(kEighths)));
+  const Difference within =
+      paired_difference(by_eighths(sample, first, weights), by_eighths(sample, second, weights),
+                        independent_units(kEighths));
+  const double reach = std::numbers::sqrt2 * (within.high - within.mean);
+  return {within.mean, within.mean - reach, within.mean + reach};
 }
 
 }  // namespace ropesearch

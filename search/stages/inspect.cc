@@ -55,10 +55,7 @@ std::vector<SearchCost> search_costs(const Architecture& model, Extension extens
 Inspection inspect_model(const InspectRequest& request) {
   const Architecture model = read_architecture(request.folder);
   RopeConfig rope = model.rope();
-  if (request.original_length) {
-    rope.rotary.original_length = *request.original_length;
-    rope.original_length_source = "--original-length";
-  }
+  if (request.original_length) rope.set_original_length(*request.original_length);
   const int64_t length = request.target_length.value_or(rope.max_positions);
   const Extension extension{rope.rotary, length, rope.folded};
   Inspection found{.family = model.model_type,

@@ -2,6 +2,7 @@
 
 #include "eval/io/fields.h"
 #include "eval/io/serialise.h"
+#include "search/report/advice.h"
 #include "search/report/report.h"
 #include "search/results/config.h"
 #include "search/results/gains.h"
@@ -9,11 +10,13 @@
 #include "search/results/summary.h"
 #include "search/run/folder.h"
 #include "search/run/result_folder.h"
+#include "search/space/curve.h"
 
 namespace ropesearch {
 namespace {
 
 constexpr std::array kResultFiles = {kScalingFile, kConfigFile, kHdf5File, kSummaryFile};
+constexpr std::array kOptionalFiles = {kGainsFile, kStartFile};
 
 // The best so far of a run that goes on after a finished result.
 fs::path unfinished_in(const fs::path& run) { return run / kResultsFolder / "unfinished"; }
@@ -34,12 +37,14 @@ bool is_whole(const fs::path& folder) {
                              [&](const char* name) { return fs::exists(folder / name); });
 }
 
-// Gains from before would not belong to a result that has none yet.
+// An optional file from before would not belong to a result that lacks it.
 void replace_outputs(const fs::path& folder,
                      const std::vector<std::pair<fs::path, std::string>>& files) {
   write_together(files);
-  const auto is_gains = [&](const auto& file) { return file.first == folder / kGainsFile; };
-  if (std::ranges::none_of(files, is_gains)) fs::remove(folder / kGainsFile);
+  for (const char* name : kOptionalFiles) {
+    const auto is_it = [&](const auto& file) { return file.first == folder / name; };
+    if (std::ranges::none_of(files, is_it)) fs::remove(folder / name);
+  }
 }
 
 }  // namespace
@@ -85,6 +90,7 @@ Json OutputWriter::settings_for(const fs::path& folder, const Result& result) co
   const Limits& limits = request_.limits;
   Json settings = settings_within(request_.out, folder);
   settings.update({{"command_line", request_.command_line},
+                   {"options", request_.options},
                    {"max_evals", serialise(limits.max_evals)},
                    {"max_passes", serialise(limits.max_passes)},
                    {"max_data_tokens",
@@ -114,6 +120,11 @@ OutputWriter::Files OutputWriter::files_for(const fs::path& folder, const Result
     config = json_text(with_scaling(Json::parse(model_config_), scaling, rotary.base, length));
     files.emplace_back(folder / kScalingFile, json_text(scaling));
     files.emplace_back(folder / kConfigFile, config);
+    if (summary["holdout"].contains(kStartingCurve)) {
+      const Scaling start = starting_curve(extension_);
+      files.emplace_back(folder / kStartFile,
+                         json_text(longrope_dict(start, start, rotary.original_length, length)));
+    }
     if (const auto& second = result.winners->with_gains) {
       files.emplace_back(folder / kGainsFile,
                          gains_image(second->short_scaling, second->trial.scaling, layers, rotary,
@@ -140,11 +151,15 @@ void OutputWriter::show_newest() const {
   const fs::path& run = request_.out;
   const fs::path newest = finished_results(run).back();
   if (!is_whole(newest)) return;
-  Files files = report_files(run, read_settings(run), read_json(newest / kSummaryFile));
+  Files files;
   for (const char* name : kResultFiles) files.emplace_back(run / name, read_bytes(newest / name));
-  if (fs::exists(newest / kGainsFile))
-    files.emplace_back(run / kGainsFile, read_bytes(newest / kGainsFile));
+  for (const char* name : kOptionalFiles) {
+    if (fs::exists(newest / name)) files.emplace_back(run / name, read_bytes(newest / name));
+  }
   replace_outputs(run, files);
+  // The pages look at those files, to see whether a validation is still of them.
+  write_together(report_files(run, read_settings(run), read_json(run / kSummaryFile)));
+  if (has_validation(run)) write_report(run / kValidationFolder);
 }
 
 }  // namespace ropesearch

@@ -8,6 +8,7 @@
 #include "eval/tasks/control.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
+#include "search/stages/difference.h"
 
 namespace ropesearch {
 namespace {
@@ -122,7 +123,7 @@ Units Samples::holdout_units(int64_t count) const {
     documents.emplace_back(main_document(window));
     for (const Passage& part : parts_of(window)) all.emplace(part.document);
   }
-  Units units = choose_units(documents);
+  Units units = choose_units(documents, kLeastComparedDocuments);
   units.documents = {all.begin(), all.end()};
   return units;
 }

@@ -116,7 +116,10 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
     plan.documents = std::ssize(documents);
     notify(fmt::format("{} holds this search's finished result, so there is nothing to run",
                        stored->string()));
-    if (!request.dry_run) make_text_private(request.out);
+    if (!request.dry_run) {
+      make_text_private(request.out);
+      follow_model(request);
+    }
     return {plan, read_summary(*stored), *stored};
   }
 
@@ -157,7 +160,7 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
   Result result =
       run_stages({work, config.rope.scaling, repeated.value_or(budget.evaluations), holdout,
                   holdout_passes, samples, job.journal(), scheduler, notify, offer, !repeated},
-                 {tied, job.dtype()});
+                 {tied, job.dtype(), windows.held_out});
   const fs::path holder = outputs.write(result);
   job.end(result.verdict.has_value());
   // An earlier result is given as it was found, at what it cost then.

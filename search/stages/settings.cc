@@ -16,11 +16,15 @@ int64_t recorded_length(const fs::path& run, const char* key) {
   return Fields(read_settings(run), run.string()).count(key);
 }
 
+ScalingRule scaling_of(const fs::path& run, const RopeConfig& rope) {
+  return read_spec(run / kScalingFile, rope).rule;
+}
+
 std::optional<Scaling> read_init(const fs::path& folder, const Extension& extension,
                                  const RopeConfig& rope, const Notify& notify) {
   check_same_rotary(folder, extension.rotary);
   const int64_t length = recorded_length(folder, "target_length");
-  auto init = stretch(parse_scaling(folder.string(), rope)(length), length, extension);
+  auto init = stretch(scaling_of(folder, rope)(length), length, extension);
   notify(init ? fmt::format("Starting from the factors that {} found for {} tokens",
                             folder.string(), length)
               : fmt::format("The model's own window covers the {} tokens of {}, so the search "
@@ -44,7 +48,7 @@ std::vector<EarlierWindow> earlier_windows(const RopeConfig& rope, int64_t targe
     const Json summary = fs::exists(path) ? read_json(path) : Json::object();
     for (const Json& window : summary.value("windows", Json::array()))
       lengths.insert(Fields(window, path.string()).count("length", {}, 2));
-    const ScalingRule found = parse_scaling(init->string(), rope);
+    const ScalingRule found = scaling_of(*init, rope);
     for (const int64_t length : lengths)
       before.emplace(length, length <= served ? rope.scaling(length) : found(length));
   }
@@ -82,6 +86,16 @@ std::string summarise(const Scaling& scaling) {
                      scaling.attention_factor);
 }
 
+// A stored run may have been started on a longrope model's short factors, and keeps to them.
+Scaling folded_for(const fs::path& run, const RopeConfig& rope) {
+  const Scaling bare{.factors = rope.scaling(1).factors,
+                     .softmax_factor = rope.folded.softmax_factor};
+  std::error_code unreachable;
+  const bool on_bare = fs::exists(run / kSettingsFile, unreachable) &&
+                       read_settings(run)["model_scaling"] == summarise(bare);
+  return on_bare ? bare : rope.folded;
+}
+
 std::string fingerprint(const std::vector<Document>& documents) {
   std::set<uint64_t> hashes;
   for (const Document& document : documents) hashes.insert(hash_of(document.tokens));
@@ -93,7 +107,8 @@ std::string fingerprint(const std::vector<Document>& documents) {
 Extension make_extension(const SearchRequest& request, const ModelConfig& config,
                          const Notify& notify) {
   const RopeConfig& rope = config.rope;
-  Extension extension{rope.rotary, target_length_of(request, rope.rotary), rope.folded};
+  Extension extension{rope.rotary, target_length_of(request, rope.rotary),
+                      folded_for(request.out, rope)};
   const int64_t length = extension.target_length;
   const auto sees_far = [&](const LayerKind& kind) {
     return kind.rotary == LayerRotary::scaled &&
@@ -127,7 +142,7 @@ Extension make_extension(const SearchRequest& request, const ModelConfig& config
                        name_of(extension.restriction)));
   }
   if (request.init) extension.init = read_init(*request.init, extension, rope, notify);
-  if (request.readjust) extension.held = parse_scaling(request.readjust->string(), rope)(length);
+  if (request.readjust) extension.held = scaling_of(*request.readjust, rope)(length);
   extension.windows = earlier_windows(rope, length, request.init);
   extension.heads = config.attention.heads;
   for (int64_t layer = 0; !request.settings.no_gains && layer < config.layers; ++layer)

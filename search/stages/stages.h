@@ -26,7 +26,7 @@ inline constexpr const char* kNanAdvice = "check the weights, or try --dtype fp3
 
 // Always starts from the beginning: what the journal holds costs nothing, and that is all there is
 // to resuming. If the scheduler stops, the result is the best so far and has no verdict.
-// `blank` has only the settings and the dtype.
+// `blank` has only the settings, the dtype and the held-out documents.
 Result run_stages(const Stages& stages, Result blank = {});
 
 }  // namespace ropesearch

@@ -220,7 +220,7 @@ class Judge {
             repeated_share(texts[i]->input.context.tokens, table[row][i].first_choices));
       }
     }
-    return compare_repetition(shares[0], shares[1], stages_.samples.holdout_units(count));
+    return compare_repetition(shares[0], shares[1]);
   }
 
   const Stages& stages_;
@@ -231,11 +231,13 @@ class Judge {
 
 }  // namespace
 
-Repetition compare_repetition(std::span<const double> with_gains, std::span<const double> untouched,
-                              const Units& units) {
+Repetition compare_repetition(std::span<const double> with_gains,
+                              std::span<const double> untouched) {
   const double before =
       std::reduce(untouched.begin(), untouched.end()) / static_cast<double>(untouched.size());
-  const Difference rise = paired_difference(with_gains, untouched, units);
+  // A rise on these texts is worth a warning, whatever other documents would show.
+  const Difference rise =
+      paired_difference(with_gains, untouched, independent_units(std::ssize(untouched)));
   return {before, before + rise.mean, rise.low > 0 && rise.mean > kNotableRise * before};
 }
 

@@ -13,8 +13,8 @@ inline constexpr double kDefaultHoldoutPasses = 34;
 double verdict_passes(const Workload& work, int64_t samples, double passes);
 
 // From each held-out text's share of first choices that repeat.
-Repetition compare_repetition(std::span<const double> with_gains, std::span<const double> untouched,
-                              const Units& units);
+Repetition compare_repetition(std::span<const double> with_gains,
+                              std::span<const double> untouched);
 
 // It also gives each milestone its loss. Throws Stopped.
 Verdict judge(const Stages& stages, const Winners& winners, const PartWeights& weights,

@@ -34,7 +34,8 @@ std::vector<Grouping> ContextMaker::groupings(const Task& task) const {
 
 std::vector<Draft> ContextMaker::drafts(const Grouping& grouping, int64_t context) const {
   const int64_t first = context * grouping.per_context;
-  const int64_t steps = request_.depths - 1;
+  // Too few items for every depth still go from end to end.
+  const int64_t steps = std::min(request_.depths, grouping.items) - 1;
   std::vector<double> depths;
   for (int64_t item = first; item < std::min(first + grouping.per_context, grouping.items);
        ++item) {

@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "eval/acceptance/items.h"
+#include "eval/tasks/units.h"
+#include "search/results/decision.h"
+#include "search/run/named_scaling.h"
 #include "search/validate/statistics.h"
-#include "search/validate/validate.h"
 
 namespace ropesearch {
 
@@ -14,36 +16,43 @@ struct Cell {
   Tally tally;
   std::map<double, Tally> by_depth;
   std::vector<Tally> by_context;  // No two of these overlap.
-  std::vector<std::string>
-      documents;           // Each context's. It is empty unless that has the user's text.
+  // Each context's. It is empty unless that has the user's text.
+  std::vector<std::string> documents;
   double answer_loss = 0;  // Summed over the answers' tokens, and over the items.
   std::vector<double> margins;
+  int64_t shortest = INT64_MAX;  // Of its contexts, which differ only in the user's own tasks.
+  int64_t longest = 0;
 
   void add(const ItemContext& context, const PassResult& result);
+  std::pair<double, double> interval() const;
 };
 
 struct TaskFindings {
   std::string name;
-  bool has_controls = true;  // The user's own tasks have none.
-  Cell short_control;        // Empty if the item does not fit.
+  bool is_own = false;  // The user's. Its control is its items within the baseline's window.
+  Cell short_control;   // Empty if the item does not fit.
   Cell without_fact;
   int64_t items_per_context = 1;
 
-  bool measurable() const {
-    return !has_controls || short_control.tally.accuracy() >= kLeastShortScore;
-  }
+  bool measurable() const { return is_own || short_control.tally.accuracy() >= kLeastShortScore; }
 };
 
-// Text within the original window, against the untouched model.
+// Text within the baseline's window.
 struct ShortContext {
   double loss = NAN;
-  double agreement = NAN;  // The share of first choices that stay.
+  double agreement = NAN;  // The share of the baseline's first choices that stay.
 };
+
+// Which of a scaling's two lists a short prompt gets.
+enum class ShortPrompts { short_factors, long_factors, either };
 
 struct Subject {
   std::string name;
-  ScalingRule rule;
-  std::optional<int64_t> claimed_length;
+  NamedSpec spec;
+  bool gated = false;
+  ShortPrompts short_prompts = ShortPrompts::either;
+  std::vector<std::string> engine_faults;
+  bool can_be_served = true;
   std::map<std::string, std::map<int64_t, Cell>> cells;  // By task and length.
   ShortContext short_factors;
   ShortContext long_factors;
@@ -52,15 +61,22 @@ struct Subject {
 
 struct Validation {
   bool finished = false;
+  std::string baseline;     // What it is, in words. Empty where the model is its own.
+  std::string no_baseline;  // And then why it has no other.
+  int64_t window = 0;       // The baseline's.
+  double short_loss = NAN;  // The baseline's.
   int64_t control_length = 0;
   int64_t searched_tokens = 0;  // Left out of the text.
   std::vector<TaskFindings> tasks;
-  std::vector<Subject> subjects;                        // The untouched model first.
+  std::vector<Subject> subjects;                        // The model as it is first.
   std::map<int64_t, std::vector<double>> pass_seconds;  // By length.
   std::string device;
   int64_t workers = 0;
-};
 
-Json summarise(const Validation& validation, const ValidateRequest& request, const Model& model);
+  // In percent.
+  double short_change(const ShortContext& found) const {
+    return 100 * (found.loss / short_loss - 1);
+  }
+};
 
 }  // namespace ropesearch

@@ -39,16 +39,6 @@ std::pair<double, double> accuracy_interval(std::span<const Tally> units) {
   return {std::max(centre - reach, 0.0), std::min(centre + reach, 1.0)};
 }
 
-int64_t effective_length(const std::map<int64_t, Tally>& by_length, double short_score) {
-  constexpr double kRounding = 1e-9;
-  int64_t reached = 0;
-  for (const auto& [length, tally] : by_length) {
-    if (!(tally.accuracy() + kRounding >= kKeptShare * short_score)) break;
-    reached = length;
-  }
-  return reached;
-}
-
 double percentile(std::vector<double> values, double share) {
   std::ranges::sort(values);
   const auto rank = static_cast<size_t>(std::ceil(share * static_cast<double>(values.size())));

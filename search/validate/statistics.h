@@ -2,16 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <span>
 #include <vector>
 
 namespace ropesearch {
-
-// Under this short score, the untouched model cannot do a task at all.
-inline constexpr double kLeastShortScore = 0.8;
-// The share of the short score that an effective length keeps.
-inline constexpr double kKeptShare = 0.85;
 
 struct Tally {
   int64_t right = 0;
@@ -32,9 +26,6 @@ struct Tally {
 // Wilson's, on Korn and Graubard's effective number of items (Survey Methodology 24, 1998). With
 // one item in each unit, that is all of them.
 std::pair<double, double> accuracy_interval(std::span<const Tally> units);
-
-// The longest length up to which every tested one keeps kKeptShare of `short_score`, or zero.
-int64_t effective_length(const std::map<int64_t, Tally>& by_length, double short_score);
 
 // By nearest rank. `values` must not be empty.
 double percentile(std::vector<double> values, double share);

@@ -1,14 +1,17 @@
-// A validation's summary.json.
+#include "search/validate/summary.h"
+
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
 #include <numeric>
 #include <set>
 
+#include "eval/io/serialise.h"
 #include "eval/model/size.h"
-#include "eval/tasks/units.h"
+#include "search/results/decide.h"
+#include "search/results/summary.h"
 #include "search/run/folder.h"
-#include "search/validate/findings.h"
+#include "search/validate/assess.h"
+#include "search/validate/remedy.h"
 
 namespace ropesearch {
 namespace {
@@ -18,10 +21,7 @@ Json describe(const Cell& cell) {
   if (tally.items == 0) return {};
   Units units = choose_units(cell.documents);
   std::erase(units.documents, "");
-  std::vector<Tally> by_unit(units.count);
-  for (size_t i = 0; i < cell.by_context.size(); ++i)
-    by_unit[units.of_context[i]].add(cell.by_context[i]);
-  const auto [low, high] = accuracy_interval(by_unit);
+  const auto [low, high] = cell.interval();
   const auto items = static_cast<double>(tally.items);
   Json json = {{"right", tally.right},
                {"items", tally.items},
@@ -41,67 +41,113 @@ Json describe(const Cell& cell) {
   return json;
 }
 
-Json describe(const ShortContext& found, double untouched) {
+Json describe(const ShortContext& found, const Validation& validation) {
   return {{"loss", found.loss},
-          {"change_percent", 100 * (found.loss / untouched - 1)},
+          {"change_percent", validation.short_change(found)},
           {"top1_agreement", found.agreement}};
 }
 
-// The overall effective length pools the tasks that the untouched model can do.
-Json describe(const Subject& subject, const Validation& validation) {
+Json describe(const Subject& subject, const Assessment& assessment, const Validation& validation,
+              const fs::path& out) {
   Json tasks = Json::object();
-  std::map<int64_t, Tally> pooled;
-  Tally pooled_short;
   for (const TaskFindings& task : validation.tasks) {
     if (!subject.cells.contains(task.name)) continue;
-    std::map<int64_t, Tally> own;
-    for (const auto& [length, cell] : subject.cells.at(task.name)) {
+    for (const auto& [length, cell] : subject.cells.at(task.name))
       tasks[task.name]["lengths"][std::to_string(length)] = describe(cell);
-      own[length] = cell.tally;
-      if (task.has_controls) pooled[length].add(cell.tally);
-    }
-    if (!task.has_controls) continue;
-    pooled_short.add(task.short_control.tally);
-    tasks[task.name]["effective_length"] =
-        effective_length(own, task.short_control.tally.accuracy());
+    tasks[task.name]["effective_length"] = assessment.task_lengths.at(task.name);
   }
-  const double untouched = validation.subjects[0].short_factors.loss;
-  return {{"name", subject.name},
-          {"claimed_length", subject.claimed_length ? Json(*subject.claimed_length) : Json()},
-          {"effective_length",
-           pooled.empty() ? Json() : Json(effective_length(pooled, pooled_short.accuracy()))},
-          {"short_factors", describe(subject.short_factors, untouched)},
-          {"long_factors", describe(subject.long_factors, untouched)},
-          {"loss_by_position", subject.loss_by_position},
-          {"tasks", tasks}};
+  Json json = {{"name", subject.name},
+               {"claimed_length", serialise(subject.spec.claimed_length)},
+               {"effective_length", serialise(assessment.effective_length)},
+               {"short_factors", describe(subject.short_factors, validation)},
+               {"long_factors", describe(subject.long_factors, validation)},
+               {"served_change_percent", assessment.served_change},
+               {"loss_by_position", subject.loss_by_position},
+               {"tasks", tasks}};
+  if (subject.gated) json["decision"] = describe(assessment.decision);
+  if (subject.spec.unfinished) json["unfinished"] = true;
+  if (const auto& file = subject.spec.file) {
+    json["file"] = fs::proximate(*file, out).string();
+    json["file_hash"] = subject.spec.file_hash;
+  }
+  return json;
 }
 
-void add_failures(const Json& subject, const ValidateRequest& request, Json& failures) {
-  const auto name = subject["name"].get<std::string>();
-  const Json& reached = subject["effective_length"];
-  if (request.required_length &&
-      !(number_or_nan(reached) >= static_cast<double>(*request.required_length))) {
-    failures.push_back(fmt::format("{}: the effective length is {}, and {} is required", name,
-                                   reached.is_null() ? "not measurable" : reached.dump(),
-                                   *request.required_length));
+// Whether its search beat the closed forms is for the verdict to say.
+Outcome outcome_unless_ready(const Subject& subject) {
+  const NamedSpec& spec = subject.spec;
+  if (!spec.run || !spec.file || spec.unfinished || spec.file->filename() == kStartFile)
+    return Outcome::not_ready;
+  return against_rivals(read_summary(*spec.run),
+                        is_gains_file(*spec.file) ? kWithGains : kSearched);
+}
+
+void add_subjects(Json& summary, const Validation& validation, const ValidateRequest& request,
+                  std::string_view family) {
+  const Subject* best = nullptr;
+  Decision decision;
+  for (const Subject& subject : validation.subjects) {
+    const Assessment found = assess(subject, validation, request, outcome_unless_ready(subject));
+    summary["scalings"].push_back(describe(subject, found, validation, request.out));
+    if (!subject.gated || !validation.finished) continue;
+    for (const std::string& failure : found.failures) summary["failures"].push_back(failure);
+    const Decision& own = found.decision;
+    if (best != nullptr &&
+        std::tie(own.outcome, own.length) <= std::tie(decision.outcome, decision.length))
+      continue;
+    best = &subject;
+    decision = own;
   }
-  const double change = number_or_nan(subject["short_factors"]["change_percent"]);
-  if (request.max_short_loss && !(change <= *request.max_short_loss)) {
-    failures.push_back(fmt::format("{}: the short-context loss rose by {:.2f}%, and {}% is allowed",
-                                   name, change, *request.max_short_loss));
+  summary["decision"] = describe(decision);
+  if (best != nullptr)
+    summary["next"] = describe(next_after(decision, *best, validation, request, family));
+}
+
+// A scaling is known by its file, however the path is spelt.
+std::set<std::string> judged_in(const Json& summary) {
+  std::set<std::string> judged;
+  const Json& subjects = summary.at("scalings");
+  for (const Json& subject : subjects) {
+    const bool gated = summary.contains("decision")
+                           ? subject.contains("decision")
+                           : subjects.size() == 1 || subject.at("name") != "model";
+    if (gated) judged.insert(subject.value("file", subject.at("name").get<std::string>()));
   }
+  return judged;
+}
+
+// Each stays until all of its scalings have been validated again.
+Json earlier_than(const Json& summary, Json previous) {
+  Json kept = Json::array();
+  if (previous.is_null()) return kept;
+  Json all = previous.value("earlier", Json::array());
+  previous.erase("earlier");
+  all.insert(all.begin(), previous);
+  std::set<std::string> later;
+  if (summary["finished"] == true) later = judged_in(summary);
+  for (const Json& one : all) {
+    if (!one.value("finished", false)) continue;
+    const size_t before = later.size();
+    later.merge(judged_in(one));
+    if (later.size() > before) kept.push_back(one);
+  }
+  return kept;
 }
 
 }  // namespace
 
-Json summarise(const Validation& validation, const ValidateRequest& request, const Model& model) {
+Json summarise(const Validation& validation, const ValidateRequest& request, const Model& model,
+               const Json& previous) {
   std::set<int64_t> lengths(request.lengths.begin(), request.lengths.end());
   for (const auto& [task, cells] : validation.subjects[0].cells) {
     for (const auto& [length, cell] : cells) lengths.insert(length);
   }
   Json summary = {{"finished", validation.finished},
+                  {"decision", {}},
                   {"format_version", kFormatVersion},
-                  {"original_length", model.config.rope.rotary.original_length},
+                  {"baseline", validation.baseline.empty() ? Json() : Json(validation.baseline)},
+                  {"engine", request.engine != nullptr ? Json(request.engine->name) : Json()},
+                  {"original_length", validation.window},
                   {"control_length", validation.control_length},
                   {"profile_length", request.lengths.back()},
                   {"lengths", lengths},
@@ -118,12 +164,7 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
                                    {"short_control", describe(task.short_control)},
                                    {"without_fact", describe(task.without_fact)}};
   }
-  for (const Subject& subject : validation.subjects) {
-    summary["scalings"].push_back(describe(subject, validation));
-    const bool gated = validation.subjects.size() == 1 || &subject != &validation.subjects[0];
-    if (validation.finished && gated)
-      add_failures(summary["scalings"].back(), request, summary["failures"]);
-  }
+  add_subjects(summary, validation, request, model.config.family.model_type);
   const ModelSize size = measure_model(model.config);
   for (const auto& [length, seconds] : validation.pass_seconds) {
     const double median = percentile(seconds, 0.5);
@@ -134,6 +175,7 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
                                 {"kv_cache_bytes", std::llround(size.cache_bytes(length, 16))},
                                 {"price", request.hourly_price.value_or(NAN) * median / 3600}});
   }
+  summary["earlier"] = earlier_than(summary, previous);
   return summary;
 }
 

@@ -22,7 +22,8 @@ std::string format_subject(Json subject, const Json& summary) {
     return subject[key].is_null() ? otherwise : subject[key].dump();
   };
   std::string text = fmt::format(
-      "\n{}: effective length {}, claimed {}\n", subject["name"].get<std::string>(),
+      "\n{}{}: effective length {}, claimed {}\n", subject["name"].get<std::string>(),
+      subject.contains("unfinished") ? " (unfinished)" : "",
       length("effective_length", "not measurable"), length("claimed_length", "unknown"));
   text += fmt::format("  {:<16}", "task");
   for (const Json& column : summary["lengths"]) text += fmt::format("{:>16}", column.dump());
@@ -64,11 +65,13 @@ std::string format_units(const Json& summary) {
 
 std::string format_validation(const Json& summary) {
   std::string text =
-      fmt::format("Controls: the untouched model at {} tokens\n  {:<16}{:>16}{:>16}{:>20}\n",
+      fmt::format("Controls: {} at {} tokens\n  {:<16}{:>16}{:>16}{:>20}\n",
+                  summary["baseline"].is_null() ? "the untouched model"
+                                                : summary["baseline"].get<std::string>() + ",",
                   summary["control_length"].dump(), "task", "with the fact", "without it",
                   "items in a context");
   for (const auto& [name, task] : summary["tasks"].items()) {
-    if (task["short_control"].is_null() && task["measurable"].get<bool>()) continue;
+    if (name.starts_with("ruler:") && task["short_control"].is_null()) continue;
     text += fmt::format("  {:<16}{:>16}{:>16}{:>20}{}\n", name, format_cell(task["short_control"]),
                         format_cell(task["without_fact"]), task["items_per_context"].dump(),
                         task["measurable"].get<bool>() ? "" : "   not measurable");
@@ -86,8 +89,6 @@ std::string format_validation(const Json& summary) {
                 ? "\n"
                 : fmt::format("; price {:.3g}\n", number_or_nan(row["price"]));
   }
-  for (const Json& failure : summary["failures"])
-    text += "Failed: " + failure.get<std::string>() + "\n";
   return text;
 }
 

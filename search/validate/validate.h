@@ -2,14 +2,17 @@
 #pragma once
 
 #include "eval/acceptance/tasks.h"
+#include "search/engines/engines.h"
 #include "search/run/observer.h"
 #include "search/run/request.h"
 
 namespace ropesearch {
 
 struct ValidateRequest : RunRequest {
-  std::vector<std::string> scalings;  // Beside the untouched model.
-  std::vector<int64_t> lengths;       // Ascending.
+  std::vector<std::string> scalings;  // Beside the model as it is.
+  std::optional<fs::path> baseline;
+  const Engine* engine = nullptr;  // The one that will serve it, if that is known.
+  std::vector<int64_t> lengths;    // Ascending.
   std::vector<const Task*> tasks;
   std::vector<fs::path> ruler;
   // For each task and length. By default 20, or more where they share eight contexts.
@@ -29,6 +32,7 @@ struct ValidateRequest : RunRequest {
 // Returns what summary.json holds. Throws InputError before anything is written.
 Json run_validation(const Model& model, const ValidateRequest& request, const Observer& observer);
 
+// Its tables.
 std::string format_validation(const Json& summary);
 
 }  // namespace ropesearch

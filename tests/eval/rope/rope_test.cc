@@ -26,6 +26,10 @@ RopeConfig rope_of(const std::string& members = "", const RopeDialect& dialect =
   return make_rope_config(parse_rope_settings(Fields(json, "config.json"), dialect), 4);
 }
 
+ScalingRule parse_scaling(const std::string& spec, const RopeConfig& model) {
+  return parse_spec(spec, model).rule;
+}
+
 ScalingRule from_file(const std::string& json, const RopeConfig& model = rope_of()) {
   const TempFolder folder;
   return parse_scaling(folder.write("s.json", json), model);
@@ -110,7 +114,30 @@ TEST(ShippedScaling, RopeScalingHidesRopeParameters) {
   const std::string parameters = R"(, "rope_parameters": {"rope_theta": 500})";
   EXPECT_EQ(rope_of(parameters + R"(, "rope_scaling": null)").rotary.base, 500);
   EXPECT_EQ(rope_of(parameters + R"(, "rope_scaling": {})").rotary.base, 500);
-  EXPECT_EQ(rope_of(parameters + R"(, "rope_scaling": {"type": "default"})").rotary.base, 10000);
+  const std::string pasted = R"(, "rope_scaling": {"type": "linear", "factor": 2})";
+  EXPECT_THAT([&] { rope_of(parameters + pasted); }, Refuses("be 10000 in place of 500"));
+  EXPECT_THAT([&] { rope_of(parameters + pasted + R"(, "rope_theta": 7)"); },
+              Refuses("be 7 in place of 500"));
+  EXPECT_THAT([&] { rope_of(pasted + R"(, "rope_parameters": {"partial_rotary_factor": 0.5})"); },
+              Refuses("partial_rotary_factor would be 1 in place of 0.5"));
+  EXPECT_THAT(rope_of(parameters + pasted + R"(, "rope_theta": 500)").folded.factors, Each(2));
+}
+
+TEST(ShippedScaling, AKeyThatDoesNothingIsNamed) {
+  EXPECT_EQ(rope_of(R"(, "rope_scaling": {"type": "linear", "factor": 2})").ignored_key, "");
+  EXPECT_THAT(rope_of(R"(, "rope_scaling": {"factor": 2})").ignored_key,
+              testing::HasSubstr(R"("rope_type" is missing)"));
+}
+
+TEST(ShippedScaling, ALongerOriginalLengthFoldsInWhatTheModelRunsThere) {
+  const std::string lists = R"(, "rope_scaling": {"type": "longrope", "attention_factor": 1.5,
+      "short_factor": [1, 2], "long_factor": [3, 4], "original_max_position_embeddings": )";
+  RopeConfig switching = rope_of(lists + "8}");
+  switching.set_original_length(4);
+  EXPECT_EQ(switching.folded, (Scaling{{1, 2}, 0, 1}));
+  switching.set_original_length(16);
+  EXPECT_EQ(switching.folded, (Scaling{{3, 4}, 0, 1.5}));
+  EXPECT_EQ(rope_of(lists + "16}").folded, (Scaling{{1, 2}, 0, 1.5}));
 }
 
 TEST(ShippedScaling, WhatIsNotImplementedIsRefused) {
@@ -170,7 +197,7 @@ TEST(ScalingOption, ClaimsTheLengthThatItsFactorOrItsFileNames) {
   EXPECT_EQ(of_file(R"({"type": "linear", "factor": 3})"), 30);
   EXPECT_EQ(of_file(R"({"type": "yarn", "factor": 3, "original_max_position_embeddings": 4})"), 12);
   EXPECT_EQ(of_file(R"({"rope_scaling": {"type": "linear", "factor": 3}})"), 30);
-  EXPECT_EQ(of_file(R"({"text_config": {"max_position_embeddings": 77}})"), 77);
+  EXPECT_EQ(of_file(R"({"model_type": "a", "text_config": {"max_position_embeddings": 77}})"), 77);
   EXPECT_EQ(of_file(R"({"type": "default"})"), std::nullopt);
 }
 
@@ -182,6 +209,28 @@ TEST(ScalingOption, EachFormReplacesTheShippedScaling) {
   EXPECT_THAT(parse_scaling("ntk:2", rope)(99).factors, ElementsAre(1, 2));
   EXPECT_THAT(parse_scaling("dynamic:2", rope)(32).factors, ElementsAre(1, 3));
   EXPECT_THAT(parse_scaling("base:1e6", rope)(99).factors, ElementsAre(1, 10));
+}
+
+TEST(ScalingOption, AFormMayGoOnTopOfTheShippedScaling) {
+  const RopeConfig rope = rope_of(R"(, "rope_scaling": {"type": "linear", "factor": 3})");
+  EXPECT_THAT(parse_scaling("model+linear:2", rope)(99).factors, ElementsAre(6, 6));
+  EXPECT_THAT(parse_scaling("model+ntk:2+dca", rope)(99).factors, ElementsAre(3, 6));
+  EXPECT_EQ(parse_scaling("model+yarn:2", rope_of())(99), parse_scaling("yarn:2", rope_of())(99));
+  EXPECT_EQ(parse_scaling("llama3:8", {.rotary = {64, 5e5, 8192}})(1),
+            llama3_scaling({64, 5e5, 8192}, 8, 1, 4));
+}
+
+TEST(ScalingOption, SupportsNoMoreThanItsFactorsStretch) {
+  const TempFolder folder;
+  const auto supported = [](const std::string& spec) {
+    return parse_spec(spec, rope_of()).supported_length;
+  };
+  EXPECT_EQ(supported("none"), 16);
+  EXPECT_EQ(supported("yarn:4"), 64);
+  EXPECT_EQ(supported("base:9e4"), 48);
+  EXPECT_EQ(supported(folder.write("s.json", R"({"type": "longrope", "factor": 8,
+      "short_factor": [1, 1], "long_factor": [1, 1], "max_position_embeddings": 128})")),
+            16);
 }
 
 TEST(ScalingOption, ANumberMustBeWholeFiniteAndAtLeastOne) {
@@ -202,22 +251,62 @@ TEST(ScalingFile, AnUnrelatedFileIsNotTakenForNoScaling) {
   EXPECT_THAT([] { from_file(R"({"factor": 2})"); }, Refuses(R"("rope_type" is missing)"));
 }
 
+TEST(ScalingFile, EveryUsualShapeGivesTheSameYarn) {
+  const RopeConfig model{.rotary = {32, 1000, 256}, .max_positions = 256};
+  const std::string yarn = R"("rope_type": "yarn", "factor": 4.0)";
+  const std::string dict = "{" + yarn + R"(, "original_max_position_embeddings": 256})";
+  for (const std::string& file : {
+           dict,
+           "{" + yarn + R"(, "mrope_section": [8, 12, 12], "low_freq_factor": null})",
+           "{" + yarn + R"(, "max_position_embeddings": 1024})",
+           std::string(R"({"type": "yarn", "max_position_embeddings": 1024})"),
+           R"({"rope_scaling": )" + dict + "}",
+           R"({"text_config": {"rope_parameters": )" + dict + "}}",
+           R"({"max_position_embeddings": 1024, "text_config": {"rope_parameters": )" + dict + "}}",
+       }) {
+    EXPECT_EQ(from_file(file, model)(1024), yarn_scaling(model.rotary, 4)) << file;
+  }
+}
+
+TEST(ScalingFile, NoKeyIsIgnoredInSilence) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"({"type": "yarn", "factor": 4, "beta_fats": 8})", R"(nearest is "beta_fast")"},
+      {R"({"type": "linear", "factor": 4, "beta_fast": 8})", R"(linear does not read "beta_fast")"},
+      {R"({"type": "default", "factor": 4})", R"(default does not read "factor")"},
+      {R"({"type": "yarn"})", R"("factor" is missing)"},
+      {R"({"type": "yarn", "original_max_position_embeddings": 16})", R"("factor" is missing)"},
+      {R"({"rope_scaling": {"factor": 4}})", R"("rope_type" is missing)"},
+      {R"({"max_position_embeddings": 64})", R"("rope_type" is missing)"},
+      {R"({"type": "yarn", "factor": 4, "attn_factor": 2})", R"("attn_factor" asks for)"},
+      {R"({"type": "su", "short_factor": [1, 1], "long_factor": [1, 2], "long_mscale": 2})",
+       R"("long_mscale" asks for)"},
+      {R"({"type": "linear", "factor": 4, "partial_rotary_factor": 0.5})", "the model's is 1"},
+      {R"({"rope_scaling": {"type": "linear", "factor": 4}, "rope_teta": 9})",
+       R"(nearest is "rope_theta")"},
+      {R"({"rope_scaling": {"type": "linear", "factor": 4}, "text_config": {}})", "move it inside"},
+  };
+  for (const auto& one : cases)
+    EXPECT_THAT([&] { from_file(one.first); }, Refuses(one.second)) << one.first;
+}
+
 TEST(ScalingFile, ADamagedOneIsRefusedOrGivesUsableFactors) {
-  const Json whole = Json::parse(R"({"factor": 4, "original_max_position_embeddings": 8,
-      "low_freq_factor": 1, "high_freq_factor": 4, "beta_fast": 4, "beta_slow": 1, "mscale": 1,
-      "mscale_all_dim": 2, "truncate": true, "rope_theta": 100, "start_tokens": 2,
-      "attention_factor": null, "short_factor": [1, 2], "long_factor": [3, 4]})");
-  const Json types = {"linear", "dynamic", "yarn", "llama3", "longrope"};
+  const Json sound = Json::parse(R"([{"type": "linear"}, {"type": "dynamic"},
+      {"type": "yarn", "beta_fast": 4, "beta_slow": 1, "mscale": 1, "mscale_all_dim": 2,
+       "truncate": true, "attention_factor": null},
+      {"type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4},
+      {"type": "longrope", "short_factor": [1, 2], "long_factor": [3, 4]}])");
+  const Json shared = Json::parse(R"({"factor": 4, "original_max_position_embeddings": 8,
+      "rope_theta": 100, "start_tokens": 2})");
   const Json values = Json::parse(R"([null, 0, -1, 1, 4, 0.5, 1e-300, 1e300, "4", [], [1], {}])");
   const auto usable = [](float value) { return value > 0 && std::isfinite(value); };
   std::mt19937 random(1);
   int refused = 0;
   constexpr int kTrials = 2000;
   for (int trial = 0; trial < kTrials; ++trial) {
-    Json json = whole;
+    Json json = sound[random() % sound.size()];
+    json.update(shared);
     *std::next(json.begin(), static_cast<int>(random() % json.size())) =
         values[random() % values.size()];
-    json["rope_type"] = types[random() % types.size()];
     try {
       const Scaling scaling = from_file(json.dump())(1000);
       ASSERT_THAT(scaling.factors, ElementsAre(testing::Truly(usable), testing::Truly(usable)))

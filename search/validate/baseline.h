@@ -1,0 +1,21 @@
+// What a validation compares with: the model before it was extended.
+#pragma once
+
+#include "search/validate/validate.h"
+
+namespace ropesearch {
+
+struct Baseline {
+  std::string name;     // In words. Empty where the model is its own.
+  std::string why_not;  // And then why it has no other.
+  int64_t window = 0;
+  ScalingRule rule;
+  std::optional<Model> other;  // If it has other weights, and so needs workers of its own.
+  std::string fingerprint;     // Of those.
+};
+
+// `--baseline`, or the original of an export, or else the model itself. Throws InputError.
+Baseline find_baseline(const Model& model, const std::string& fingerprint,
+                       const ValidateRequest& request);
+
+}  // namespace ropesearch
