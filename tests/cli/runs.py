@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -55,6 +56,30 @@ def search(out, code=0, **changes):
     return run(search_command(out, **changes), code)
 
 
+def export(scaling, out, code=0, **changes):
+    command = command_line("export", **{"engine": "transformers", "out": out} | changes)
+    return run([*command, "--run", scaling], code)
+
+
+def edited_model(folder, **changes):
+    """A copy of the demo model, with other keys in its config. None removes one."""
+    shutil.copytree(MODEL, folder)
+    edit_json(folder / "config.json", **changes)
+    return folder
+
+
+def edit_json(path, **changes):
+    whole = read(path) | changes
+    write_json(
+        path, {key: value for key, value in whole.items() if changes.get(key, 1) is not None}
+    )
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value))
+    return path
+
+
 def read(path):
     return json.loads(path.read_text())
 
@@ -95,6 +120,7 @@ def outcome(out):
     summary = read(out / "summary.json")
     del summary["seconds"]
     summary.pop("holdout_documents", None)
+    summary.pop("held_out", None)
     return datasets(out / "search.h5"), read(out / "config.json"), summary
 
 

@@ -1,6 +1,6 @@
 add_compile_options(-O0)
-ropesearch_test(search_test SOURCES algorithms_test.cc journal_test.cc refinement_test.cc
-  samples_test.cc
+ropesearch_test(search_test SOURCES algorithms_test.cc decision_test.cc journal_test.cc
+  refinement_test.cc samples_test.cc
   selection_test.cc split_test.cc validate_test.cc LIBRARIES ropesearch_search)
 target_compile_definitions(search_test PRIVATE ROPESEARCH_SOURCE="${PROJECT_SOURCE_DIR}")
 ropesearch_test(yarn_test SOURCES yarn_test.cc LIBRARIES ropesearch_algorithms)

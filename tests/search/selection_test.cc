@@ -113,8 +113,6 @@ TEST(Budget, TooFewPassesAreRefused) {
   EXPECT_THAT([] { plan_budget(work_of({}), {.max_passes = 3}); }, Refuses("--max-passes"));
 }
 
-Units contexts(size_t count) { return choose_units(std::vector<std::string>(count, "a book")); }
-
 // Eight documents have the differences 1 to 8: a variance of 6, and t(7) = 2.364624 from a table.
 TEST(Verdict, MoreContextsOfTheSameDocumentsNarrowNoInterval) {
   std::vector<std::string> documents;
@@ -133,10 +131,48 @@ TEST(Verdict, MoreContextsOfTheSameDocumentsNarrowNoInterval) {
 // The differences are 1, 2 and 6: a mean of 3, a variance of 7, and t(2) = 4.302653 from a table.
 TEST(Verdict, TheIntervalIsStudents) {
   const Difference difference =
-      paired_difference(std::array{11., 22., 36.}, {{10., 20., 30.}}, contexts(3));
+      paired_difference(std::array{11., 22., 36.}, {{10., 20., 30.}}, independent_units(3));
   EXPECT_DOUBLE_EQ(difference.mean, 3);
   EXPECT_NEAR(difference.low, 3 - 4.302653 * std::sqrt(7.0 / 3), 1e-5);
   EXPECT_NEAR(difference.high, 3 + 4.302653 * std::sqrt(7.0 / 3), 1e-5);
+}
+
+// Of 200 trials, the share that the verdict calls better or worse. A context's difference is `lead`
+// standard errors, plus its document's effect and its own, which vary equally.
+double share_decided(int64_t documents, int64_t contexts, double lead) {
+  constexpr int kTrials = 200;
+  std::vector<std::string> names;
+  for (int64_t i = 0; i < contexts; ++i) names.push_back(std::to_string(i % documents));
+  const double error =
+      std::sqrt(1 / static_cast<double>(documents) + 1 / static_cast<double>(contexts));
+  int decided = 0;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    Random random(0, "verdict", trial);
+    std::vector<double> of_document(documents);
+    for (double& effect : of_document) effect = random.normal();
+    std::vector<double> first;
+    std::vector<double> second;
+    for (int64_t i = 0; i < contexts; ++i) {
+      second.push_back(30 + 10 * random.uniform());
+      first.push_back(second.back() - lead * error + of_document[i % documents] + random.normal());
+    }
+    const std::string_view said =
+        judgement(paired_difference(first, second, choose_units(names, kLeastComparedDocuments)));
+    decided += (lead == 0 ? said != "no clear difference" : said == "better") ? 1 : 0;
+  }
+  return static_cast<double>(decided) / kTrials;
+}
+
+TEST(Verdict, EqualScalingsAreSeldomToldApartHoweverFewTheDocuments) {
+  for (const int64_t documents : {1, 2, 4, 8, 16})
+    EXPECT_LE(share_decided(documents, 16, 0), 0.08) << documents;
+  EXPECT_LE(share_decided(4, 5, 0), 0.08);
+}
+
+TEST(Verdict, ThreeStandardErrorsAreMostlyFound) {
+  for (const int64_t documents : {1, 8, 16}) EXPECT_GE(share_decided(documents, 16, 3), 0.7);
+  // Four documents leave three degrees of freedom, at which Student's test has a power of 53%.
+  EXPECT_GE(share_decided(4, 16, 3), 0.45);
 }
 
 // Sixteen one-token answers, so that an eighth is the mean of answers i and i + 8.
@@ -150,7 +186,7 @@ TEST(Verdict, OneSampleDecidesOnlyIfItsFactsAgree) {
                              {{0, 0, 1}});
   };
   const Difference sure = against_zero(1, 3);
-  EXPECT_NEAR(sure.low, 2 - 2.364624 * std::sqrt(8.0 / 7 / 8), 1e-5);
+  EXPECT_NEAR(sure.low, 2 - 2.364624 * std::sqrt(2 * 8.0 / 7 / 8), 1e-5);
   EXPECT_EQ(judgement(sure), "worse");
   EXPECT_DOUBLE_EQ(against_zero(-3, 7).mean, 2);
   EXPECT_EQ(judgement(against_zero(-3, 7)), "no clear difference");
@@ -158,7 +194,7 @@ TEST(Verdict, OneSampleDecidesOnlyIfItsFactsAgree) {
 
 TEST(Verdict, RepetitionRisesOnlyIfItDoesSoClearlyAndByMuch) {
   const auto against_plain = [](const std::vector<double>& shares) {
-    return compare_repetition(shares, std::array{0.02, 0.03, 0.04}, contexts(3));
+    return compare_repetition(shares, std::array{0.02, 0.03, 0.04});
   };
   const Repetition risen = against_plain({0.030, 0.041, 0.049});
   EXPECT_TRUE(risen.rises);
@@ -172,8 +208,9 @@ TEST(Verdict, OnlyAWholeIntervalDecides) {
   EXPECT_EQ(judgement({-2, -3, -1}), "better");
   EXPECT_EQ(judgement({2, 1, 3}), "worse");
   EXPECT_EQ(judgement({-2, -5, 1}), "no clear difference");
-  EXPECT_EQ(judgement(paired_difference({{1.}}, {{2.}}, contexts(1))), "no clear difference");
-  EXPECT_EQ(judgement(paired_difference({{1., NAN}}, {{2., 2.}}, contexts(2))),
+  EXPECT_EQ(judgement(paired_difference({{1.}}, {{2.}}, independent_units(1))),
+            "no clear difference");
+  EXPECT_EQ(judgement(paired_difference({{1., NAN}}, {{2., 2.}}, independent_units(2))),
             "no clear difference");
 }
 

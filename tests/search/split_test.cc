@@ -198,6 +198,22 @@ TEST(Split, WithNothingToHoldOutItSaysWhy) {
   EXPECT_THAT([&] { split_windows(named({Tokens(1000, 7)}), 100, 0); }, Refuses("repeats itself"));
 }
 
+TEST(Split, NamesEveryDocumentThatMayHoldHeldOutText) {
+  Writer writer;
+  std::vector<Tokens> texts(8);
+  for (Tokens& text : texts) text = writer.text(300);
+  texts.push_back(texts[0]);
+  const std::vector<Document> documents = named(texts);
+  const SplitWindows windows = split_windows(documents, 100, 0);
+  Random unused(0, "");
+  for (int64_t i = 0; i < windows.holdout.size(); ++i)
+    EXPECT_EQ(std::ranges::count(windows.held_out, windows.holdout.at(i, unused).document), 1);
+  for (int64_t i = 0; i < windows.search.size(); ++i)
+    EXPECT_EQ(std::ranges::count(windows.held_out, windows.search.at(i, unused).document), 0);
+  EXPECT_EQ(windows.held_out.size(), 3);  // A quarter, and the copy.
+  EXPECT_EQ(split_windows(named({writer.text(900)}), 100, 0).held_out.size(), 1);
+}
+
 TEST(Units, EightDocumentsAreUnitsAndSevenAreNot) {
   std::vector<std::string> documents = {"a", "b", "a", "c", "d", "e", "f", "g"};
   const Units seven = choose_units(documents);

@@ -1,7 +1,7 @@
 // The acceptance tasks' items, and the statistics over them.
 #include <nlohmann/json.hpp>
 
-#include "eval/acceptance/items.h"
+#include "eval/acceptance/ruler.h"
 #include "eval/text/corpus.h"
 #include "search/report/report.h"
 #include "search/validate/statistics.h"
@@ -105,7 +105,7 @@ TEST(Items, AChatTemplateGoesAroundTheContext) {
   const auto context =
       lay_out(drafts, {200, false, {"User:", "\nBot:"}}, book(), tokenizer(), random);
   if (!context) FAIL() << "it does not fit";
-  const Tokens tokens = context->tokens_of(context->items.at(0));
+  const Tokens tokens = context->tokens_of(0);
   ASSERT_EQ(tokens.size(), 200);
   EXPECT_EQ(occurrences(tokens, tokenizer().encode("User:" + draft.fact)), 1);
   EXPECT_EQ(occurrences(tokens, tokenizer().encode("\nBot:" + draft.question + draft.answer)), 1);
@@ -117,13 +117,30 @@ TEST(Ruler, TheAnswerIsAllOutputsAfterThePrefix) {
   const fs::path file = folder.write(
       "a.jsonl", R"({"input": "Text.", "answer_prefix": " They are ", "outputs": ["12", "34"]})");
   const ItemContext context = read_ruler(file, {}, tokenizer()).at(0);
-  EXPECT_EQ(context.tokens_of(context.items.at(0)), tokenizer().encode("Text. They are 12, 34"));
+  EXPECT_EQ(context.tokens_of(0), tokenizer().encode("Text. They are 12, 34"));
   EXPECT_EQ(context.input.branches.at(0).scored_tokens(), tokenizer().encode(" 12, 34").size());
   folder.write("a.jsonl",
                "\n"
                R"({"input": "Text.", "outputs": "12"})");
   EXPECT_THAT([&] { read_ruler(file, {}, tokenizer()); },
               Refuses("a.jsonl:2: expected \"outputs\""));
+}
+
+TEST(Ruler, AQuestionTakesAnyOneOfItsOutputsWithoutTheirSpaces) {
+  const TempFolder folder;
+  const auto asked = [&](const char* name, const std::string& outputs) {
+    const fs::path file = folder.write(name, R"({"input": "It is", "outputs": )" + outputs + "}");
+    const ItemContext context = read_ruler(file, {}, tokenizer()).at(0);
+    EXPECT_EQ(context.items.at(0).alternatives + 1, context.input.branches.size());
+    std::vector<Tokens> all;
+    for (int64_t i = 0; i < std::ssize(context.input.branches); ++i)
+      all.push_back(context.tokens_of(i));
+    return all;
+  };
+  const auto text = [](const char* words) { return tokenizer().encode(words); };
+  EXPECT_EQ(asked("a.jsonl", R"([" 12", "12 ", "12"])"), std::vector<Tokens>{text("It is 12")});
+  EXPECT_EQ(asked("QA_1.jsonl", R"(["12", "a dozen"])"),
+            (std::vector{text("It is 12"), text("It is a dozen")}));
 }
 
 std::pair<double, double> interval_of_lone_items(int64_t right, int64_t items) {
@@ -173,12 +190,6 @@ TEST(Statistics, TheIntervalCoversTheTruthWhereUnitsDiffer) {
   }
   EXPECT_GT(covered, 368);
   EXPECT_LT(covered_as_lone, 320);
-}
-
-TEST(Statistics, TheEffectiveLengthEndsAtTheFirstMiss) {
-  EXPECT_EQ(effective_length({{1, {20, 20}}, {2, {17, 20}}, {4, {16, 20}}, {8, {20, 20}}}, 1), 2);
-  EXPECT_EQ(effective_length({{1, {16, 20}}, {2, {20, 20}}}, 1), 0);
-  EXPECT_EQ(effective_length({{1, {16, 20}}, {2, {20, 20}}}, 0.9), 2);
 }
 
 TEST(Statistics, PercentilesGoByNearestRank) {
