@@ -4,17 +4,20 @@ add_executable(ropesearch
   check.cc
   commands.cc
   completion.cc
+  config_file.cc
   demo.cc
   export.cc
   inspect.cc
   job.cc
   main.cc
   options.cc
+  parse.cc
   progress.cc
   report.cc
   score.cc
   search.cc
   selftest.cc
+  stopper.cc
   tokenize.cc
   validate.cc
   version.cc)

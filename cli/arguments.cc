@@ -51,6 +51,12 @@ std::optional<int64_t> Arguments::optional_count(const std::string& name, int64_
   return given(name) ? std::optional(count(name, least, most)) : std::nullopt;
 }
 
+std::vector<int64_t> Arguments::counts(const std::string& name, int64_t least) const {
+  return parse_counts(name, fmt::format("{}", fmt::join(texts(name), " ")), least, INT32_MAX);
+}
+
+int64_t Arguments::bytes(const std::string& name) const { return parse_bytes(name, text(name)); }
+
 std::optional<double> Arguments::optional_number(const std::string& name) const {
   if (!given(name)) return std::nullopt;
   const std::string written = text(name);
@@ -63,26 +69,7 @@ std::optional<double> Arguments::optional_number(const std::string& name) const 
   return number;
 }
 
-double Arguments::seconds(const std::string& name) const {
-  constexpr std::string_view kUnits = "smhd";
-  constexpr double kSeconds[] = {1, 60, 3600, 86400};
-  const std::string written = text(name);
-  const char* end = written.data() + written.size();
-  double total = 0;
-  const char* next = written.data();
-  do {
-    double number = 0;
-    const auto [rest, error] = std::from_chars(next, end, number, std::chars_format::fixed);
-    const bool bare = rest == end && next == written.data();
-    const size_t unit = bare ? 0 : kUnits.find(static_cast<char>(std::tolower(*rest)));
-    if (error != std::errc() || unit == std::string_view::npos || !(number >= 0)) {
-      throw InputError("--{} {}: expected a time such as 90s, 45m or 3h30m", name, written);
-    }
-    total += number * kSeconds[unit];
-    next = bare ? end : rest + 1;
-  } while (next != end);
-  return total;
-}
+double Arguments::seconds(const std::string& name) const { return parse_seconds(name, text(name)); }
 
 const po::variable_value& Arguments::required(const std::string& name) const {
   if (values_[name].empty()) throw InputError("--{} is required; see --help", name);

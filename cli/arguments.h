@@ -36,9 +36,13 @@ class Arguments {
   int64_t count(const std::string& name, int64_t least = 1, int64_t most = INT32_MAX) const;
   std::optional<int64_t> optional_count(const std::string& name, int64_t least = 1,
                                         int64_t most = INT32_MAX) const;
+  // As parse_counts, over all its words.
+  std::vector<int64_t> counts(const std::string& name, int64_t least = 1) const;
+  // As parse_bytes.
+  int64_t bytes(const std::string& name) const;
   // Finite, and at least zero.
   std::optional<double> optional_number(const std::string& name) const;
-  // Such as 90, 45s or 3h30m.
+  // As parse_seconds.
   double seconds(const std::string& name) const;
 
  private:
@@ -51,7 +55,8 @@ class Arguments {
 // An option's value: `name` is its placeholder in the help.
 po::typed_value<std::string>* value(const char* name, const char* otherwise = nullptr);
 
-// A value with usual names, which the help lists and the shell completes. Its reader checks it.
+// A value with usual names, which the help lists and the shell completes. Their case and
+// punctuation do not matter. Its reader checks it.
 struct Choice : po::typed_value<std::string> {
   explicit Choice(std::vector<std::string_view> usual)
       : po::typed_value<std::string>(nullptr), names(std::move(usual)) {}

@@ -24,7 +24,8 @@ po::options_description options_of(const Command& command) {
   add("seed", value("N", "0"), "seeds every random choice");
   add("threads", value("N"), "CPU threads (default: all)");
   add("json", po::bool_switch(), "print one JSON object");
-  add("config", value("FILE"), "an INI file of any of these options; flags win");
+  add("config", po::value<std::vector<std::string>>()->value_name("FILE"),
+      "an INI file of options; may be repeated. Later files win, and flags over all");
   add("help,h", po::bool_switch(), "print this help");
   return options;
 }

@@ -128,7 +128,7 @@ ExitCode run(const Arguments& arguments) {
   const InspectRequest request{model_folder(arguments, ModelFiles::config),
                                arguments.optional_count("original-length", 2),
                                arguments.optional_count("target-length", 2),
-                               arguments.count("memory", 1, INT64_MAX), arguments.count("tflops")};
+                               arguments.bytes("memory"), arguments.count("tflops")};
   const Inspection found = inspect_model(request);
   print_result(arguments, json_of(found, request), text_of(found, request));
   return kDone;

@@ -2,35 +2,23 @@
 
 #include <fmt/format.h>
 
-#include <atomic>
 #include <boost/algorithm/string/replace.hpp>
-#include <csignal>
 
 #include "cli/progress.h"
-#include "kernels/error.h"
+#include "cli/stopper.h"
 #include "search/run/cluster.h"
 
 namespace ropesearch::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-const Clock::time_point kStarted = Clock::now();
-std::atomic<bool> signalled = false;
 // Never destroyed after an error, since that would wait for ranks that may not answer.
 Link* joined = nullptr;
 
-void catch_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
-    std::signal(signal, [](int) { signalled = true; });
-  }
-}
-
-// The last moment at which a pass may end, which leaves time to write the outputs.
-double deadline(const Arguments& arguments) {
-  if (!arguments.given("time-limit")) return INFINITY;
-  const double limit = arguments.seconds("time-limit");
-  return limit - std::clamp(limit / 50, 0.5, 30.0);
+// For a thread that cannot wait for the others. The run folder is left as a kill leaves it.
+[[noreturn]] void end_now(ExitCode code, const std::string& message) {
+  say(message);
+  abort_ranks(code);
+  std::_Exit(code);
 }
 
 int64_t millionths(double passes) { return std::llround(1e6 * passes); }
@@ -51,7 +39,8 @@ void add_job_options(po::options_description& options) {
       "and between the context and the question; \\n is a newline");
   add("max-data-tokens", value("N"),
       "the most to read of the data (default: 16M, or 256 samples if that is more)");
-  add("time-limit", value("TIME"), "for this invocation, such as 3h30m; exits 75 if it is reached");
+  add("time-limit", value("TIME"),
+      "for this invocation, such as 3h30m or 3:30:00; exits 75 if it is reached");
   add("pass-timeout", value("TIME"),
       "after this a worker counts as hung (default: 10 passes, at least 2m)");
   add("no-mpi", po::bool_switch(), "run alone, even as one of several tasks of mpirun or srun");
@@ -78,39 +67,33 @@ Chat chat_of(const Arguments& arguments) {
 }
 
 ExitCode run_job(const Arguments& arguments, const std::function<ExitCode(const Observer&)>& lead) {
-  const double last_moment = deadline(arguments);
-  // A full quota is then an error like any other.
-  std::signal(SIGXFSZ, SIG_IGN);
-  std::signal(SIGUSR1, [](int) { signalled = true; });
+  const double limit = arguments.given("time-limit") ? arguments.seconds("time-limit") : INFINITY;
+  catch_signals();
   if (!arguments.flag("no-mpi")) joined = join_ranks().release();
   ExitCode code = kDone;
   if (joined != nullptr && joined->rank > 0) {
-    catch_signals();
     serve_rank_0(*joined, worker_request(arguments));
   } else {
+    Stopper stopper(limit, [](const std::string& reason) {
+      end_now(kStoppedEarly, reason + " The same command again resumes.");
+    });
     std::optional<ProgressBar> bar;
-    // Until the first pass there is nothing to save, and SIGINT and SIGTERM end the process.
-    const auto should_stop = [&](double pass_seconds) {
-      if (!bar) {
-        catch_signals();
-        bar.emplace();
-      }
-      return signalled ||
-             std::chrono::duration<double>(Clock::now() - kStarted).count() + pass_seconds >=
-                 last_moment;
-    };
     const auto show = [&](const Progress& progress) {
-      if (!bar) return;
+      stopper.end_pass();
       bar->update(boost::replace_all_copy(std::string(progress.stage), "_", " "),
                   millionths(progress.passes), millionths(progress.total_passes),
                   millionths(progress.reused_passes), status_of(progress));
     };
-    const auto abort = [](const std::string& message) {
-      say("ropesearch: " + message);
-      abort_ranks(kFailed);
-      std::_Exit(kFailed);
+    const auto should_stop = [&](double pass_seconds) {
+      if (!bar) bar.emplace();
+      return stopper.should_stop(pass_seconds);
     };
-    code = lead({say, show, should_stop, abort, joined});
+    code = lead({.notify = say,
+                 .progress = show,
+                 .require_time = [&](double pass_seconds) { stopper.require_room(pass_seconds); },
+                 .should_stop = should_stop,
+                 .abort = [](const std::string& why) { end_now(kFailed, "ropesearch: " + why); },
+                 .link = joined});
   }
   delete std::exchange(joined, nullptr);
   return code;

@@ -2,13 +2,13 @@
 #include <tbb/global_control.h>
 #include <tbb/task_arena.h>
 
-#include <boost/program_options/parsers.hpp>
-#include <boost/program_options/positional_options.hpp>
+#include <boost/program_options/errors.hpp>
+#include <csignal>
 #include <iostream>
-#include <sstream>
 
 #include "cli/completion.h"
 #include "cli/job.h"
+#include "cli/parse.h"
 #include "cli/progress.h"
 #include "cli/version.h"
 #include "kernels/error.h"
@@ -24,39 +24,6 @@ void print_usage(std::ostream& out) {
   }
   out << "\n`ropesearch COMMAND --help` lists a command's options, and `ropesearch --version` "
          "the backends.\n";
-}
-
-// Boost keeps the quotes of an INI value, where a shell would have removed them.
-std::string unquoted(const std::string& text) {
-  const bool quoted = text.size() >= 2 && (text[0] == '"' || text[0] == '\'') &&
-                      text.find(text[0], 1) == text.size() - 1;
-  return quoted ? text.substr(1, text.size() - 2) : text;
-}
-
-po::variables_map parse(const Command& command, const po::options_description& options,
-                        const std::vector<std::string>& words) {
-  po::positional_options_description positional;
-  if (command.positional != nullptr) positional.add(command.positional, 1);
-  // An abbreviation that works today would break when a later option shares its prefix.
-  const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
-  po::variables_map values;
-  po::store(
-      po::command_line_parser(words).options(options).positional(positional).style(style).run(),
-      values);
-  if (values.count("config") > 0) {
-    const std::string path = values["config"].as<std::string>();
-    std::istringstream file(read_text(path));
-    try {
-      po::parsed_options parsed = po::parse_config_file(file, options);
-      for (po::option& option : parsed.options) {
-        for (std::string& text : option.value) text = unquoted(text);
-      }
-      po::store(parsed, values);
-    } catch (const po::error& error) {
-      throw InputError("{}: {}", path, error.what());
-    }
-  }
-  return values;
 }
 
 ExitCode run(const Command& command, const std::vector<std::string>& words) {
@@ -108,6 +75,8 @@ ExitCode fail(ExitCode code, const std::string& message) {
 
 int main(int argc, char** argv) {
   using namespace ropesearch::cli;
+  // A limit on the size of files is then an error like any other.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     const ExitCode code = dispatch({argv + 1, argv + argc});
     return std::cout.flush() ? code : fail(kFailed, "cannot write to standard output");

@@ -1,10 +1,14 @@
 #include "cli/options.h"
 
+#include <boost/algorithm/string/case_conv.hpp>
 #include <iostream>
 
 #include "cli/progress.h"
+#include "eval/io/spelling.h"
+#include "eval/io/words.h"
 #include "eval/tasks/needle.h"
 #include "kernels/error.h"
+#include "search/run/folder.h"
 
 namespace ropesearch::cli {
 namespace {
@@ -18,10 +22,21 @@ fs::path fetch(const std::string& model, ModelFiles files) {
   });
 }
 
+// Also by the names of PyTorch and vLLM. Nothing for `auto`.
+std::optional<Dtype> dtype_of(const std::string& written) {
+  std::string name = bare_name(written);
+  if (name.starts_with("torch")) name.erase(0, std::string_view("torch").size());
+  if (Words{"fp32 f32 float32 float"}.has(name)) return Dtype::f32;
+  if (Words{"bf16 bfloat16"}.has(name)) return Dtype::bf16;
+  if (Words{"fp16 f16 float16 half"}.has(name)) return Dtype::f16;
+  if (name == "auto") return std::nullopt;
+  throw InputError("--dtype {}: expected fp32, bf16 or fp16", written);
+}
+
 }  // namespace
 
 void print_result(const Arguments& arguments, const Json& json, const std::string& text) {
-  std::cout << (arguments.flag("json") ? json_line(json) : text) << std::flush;
+  std::cout << (arguments.flag("json") ? json_line(json) : printable(text)) << std::flush;
 }
 
 void add_model_options(po::options_description& options) {
@@ -61,15 +76,11 @@ void add_device_options(po::options_description& options) {
 }
 
 WorkerRequest worker_request(const Arguments& arguments) {
-  WorkerRequest request{
-      .device = {.device = arguments.text("device"), .attention = arguments.text("attention")},
-      .max_memory = arguments.optional_count("max-memory", 1, INT64_MAX)};
-  if (arguments.given("dtype")) {
-    request.device.dtype = parse_dtype(arguments.text("dtype"));
-    if (!request.device.dtype) {
-      throw InputError("--dtype {}: expected fp32, bf16 or fp16", arguments.text("dtype"));
-    }
-  }
+  WorkerRequest request{.device = {.device = boost::to_lower_copy(arguments.text("device")),
+                                   .attention = arguments.text("attention")}};
+  if (request.device.device == "gpu") request.device.device = "cuda";
+  if (arguments.given("max-memory")) request.max_memory = arguments.bytes("max-memory");
+  if (arguments.given("dtype")) request.device.dtype = dtype_of(arguments.text("dtype"));
   return request;
 }
 
@@ -82,7 +93,13 @@ void add_data_options(po::options_description& options) {
 }
 
 CorpusSource corpus_source(const Arguments& arguments) {
-  return {arguments.paths("data"), arguments.text("text-field"), arguments.flag("pack")};
+  // --out counts before it is a run folder too, or a resumed run would read less than it did.
+  const auto is_output =
+      [out = fs::path(arguments.given("out") ? arguments.text("out") : "")](const fs::path& path) {
+        std::error_code absent;
+        return fs::equivalent(path, out, absent) || belongs_to_a_run(path);
+      };
+  return {arguments.paths("data"), arguments.text("text-field"), arguments.flag("pack"), is_output};
 }
 
 void add_needle_options(po::options_description& options) {

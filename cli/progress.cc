@@ -17,10 +17,25 @@ bool on_terminal() { return isatty(STDERR_FILENO) != 0; }
 
 // A log that cannot be written is no reason to stop a search.
 void rewrite_line(const std::string& text) {
-  std::fputs(((on_terminal() ? "\r\033[K" : "") + text).c_str(), stderr);
+  std::fputs(((on_terminal() ? "\r\033[K" : "") + printable(text)).c_str(), stderr);
 }
 
 }  // namespace
+
+std::string printable(const std::string& text) {
+  std::string shown;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(text[at]);
+    if (byte == 0xC2 && (text[at + 1] & 0xE0) == 0x80) {  // U+0080 to U+009F
+      shown += fmt::format("\\xc2\\x{:02x}", static_cast<unsigned char>(text[++at]));
+    } else if ((byte < 0x20 && byte != '\n' && byte != '\t') || byte == 0x7F) {
+      shown += fmt::format("\\x{:02x}", byte);
+    } else {
+      shown += text[at];
+    }
+  }
+  return shown;
+}
 
 void say(const std::string& line) { rewrite_line(line + "\n"); }
 

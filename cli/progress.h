@@ -8,7 +8,11 @@
 
 namespace ropesearch::cli {
 
-// One line. It replaces a bar that is showing.
+// With control characters but tabs and newlines as \xNN, since a terminal would obey those in a
+// file's name.
+std::string printable(const std::string& text);
+
+// One line, made printable. It replaces a bar that is showing.
 void say(const std::string& line);
 
 // Such as "42 s", "3 min" or "1.5 h".

@@ -30,7 +30,7 @@ void declare(po::options_description& options) {
   add("baseline", value("MODEL"), "what to compare the model with (default: an export's original)");
   add_choice(options, "engine", engine_names(), nullptr,
              "give short prompts the factors that this engine does: {} (default: the worse list)");
-  add("lengths", value("N,N"), "the lengths to test, such as 8k,32k,128k");
+  add("lengths", several("N,N"), "the lengths to test, such as 8k,32k,128k");
   add("out", value("DIR"), "the folder for the results; the same command again resumes it");
   add("tasks", value("NAME,NAME", "all"), "all, none, or some by name");
   add("ruler", several("FILE..."), "more tasks, as RULER's JSON Lines");
@@ -73,9 +73,8 @@ std::vector<const Task*> tasks_of(const std::string& list) {
 
 ValidateRequest request_of(const Arguments& arguments) {
   ValidateRequest request{run_request(arguments)};
-  std::set<int64_t> lengths;
-  for (const std::string& length : split(arguments.text("lengths")))
-    lengths.insert(parse_count("lengths", length, kShortestLength, INT32_MAX));
+  const std::vector<int64_t> written = arguments.counts("lengths", kShortestLength);
+  const std::set<int64_t> lengths(written.begin(), written.end());
   request.lengths = {lengths.begin(), lengths.end()};
   request.data = corpus_source(arguments);
   if (arguments.given("scaling")) request.scalings = arguments.texts("scaling");

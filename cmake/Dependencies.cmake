@@ -12,13 +12,14 @@ find_package(PkgConfig)
 if(PkgConfig_FOUND)
   pkg_check_modules(highway IMPORTED_TARGET libhwy)
   pkg_check_modules(pcre2 IMPORTED_TARGET libpcre2-8)
+  pkg_check_modules(rapidjson IMPORTED_TARGET RapidJSON)
   pkg_check_modules(utf8proc IMPORTED_TARGET libutf8proc)
   pkg_check_modules(xxhash IMPORTED_TARGET libxxhash)
   pkg_check_modules(zstd IMPORTED_TARGET libzstd)
 endif()
 
-foreach(name Boost CURL Eigen3 fmt HDF5 nlohmann_json TBB ZLIB PkgConfig highway pcre2 utf8proc
-    xxhash zstd)
+foreach(name Boost CURL Eigen3 fmt HDF5 nlohmann_json TBB ZLIB PkgConfig highway pcre2 rapidjson
+    utf8proc xxhash zstd)
   if(NOT ${name}_FOUND)
     file(STRINGS packaging/debian-packages.txt packages)
     list(JOIN packages " " packages)

@@ -1,8 +1,9 @@
-add_library(ropesearch_io STATIC io/descriptor.cc io/fields.cc io/files.cc io/hash.cc
-  io/staged.cc io/text_stream.cc)
+add_library(ropesearch_io STATIC io/count.cc io/descriptor.cc io/fields.cc io/files.cc io/hash.cc
+  io/json_parse.cc io/staged.cc io/text_stream.cc)
 target_link_libraries(ropesearch_io
   PUBLIC ropesearch_options nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zstd ZLIB::ZLIB)
+  PRIVATE Boost::headers PkgConfig::rapidjson PkgConfig::utf8proc PkgConfig::xxhash PkgConfig::zstd
+    ZLIB::ZLIB)
 
 add_subdirectory(rope)
 add_subdirectory(model)

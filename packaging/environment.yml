@@ -18,6 +18,7 @@ dependencies:
   - nlohmann_json
   - pcre2
   - pkg-config
+  - rapidjson
   - tbb-devel
   - xxhash
   - zlib

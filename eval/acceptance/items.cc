@@ -149,17 +149,18 @@ ItemContext ask(std::span<const Draft> drafts, int64_t at, const Tokenizer& toke
 std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& layout,
                                    std::span<const Token> book, const Tokenizer& tokenizer,
                                    Random& random) {
-  const int64_t end = layout.length - ask(drafts, 0, tokenizer).length();
-  ItemContext asked = ask(drafts, end, tokenizer);
-  std::vector<Fact> facts = facts_of(drafts, layout.without_facts, tokenizer);
+  const Tokenizer midway = tokenizer.midway();
+  const int64_t end = layout.length - ask(drafts, 0, midway).length();
+  ItemContext asked = ask(drafts, end, midway);
+  std::vector<Fact> facts = facts_of(drafts, layout.without_facts, midway);
   Tokens& context = asked.input.context.tokens = layout.chat.opening(tokenizer);
-  append(context, tokenizer.encode(drafts.front().header));
-  const Tokens suffix = tokenizer.encode(layout.chat.suffix);
+  append(context, (layout.chat.prefix.empty() ? tokenizer : midway).encode(drafts.front().header));
+  const Tokens suffix = midway.encode(layout.chat.suffix);
   int64_t room = end - std::ssize(context) - std::ssize(suffix);
   for (const Fact& fact : facts) room -= std::ssize(fact.tokens);
   if (room < kLeastFiller * std::ssize(drafts)) return std::nullopt;
 
-  const Filler filler = make_filler(drafts, room, book, tokenizer, random);
+  const Filler filler = make_filler(drafts, room, book, midway, random);
   place(facts, drafts, filler, random);
   int64_t used = 0;
   for (const Fact& fact : facts) {

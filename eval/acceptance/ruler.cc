@@ -33,10 +33,11 @@ std::vector<std::string> right_answers(const Json& line, bool any_one, const std
 
 ItemContext ask_for(const std::string& question, const std::vector<std::string>& answers,
                     const Chat& chat, const Tokenizer& tokenizer, const std::string& source) {
+  const Tokenizer after_prefix = chat.prefix.empty() ? tokenizer : tokenizer.midway();
   std::vector<Branch> branches;
   for (const std::string& answer : answers) {
     branches.push_back(
-        branch_of(0, question, (question.ends_with('\n') ? "" : " ") + answer, tokenizer));
+        branch_of(0, question, (question.ends_with('\n') ? "" : " ") + answer, after_prefix));
     if (branches.back().scored_tokens() < 1) throw InputError("{}: it is a single token", source);
   }
   // The context is what they share. A branch has at least the token before its answer.

@@ -58,6 +58,15 @@ std::string access_token() {
   return without_spaces(token.empty() && fs::exists(file, unreadable) ? read_text(file) : token);
 }
 
+// What stands before the host's @ is a password or a token. A message of libcurl's may hold a
+// proxy's.
+std::string masked(const std::string& text) {
+  const size_t end = text.rfind('@');
+  if (end == std::string::npos) return text;
+  const size_t scheme = text.find("://");
+  return text.substr(0, scheme < end ? scheme + 3 : 0) + "***" + text.substr(end);
+}
+
 // Readers never see half of it, and two processes may write it at once.
 void write_shared(const fs::path& path, std::string_view bytes) {
   fs::create_directories(path.parent_path());
@@ -130,7 +139,7 @@ void Repository::require_success(const Response& response, const std::string& fi
     throw InputError(
         "--model {}: not a folder, and its {} cannot be fetched from {}: {}. Check the "
         "path, or the network",
-        name_, file, endpoint_, response.failure);
+        name_, file, masked(endpoint_), masked(response.failure));
   }
   if (response.status < 400) return;
   const std::string code = response.header("x-error-code");
@@ -138,7 +147,7 @@ void Repository::require_success(const Response& response, const std::string& fi
     throw InputError(
         "--model {0}: the model is gated. Accept its terms at {1}/{0} and set HF_TOKEN "
         "to that account's token",
-        name_, endpoint_);
+        name_, masked(endpoint_));
   }
   if (code == "RevisionNotFound" && !commit_.empty()) {
     throw InputError(
@@ -150,10 +159,10 @@ void Repository::require_success(const Response& response, const std::string& fi
     throw InputError(
         "--model {}: not a folder, and {} shows no model of that name with a {} (HTTP "
         "{}). Check the spelling; a private or gated model needs a valid HF_TOKEN",
-        name_, endpoint_, file, response.status);
+        name_, masked(endpoint_), file, response.status);
   }
   throw std::runtime_error(fmt::format("{} answered HTTP {} for {} of {}; try again later",
-                                       endpoint_, response.status, file, name_));
+                                       masked(endpoint_), response.status, file, name_));
 }
 
 std::optional<Repository::Blob> Repository::look_up(const std::string& file) {
@@ -178,7 +187,7 @@ std::optional<Repository::Blob> Repository::look_up(const std::string& file) {
     throw InputError(
         "{} gave no usable size, ETag and X-Repo-Commit for {} of {}; expected a Hugging "
         "Face hub. Check HF_ENDPOINT and any proxy",
-        endpoint_, file, name_);
+        masked(endpoint_), file, name_);
   }
   if (commit_.empty()) write_shared(folder_ / "refs/main", commit);
   commit_ = commit;
@@ -214,8 +223,9 @@ void Repository::download(const std::string& file, const Blob& blob) const {
     const Response response = get(request_for(file), done, [&](std::string_view bytes) {
       if (std::ssize(bytes) > blob.size - done) {
         restart();
-        throw std::runtime_error(fmt::format(
-            "{} sent more than the {} bytes of {} that it announced", endpoint_, blob.size, file));
+        throw std::runtime_error(
+            fmt::format("{} sent more than the {} bytes of {} that it announced", masked(endpoint_),
+                        blob.size, file));
       }
       output.write(bytes);
       done += std::ssize(bytes);
@@ -228,7 +238,8 @@ void Repository::download(const std::string& file, const Blob& blob) const {
     } else if (attempts == kAttemptsWithoutProgress) {
       throw std::runtime_error(fmt::format(
           "the download of {} of {} was cut at {} of {} bytes ({}); run again to resume it", file,
-          name_, done, blob.size, response.failure.empty() ? "the reply ended" : response.failure));
+          name_, done, blob.size,
+          response.failure.empty() ? "the reply ended" : masked(response.failure)));
     } else if (!response.range_refused) {
       std::this_thread::sleep_for(kPause * attempts);
     }

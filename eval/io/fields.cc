@@ -44,7 +44,8 @@ bool Fields::flag(const std::string& key, bool otherwise) const {
 
 double Fields::number(const std::string& key, std::optional<double> otherwise) const {
   if (otherwise && !has(key)) return *otherwise;
-  if (!at(key).is_number()) refuse(key, at(key), "a number");
+  if (!at(key).is_number() || !std::isfinite(at(key).get<double>()))
+    refuse(key, at(key), "a number");
   return at(key).get<double>();
 }
 

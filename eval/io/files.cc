@@ -1,11 +1,13 @@
 #include "eval/io/files.h"
 
+#include <algorithm>
 #include <cmath>
 #include <deque>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "eval/io/json_parse.h"
 #include "eval/io/staged.h"
 #include "eval/io/text_stream.h"
 #include "kernels/error.h"
@@ -13,29 +15,46 @@
 namespace ropesearch {
 namespace {
 
-// Follows a parse without building anything.
-struct JsonChecker : nlohmann::json_sax<Json> {
-  int depth = 0;
-  std::string error = fmt::format("nested deeper than the limit of {} levels", kMaxJsonDepth);
+constexpr std::string_view kBlank = " \t\r\n";
+// Between two rows. A little gzip can hold gigabytes of them.
+constexpr size_t kMaxBlankBytes = 1 << 20;
 
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(number_integer_t) override { return true; }
-  bool number_unsigned(number_unsigned_t) override { return true; }
-  bool number_float(number_float_t, const string_t&) override { return true; }
-  bool string(string_t&) override { return true; }
-  bool binary(binary_t&) override { return true; }
-  bool key(string_t&) override { return true; }
-  bool start_object(size_t) override { return ++depth <= kMaxJsonDepth; }
-  bool start_array(size_t) override { return ++depth <= kMaxJsonDepth; }
-  bool end_object() override { return --depth >= 0; }
-  bool end_array() override { return --depth >= 0; }
-  bool parse_error(size_t, const std::string&, const Json::exception& cause) override {
-    const std::string_view what = cause.what();
-    error = what.substr(what.find("] ") + 2, 200);
-    return false;
+using VisitRow = std::function<bool(const Json&, const std::string&)>;
+
+// `text` is what has been read of `stream`. Lines may also end in a CR alone.
+void read_lines(const fs::path& path, TextStream& stream, std::string& text,
+                const VisitRow& visit) {
+  const auto line_end = [&](size_t from) -> size_t {
+    const auto is_end = [](char byte) { return byte == '\n' || byte == '\r'; };
+    return std::ranges::find_if(std::string_view(text).substr(from), is_end) - text.data();
+  };
+  size_t begin = 0;
+  size_t blank_bytes = 0;
+  for (int64_t number = 1;; ++number) {
+    const auto source = [&] { return fmt::format("{}:{}", path.string(), number); };
+    size_t end = line_end(begin);
+    while (end == text.size()) {
+      text.erase(0, std::exchange(begin, 0));
+      const size_t searched = text.size();
+      check_size(searched, source());
+      if (!stream.append_to(text)) {
+        if (text.empty()) return;
+        text += '\n';
+      }
+      end = line_end(searched);
+    }
+    const std::string_view line = std::string_view(text).substr(begin, end - begin);
+    begin = end + 1;
+    if (line.find_first_not_of(kBlank) != std::string::npos) {
+      blank_bytes = 0;
+      const std::string name = source();
+      if (!visit(parse_json_row(line, name), name)) return;
+    } else if ((blank_bytes += line.size() + 1) > kMaxBlankBytes) {
+      throw InputError("{}: more than the limit of {} MiB of blank lines in a row", source(),
+                       kMaxBlankBytes >> 20);
+    }
   }
-};
+}
 
 std::string dump(const Json& value, int indent) {
   // Paths need not be UTF-8.
@@ -65,16 +84,6 @@ std::string read_text(const fs::path& path) {
   return text;
 }
 
-void check_json(std::string_view text, const std::string& source) {
-  JsonChecker checker;
-  if (!Json::sax_parse(text, &checker)) throw InputError("{}: bad JSON: {}", source, checker.error);
-}
-
-Json parse_json(std::string_view text, const std::string& source) {
-  check_json(text, source);
-  return Json::parse(text);
-}
-
 Json read_json(const fs::path& path) { return parse_json(read_text(path), path.string()); }
 
 nlohmann::json read_large_json(const fs::path& path) {
@@ -95,46 +104,26 @@ void read_json_lines(const fs::path& path,
 
 void read_json_lines_while(const fs::path& path,
                            const std::function<bool(const Json&, const std::string&)>& visit) {
-  constexpr const char* kBlank = " \t\r\n";
   TextStream stream(path);
   std::string text;
   stream.append_to(text);
-  if (const size_t first = text.find_first_not_of(kBlank);
-      first != std::string::npos && text[first] == '[') {
-    while (stream.append_to(text))
-      check_size(text.size(), path.string() + ", as one JSON array and not JSON Lines");
-    if (JsonChecker checker; Json::sax_parse(text, &checker)) {
-      int64_t number = 0;
-      for (const Json& item : Json::parse(text)) {
-        if (!visit(item, fmt::format("{}, item {}", path.string(), ++number))) break;
-      }
-      return;
-    }
+  const std::string_view start =
+      std::string_view(text).substr(std::min(text.find_first_not_of(kBlank), text.size()));
+  const bool is_array = start.starts_with('[');
+  const bool is_indented = start.starts_with("{\n");
+  if (!is_array && !is_indented) return read_lines(path, stream, text, visit);
+  while (stream.append_to(text)) {
+    check_size(text.size(), fmt::format("{}, as one JSON {} and not JSON Lines", path.string(),
+                                        is_array ? "array" : "object"));
   }
-  size_t begin = 0;
-  for (int64_t number = 1;; ++number) {
-    const std::string source = fmt::format("{}:{}", path.string(), number);
-    size_t end = text.find('\n', begin);
-    while (end == std::string::npos) {
-      text.erase(0, std::exchange(begin, 0));
-      const size_t searched = text.size();
-      check_size(searched, source);
-      if (!stream.append_to(text)) {
-        if (text.empty()) return;
-        text += '\n';
-      }
-      end = text.find('\n', searched);
-    }
-    const std::string_view line = std::string_view(text).substr(begin, end - begin);
-    begin = end + 1;
-    if (line.find_first_not_of(kBlank) == std::string::npos) continue;
-    try {
-      check_json(line, source);
-    } catch (const InputError& error) {
-      throw InputError("{}. Expected one JSON object on each line", error.what());
-    }
-    if (!visit(Json::parse(line), source)) return;
+  if (is_indented) {
+    visit(parse_json_row(text, path.string()), path.string());
+    return;
   }
+  int64_t number = 0;
+  parse_json_items(text, path.string(), [&](const Json& item) {
+    return visit(item, fmt::format("{}, item {}", path.string(), ++number));
+  });
 }
 
 void write_atomically(const fs::path& path, std::string_view bytes) {

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string_view>
+
+#include "eval/io/descriptor.h"
 
 namespace ropesearch {
 
@@ -11,7 +14,8 @@ enum class Readers { anyone, owner };
 // A file or a folder that replaces `target` when it is published, and is removed if it never is.
 class Staged {
  public:
-  // The only writer reuses one temporary name, and so clears away what a killed one left.
+  // The only writer reuses one temporary name. Each of several has its own, with a lock beside it.
+  // Either way, the next one clears away what a killed one left.
   enum class Writers { one, several };
 
   explicit Staged(std::filesystem::path target, Writers writers = Writers::one);
@@ -27,7 +31,11 @@ class Staged {
  private:
   std::filesystem::path target_;
   std::filesystem::path path_;
+  std::optional<Descriptor> lock_;
 };
+
+// Removes what killed writers of `target` left. The caller must be its only writer of Writers::one.
+void clear_staged(const std::filesystem::path& target);
 
 // As write_atomically, for what holds the user's text.
 void write_private(const std::filesystem::path& path, std::string_view bytes);

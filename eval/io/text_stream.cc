@@ -60,7 +60,11 @@ Pieces open_file(const fs::path& path) {
 
 class ZstdPieces {
  public:
-  explicit ZstdPieces(const fs::path& path) : name_(path), packed_(open_file(path)) {}
+  explicit ZstdPieces(const fs::path& path) : name_(path), packed_(open_file(path)) {
+    // What `zstd --long=31` writes. The window takes memory only as far as the file is read.
+    ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax,
+                           ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
+  }
 
   std::string operator()() {
     std::string piece(kPieceBytes, '\0');
@@ -95,6 +99,10 @@ class ZstdPieces {
   bool inside_frame_ = false;
 };
 
+Pieces unpack(const fs::path& path) {
+  return kZstdExtensions.has(lower_extension(path)) ? Pieces(ZstdPieces(path)) : open_file(path);
+}
+
 }  // namespace
 
 std::string format_extension(const fs::path& path) {
@@ -109,10 +117,13 @@ void require_utf8(std::string_view text, std::string_view source) {
   }
 }
 
-TextStream::TextStream(fs::path path)
-    : path_(std::move(path)),
-      next_(kZstdExtensions.has(lower_extension(path_)) ? Pieces(ZstdPieces(path_))
-                                                        : open_file(path_)) {}
+bool is_binary(const fs::path& path) {
+  const std::string start = unpack(path)();
+  const bool is_utf16 = start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF");
+  return !is_utf16 && start.find('\0') != std::string::npos;
+}
+
+TextStream::TextStream(fs::path path) : path_(std::move(path)), next_(unpack(path_)) {}
 
 bool TextStream::append_to(std::string& text) {
   constexpr size_t kLongestCharacter = 4;

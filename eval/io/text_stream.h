@@ -15,6 +15,9 @@ std::string format_extension(const std::filesystem::path& path);
 // Throws InputError, naming `source`. A NUL passes, since a JSON string may hold one.
 void require_utf8(std::string_view text, std::string_view source);
 
+// By git's rule: whether there is a NUL near its start. Text that is marked as UTF-16 is not.
+bool is_binary(const std::filesystem::path& path);
+
 // Unpacks gzip and zstd, drops a byte-order mark and reads CRLF as LF. Every failure, text that is
 // not UTF-8 included, is an InputError that names the file.
 class TextStream {

@@ -22,8 +22,8 @@ Needle make_needle(const FactKind& kind, const std::string& wording, const std::
   };
   const std::string before = " " + with_key(wording.substr(0, slot));
   const std::string sentence = before + value + with_key(wording.substr(slot + kValue.size()));
-  const std::vector<size_t> ends = tokenizer.token_ends(sentence);
-  return {&kind, tokenizer.encode(sentence),
+  const std::vector<size_t> ends = tokenizer.midway().token_ends(sentence);
+  return {&kind, tokenizer.midway().encode(sentence),
           std::ranges::upper_bound(ends, before.size()) - ends.begin(),
           std::ranges::lower_bound(ends, before.size() + value.size()) - ends.begin() + 1};
 }
@@ -31,7 +31,7 @@ Needle make_needle(const FactKind& kind, const std::string& wording, const std::
 // After a space or without one.
 bool holds(std::span<const Token> text, const std::string& value, const Tokenizer& tokenizer) {
   return std::ranges::any_of(std::array{value, " " + value}, [&](const std::string& written) {
-    const std::vector<Token> tokens = tokenizer.encode(written);
+    const std::vector<Token> tokens = tokenizer.midway().encode(written);
     return std::search(text.begin(), text.end(), tokens.begin(), tokens.end()) != text.end();
   });
 }

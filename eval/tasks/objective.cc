@@ -106,7 +106,7 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
     add_span(sample, kText, std::max(begin, recipe.short_length), end);
   };
   const Chat chat = recipe.needles.count > 0 ? recipe.chat : Chat{};
-  const std::vector<Token> suffix = tokenizer.encode(chat.suffix);
+  const std::vector<Token> suffix = tokenizer.midway().encode(chat.suffix);
   append(chat.opening(tokenizer));
 
   std::vector<Needle> needles =

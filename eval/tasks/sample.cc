@@ -4,12 +4,17 @@
 #include <nlohmann/json.hpp>
 
 #include "eval/io/fields.h"
+#include "eval/text/padding.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
 namespace {
 
 constexpr const char* kSpansKey = "scored_spans";
+constexpr int kNotScored = -100;  // PyTorch's ignore_index.
+// Of one file, which is held whole.
+constexpr int64_t kMostSequences = 1 << 20;
+constexpr int64_t kMostTokens = 1 << 28;
 
 int64_t tokens_in(const Spans& spans) {
   int64_t count = 0;
@@ -52,6 +57,38 @@ void read_branches(const Json& list, const std::string& source, int64_t vocabula
     read_branch({list[i], fmt::format("{}: branch {}", source, i + 1)}, vocabulary, sample);
 }
 
+// The tokens that transformers would score.
+Spans labelled_spans(const Json& line, const std::string& source, std::span<const Token> tokens) {
+  const auto labels = line.find("labels");
+  if (labels == line.end() || !labels->is_array() ||
+      std::ranges::count(*labels, Json(kNotScored)) == 0)
+    return {1, std::ssize(tokens)};
+  const auto fits = [](const Json& label, Token id) { return label == kNotScored || label == id; };
+  if (!std::ranges::equal(*labels, tokens, fits)) {
+    throw InputError(R"({}: expected "labels" to be the "input_ids", not shifted, or {} in places)",
+                     source, kNotScored);
+  }
+  Spans spans;
+  for (int64_t at = 1; at < std::ssize(tokens); ++at) {
+    if ((*labels)[at] == kNotScored) continue;
+    if (spans.empty() || spans.back() < at) spans.insert(spans.end(), {at, at});
+    ++spans.back();
+  }
+  if (spans.empty()) throw InputError(R"({}: by its "labels", no token is scored)", source);
+  return spans;
+}
+
+// Padding before a position leaves it in doubt whether the position counts the padding.
+void check_positions(const Json& line, const std::string& source) {
+  const auto is_token = [](const Json& one) { return one != 0 && one != false; };
+  if (std::ranges::is_partitioned(line["attention_mask"], is_token)) return;
+  for (const char* key : {"branches", "facts", kSpansKey}) {
+    if (!line.contains(key)) continue;
+    throw InputError(R"({}: "{}" goes only with padding on the right; remove the padding)", source,
+                     key);
+  }
+}
+
 Sample parse_sample(const Json& json, const std::string& source, int64_t vocabulary) {
   const Fields line(json, source);
   Sample sample;
@@ -63,7 +100,7 @@ Sample parse_sample(const Json& json, const std::string& source, int64_t vocabul
     throw InputError(R"({}: expected "facts" to be ascending begin, end pairs)", source);
   }
   if (!line.has(kSpansKey)) {
-    sample.input.sums[kText] = {1, length};
+    sample.input.sums[kText] = labelled_spans(json, source, sample.input.context.tokens);
     return sample;
   }
   const Fields parts = line.object(kSpansKey);
@@ -166,8 +203,20 @@ std::vector<double> mean_profile(std::span<const Sample* const> samples,
 
 std::vector<Sample> read_samples(const fs::path& path, int64_t vocabulary) {
   std::vector<Sample> samples;
+  int64_t sequences = 0;
+  int64_t tokens = 0;
   read_json_lines(path, [&](const Json& line, const std::string& source) {
-    samples.push_back(parse_sample(line, source, vocabulary));
+    const std::optional<Json> unpadded = without_padding(line, "input_ids", source);
+    if (unpadded) check_positions(line, source);
+    const PassInput& input =
+        samples.emplace_back(parse_sample(unpadded ? *unpadded : line, source, vocabulary)).input;
+    sequences += 1 + std::ssize(input.branches);
+    tokens += input.tokens();
+    if (sequences > kMostSequences || tokens > kMostTokens) {
+      throw InputError(
+          "{}: past the limit of {}M lines and branches, or {}M tokens; split the file", source,
+          kMostSequences >> 20, kMostTokens >> 20);
+    }
   });
   if (samples.empty()) {
     throw InputError(R"({}: empty; expected a line {{"input_ids": [...]}} for each sequence)",

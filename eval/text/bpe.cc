@@ -10,6 +10,8 @@ namespace ropesearch::text {
 namespace {
 
 constexpr Token kMergedAway = -1;
+// Of what must be merged in one piece.
+constexpr size_t kMaxWordBytes = 4 << 20;
 
 uint64_t pair_key(Token left, Token right) {
   return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
@@ -57,6 +59,10 @@ std::vector<Subword> Bpe::encode(std::string_view word) const {
   std::vector<Subword> tokens;
   for (size_t begin = 0, end = 0; begin < word.size(); begin = end) {
     end = next_cut(word, begin);
+    if (end - begin > kMaxWordBytes) {
+      throw InputError("the text has a word or a run of spaces past the limit of {} MiB",
+                       kMaxWordBytes >> 20);
+    }
     std::vector<Subword> parts = characters_of(word.substr(begin, end - begin));
     merge(parts);
     for (const Subword& part : parts) tokens.push_back({part.id, begin + part.end});

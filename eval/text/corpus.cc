@@ -31,7 +31,11 @@ std::vector<Token> first_tokens(Record& record, int64_t count, const Tokenizer& 
     fill(record, bytes);
     size_t end = std::min(bytes, record.text.size());
     while ((record.text[end] & 0xC0) == 0x80) --end;  // Back to the start of a character.
-    tokens = tokenizer.encode(std::string_view(record.text).substr(0, end));
+    try {
+      tokens = tokenizer.encode(std::string_view(record.text).substr(0, end));
+    } catch (const InputError& error) {
+      throw InputError("{}: {}", record.name, error.what());
+    }
     if (end == record.text.size() || std::ssize(tokens) >= count + kMargin ||
         bytes == kMaxTextBytes)
       break;
@@ -135,8 +139,8 @@ CorpusNeed need_of_job(int64_t length, std::optional<int64_t> max_tokens) {
 std::vector<Document> read_corpus(const CorpusSource& source, const CorpusNeed& need,
                                   const Tokenizer& tokenizer, const Notify& notify) {
   Collector collector(need, source.pack, tokenizer);
-  read_records(source.paths, source.text_field,
-               [&](Record& record) { return collector.add(record); });
+  read_records(
+      source, [&](Record& record) { return collector.add(record); }, notify);
   return collector.finish(notify);
 }
 

@@ -26,6 +26,8 @@ struct CorpusSource {
   std::vector<fs::path> paths;
   std::string text_field = "text";
   bool pack = false;  // Join all documents into one.
+  // Whether a file or folder within one of the paths is our own output. May be null.
+  std::function<bool(const fs::path&)> is_output;
 };
 
 // Reading ends once either of `documents` and `total_tokens` is reached.

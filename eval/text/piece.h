@@ -10,17 +10,22 @@
 
 namespace ropesearch::text {
 
+// Where a piece begins: at the start of a text, at that of an input which goes on from other text,
+// or further on in either.
+enum class Place { start, midway, inside };
+
 struct Piece {
   std::string_view bytes;  // UTF-8
   // For each byte, the offset in the input where its source ends. Empty if nobody asked.
   std::span<const size_t> ends;
-  bool opens_input = false;
+  Place place = Place::inside;
 
   size_t size() const { return bytes.size(); }
 
   Piece slice(size_t begin, size_t end) const {
     return {bytes.substr(begin, end - begin),
-            ends.empty() ? ends : ends.subspan(begin, end - begin), opens_input && begin == 0};
+            ends.empty() ? ends : ends.subspan(begin, end - begin),
+            begin == 0 ? place : Place::inside};
   }
 };
 
@@ -49,7 +54,7 @@ class Rewrite {
   }
 
   void send(const Sink& sink) const {
-    if (!bytes_.empty()) sink({bytes_, ends_, source_.opens_input});
+    if (!bytes_.empty()) sink({bytes_, ends_, source_.place});
   }
 
  private:

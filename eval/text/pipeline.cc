@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "eval/io/words.h"
 #include "eval/text/steps.h"
 #include "kernels/error.h"
 
@@ -246,6 +247,32 @@ std::optional<Token> read_config_bos(const Node& config, const StringMap<Token>&
   throw InputError("bos_token is \"{}\"; expected a token of tokenizer.json", content);
 }
 
+// Llama 2's tokenizer.json has a normalizer that puts a space mark before the text, even before a
+// space, and after every special token. transformers' LlamaTokenizer has this Metaspace in its
+// place. AutoTokenizer takes that class unless the model's family has one of its own.
+std::optional<Step> llama_metaspace(const fs::path& folder) {
+  constexpr Words kOwnClass{"granite llava ministral3 mistral mistral3 mixtral olmo2 olmo3 phi3"};
+  const auto read = [&](const char* name) {
+    return fs::exists(folder / name) ? read_large_json(folder / name) : Node::object();
+  };
+  const Node config = read("tokenizer_config.json");
+  const auto name = field_or<std::string>(config, "tokenizer_class", "");
+  const bool is_llama = name.starts_with("LlamaTokenizer");
+  if (!is_llama && !name.starts_with("CodeLlamaTokenizer")) return std::nullopt;
+  if (kOwnClass.has(field_or<std::string>(read("config.json"), "model_type", "llama")))
+    return std::nullopt;
+  const bool is_legacy = is_llama && field(config, "legacy") == true;
+  const PrependScheme scheme = is_legacy ? PrependScheme::always : PrependScheme::first;
+  return metaspace("▁", field(config, "add_prefix_space") == false ? PrependScheme::never : scheme,
+                   false);
+}
+
+bool prepends_a_space_mark(const Node& root) {
+  const std::vector<const Node*> steps = flatten(field(root, "normalizer"), "normalizers");
+  return field(root, "pre_tokenizer").is_null() && steps.size() == 2 &&
+         field(*steps[0], "prepend") == "▁" && field(*steps[1], "content") == "▁";
+}
+
 }  // namespace
 
 Pipeline read_pipeline(const fs::path& folder) {
@@ -263,6 +290,10 @@ Pipeline read_pipeline(const fs::path& folder) {
             read_stage(field(root, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer),
         .model = read_model(root.at("model")),
         .bos = read_template_bos(field(root, "post_processor"))};
+    if (const auto step = prepends_a_space_mark(root) ? llama_metaspace(folder) : std::nullopt) {
+      result.normalizer = sequence({});
+      result.pre_tokenizer = *step;
+    }
     added = read_added_tokens(field(root, "added_tokens"), result);
     return result;
   });

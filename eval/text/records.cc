@@ -1,11 +1,15 @@
 #include "eval/text/records.h"
 
+#include <fmt/ranges.h>
+
 #include <nlohmann/json.hpp>
-#include <set>
+#include <span>
 
 #include "eval/io/fields.h"
 #include "eval/io/text_stream.h"
 #include "eval/io/words.h"
+#include "eval/text/data_files.h"
+#include "eval/text/padding.h"
 #include "eval/text/parquet.h"
 #include "kernels/error.h"
 #include "kernels/module.h"
@@ -15,64 +19,15 @@ namespace {
 
 using Visit = std::function<bool(Record&)>;
 
-constexpr const char* kHowToConvert =
-    "Convert it to JSON Lines, for example with to_json(\"data.jsonl\") of the datasets library";
-
-void require_readable_format(const fs::path& path) {
-  const std::string extension = format_extension(path);
-  if (Words{".xz .bz2 .lz4 .zip .7z .tgz .tar"}.has(extension)) {
-    throw InputError(
-        "{}: found an archive, or a compression other than gzip and zstd. Unpack it and give the "
-        "result to --data",
-        path.string());
-  }
-  if (extension == ".arrow")
-    throw InputError("{}: found an Arrow table. {}", path.string(), kHowToConvert);
-}
-
-// Links are followed. `seen` holds folders' real paths, so a link to a parent ends the walk.
-void list_files(const fs::path& path, std::set<fs::path>& seen, std::vector<fs::path>& files) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error) throw InputError("--data {}: {}", path.string(), error.message());
-  if (!fs::is_directory(status)) {
-    require_readable_format(path);
-    files.push_back(path);
-    return;
-  }
-  if (!seen.insert(fs::canonical(path)).second) return;
-  std::set<fs::path> children;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
-    if (!entry.path().filename().native().starts_with('.')) children.insert(entry.path());
-  }
-  if (error) throw InputError("--data {}: {}", path.string(), error.message());
-  for (const fs::path& child : children) list_files(child, seen, files);
-}
-
-std::vector<fs::path> distinct_files(const std::vector<fs::path>& paths) {
-  std::vector<fs::path> files;
-  std::set<fs::path> listed;
-  for (const fs::path& path : paths) {
-    std::set<fs::path> folders;
-    std::vector<fs::path> found;
-    list_files(path, folders, found);
-    if (found.empty()) {
-      throw InputError("--data {}: found no files in the folder; expected text or JSON Lines",
-                       path.string());
-    }
-    for (const fs::path& file : found) {
-      // A pipe, as in --data <(zcat book.gz), has no real path.
-      if (listed.insert(fs::is_fifo(file) ? file : fs::canonical(file)).second)
-        files.push_back(file);
-    }
-  }
-  return files;
+std::string key_of(const Json& line, const std::string& field) {
+  return field == "text" && !line.contains(field) ? "input_ids" : field;
 }
 
 Record record_of(const Json& line, const std::string& source, const std::string& field) {
-  const std::string key = field == "text" && !line.contains(field) ? "input_ids" : field;
-  if (line.contains(key) && line[key].is_array()) {
-    const std::vector<int64_t> ids = Fields(line, source).indices(key, INT32_MAX);
+  if (const std::string key = key_of(line, field); line.contains(key) && line[key].is_array()) {
+    const std::optional<Json> unpadded = without_padding(line, key, source);
+    const std::vector<int64_t> ids =
+        Fields(unpadded ? *unpadded : line, source).indices(key, INT32_MAX);
     return {.name = source, .ids = std::vector<Token>(ids.begin(), ids.end())};
   }
   if (line.contains(field) && line[field].is_null()) return {source};
@@ -99,34 +54,78 @@ void read_table(const fs::path& path, const std::string& field, const Visit& vis
   });
 }
 
+// A .json file of one object with no text, such as dataset_info.json, describes the data.
+std::string read_rows(const DataFile& file, const std::string& field, const Visit& visit) {
+  bool may_be_stray = file.in_folder && format_extension(file.path) == ".json";
+  std::string fault;
+  read_json_lines_while(file.path, [&](const Json& line, const std::string& source) {
+    if (!fault.empty()) throw InputError("{}", fault);
+    const bool is_first = std::exchange(may_be_stray, false);
+    Record record;
+    try {
+      record = record_of(line, source, field);
+    } catch (const InputError& error) {
+      if (!is_first || line.contains(key_of(line, field))) throw;
+      fault = error.what();
+      return true;
+    }
+    return visit(record);
+  });
+  return fault;
+}
+
+void read_plain_text(const fs::path& path, const Visit& visit) {
+  TextStream stream(path);
+  Record record{path, "", [&](std::string& text) { return stream.append_to(text); }};
+  if (format_extension(path).empty() && stream.append_to(record.text) &&
+      record.text.starts_with("{\"")) {
+    throw InputError(
+        "{}: this may be JSON Lines, but has no extension to say so; give the file, or a pipe "
+        "made with mkfifo, a name that ends in .jsonl or .txt",
+        path.string());
+  }
+  visit(record);
+}
+
+// For a stray file it returns the message that the file would get if it were named.
+std::string read_file(const DataFile& file, const std::string& field, const Visit& visit) {
+  if (!file.fault.empty()) return fmt::format("{}: {}", file.path.string(), file.fault);
+  const std::string extension = format_extension(file.path);
+  if (Words{".jsonl .ndjson .json"}.has(extension)) return read_rows(file, field, visit);
+  if (extension == ".parquet") {
+    read_table(file.path, field, visit);
+  } else if (file.in_folder && !Words{".txt .md"}.has(extension) && is_binary(file.path)) {
+    return file.path.string() + ": found a binary file; expected UTF-8 text or JSON Lines";
+  } else {
+    read_plain_text(file.path, visit);
+  }
+  return "";
+}
+
 }  // namespace
 
-void read_records(const std::vector<fs::path>& paths, const std::string& field,
-                  const Visit& visit) {
+void read_records(const CorpusSource& source, const Visit& visit, const Notify& notify) {
+  constexpr size_t kMostNamed = 3;
   bool wanted = true;
-  const Visit offer = [&](Record& record) { return wanted = visit(record); };
-  for (const fs::path& file : distinct_files(paths)) {
-    const std::string extension = format_extension(file);
-    if (Words{".jsonl .ndjson .json"}.has(extension)) {
-      read_json_lines_while(file, [&](const Json& line, const std::string& source) {
-        Record record = record_of(line, source, field);
-        return offer(record);
-      });
-    } else if (extension == ".parquet") {
-      read_table(file, field, offer);
-    } else {
-      TextStream stream(file);
-      Record record{file, "", [&](std::string& text) { return stream.append_to(text); }};
-      if (extension.empty() && stream.append_to(record.text) && record.text.starts_with("{\"")) {
-        throw InputError(
-            "{}: this may be JSON Lines, but has no extension to say so; give the file, or a pipe "
-            "made with mkfifo, a name that ends in .jsonl or .txt",
-            file.string());
-      }
-      offer(record);
-    }
-    if (!wanted) return;
+  bool found = false;
+  const Visit offer = [&](Record& record) {
+    found = true;
+    return wanted = visit(record);
+  };
+  std::vector<std::string> strays;
+  std::string first_fault;
+  for (const DataFile& file : list_data_files(source)) {
+    const std::string fault = read_file(file, source.text_field, offer);
+    if (!fault.empty()) strays.push_back(file.path);
+    if (first_fault.empty()) first_fault = fault;
+    if (!wanted) break;
   }
+  if (strays.empty()) return;
+  if (!found) throw InputError("{}", first_fault);
+  notify(fmt::format("Skipped {} file{} with no documents: {}{}", strays.size(),
+                     strays.size() == 1 ? "" : "s",
+                     fmt::join(std::span(strays).first(std::min(strays.size(), kMostNamed)), ", "),
+                     strays.size() > kMostNamed ? ", ..." : ""));
 }
 
 }  // namespace ropesearch

@@ -3,8 +3,7 @@
 
 #include <optional>
 
-#include "eval/io/files.h"
-#include "kernels/tensor.h"
+#include "eval/text/corpus.h"
 
 namespace ropesearch {
 
@@ -17,9 +16,9 @@ struct Record {
 };
 
 // Calls `visit` with each document in order, until it returns false. A text file is one document,
-// and JSON Lines and Parquet have one in each row's `field`. Folders are read recursively in sorted
-// order, without hidden files. A file reached twice counts once. Throws InputError.
-void read_records(const std::vector<fs::path>& paths, const std::string& field,
-                  const std::function<bool(Record&)>& visit);
+// and JSON Lines and Parquet have one in each row's text field. The files of a folder that hold no
+// documents are skipped and counted. Throws InputError.
+void read_records(const CorpusSource& source, const std::function<bool(Record&)>& visit,
+                  const Notify& notify);
 
 }  // namespace ropesearch

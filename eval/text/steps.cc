@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <memory>
 #include <stdexcept>
 #include <utility>
 
@@ -19,20 +17,42 @@ void pass(const Piece& piece, const Sink& sink) { sink(piece); }
 
 bool is_ascii(char byte) { return (byte & 0x80) == 0; }
 
+utf8proc_ssize_t checked(utf8proc_ssize_t result) {
+  if (result < 0) throw std::runtime_error(utf8proc_errmsg(result));
+  return result;
+}
+
+// utf8proc_map's steps, but for its bubble sort of the marks, which takes quadratic time.
 std::string normal_form(std::string_view text, NormalForm form) {
+  constexpr utf8proc_ssize_t kLongestDecomposition = 18;  // That of U+FDFA.
   const bool composes = form == NormalForm::nfc || form == NormalForm::nfkc;
   const bool folds = form == NormalForm::nfkc || form == NormalForm::nfkd;
-  const int options = UTF8PROC_STABLE | (composes ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
-                      (folds ? UTF8PROC_COMPAT : 0);
-  utf8proc_uint8_t* bytes = nullptr;
-  const auto size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                                 std::ssize(text), &bytes, static_cast<utf8proc_option_t>(options));
-  const std::unique_ptr<void, decltype(&std::free)> owner(bytes, std::free);
-  if (size < 0) throw std::runtime_error(utf8proc_errmsg(size));
-  return {reinterpret_cast<const char*>(bytes), static_cast<size_t>(size)};
+  const auto options = static_cast<utf8proc_option_t>(
+      UTF8PROC_STABLE | (composes ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
+      (folds ? UTF8PROC_COMPAT : 0));
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  std::vector<utf8proc_int32_t> codes;
+  for (utf8proc_ssize_t at = 0; at < std::ssize(text);) {
+    utf8proc_int32_t code = 0;
+    at += checked(utf8proc_iterate(bytes + at, std::ssize(text) - at, &code));
+    std::array<utf8proc_int32_t, kLongestDecomposition> parts{};
+    const auto count =
+        checked(utf8proc_decompose_char(code, parts.data(), parts.size(), options, nullptr));
+    codes.insert(codes.end(), parts.begin(), parts.begin() + std::min(count, std::ssize(parts)));
+  }
+  const auto class_of = [](int32_t code) { return utf8proc_get_property(code)->combining_class; };
+  for (auto stop = codes.begin(); stop != codes.end();) {
+    const auto marks = std::find_if(stop, codes.end(), class_of);
+    stop = std::find_if_not(marks, codes.end(), class_of);
+    if (stop - marks > 1) std::ranges::stable_sort(marks, stop, {}, class_of);
+  }
+  codes.push_back(0);  // It encodes in place, and ends with a NUL.
+  const auto size = checked(utf8proc_reencode(codes.data(), std::ssize(codes) - 1, options));
+  return {reinterpret_cast<const char*>(codes.data()), static_cast<size_t>(size)};
 }
 
 void put_prefix(std::string_view prefix, const Piece& piece, const Sink& sink) {
+  if (piece.place == Place::midway) return sink(piece);
   Rewrite result(piece);
   result.put(prefix, 0);
   result.copy(0, piece.size());
@@ -41,7 +61,8 @@ void put_prefix(std::string_view prefix, const Piece& piece, const Sink& sink) {
 
 Step prepend_if_absent(std::string prefix, bool only_first) {
   return [prefix = std::move(prefix), only_first](const Piece& piece, const Sink& sink) {
-    if (piece.bytes.starts_with(prefix) || (only_first && !piece.opens_input)) return sink(piece);
+    if (piece.bytes.starts_with(prefix) || (only_first && piece.place != Place::start))
+      return sink(piece);
     put_prefix(prefix, piece, sink);
   };
 }

@@ -11,6 +11,7 @@ namespace ropesearch {
 namespace {
 
 using text::Piece;
+using text::Place;
 using text::Subword;
 
 // Bound the memory of the table of words already encoded.
@@ -53,7 +54,7 @@ Tokenizer::Tokenizer(const fs::path& folder)
 
 std::vector<Token> Tokenizer::encode(std::string_view text) const {
   std::vector<Token> ids;
-  tokenize(*pipeline_, {text, {}, true},
+  tokenize(*pipeline_, {text, {}, midway_ ? Place::midway : Place::start},
            [&](Token id, const Piece&, size_t) { ids.push_back(id); });
   return ids;
 }
@@ -62,11 +63,18 @@ std::vector<size_t> Tokenizer::token_ends(std::string_view text) const {
   std::vector<size_t> byte_ends(text.size());
   std::iota(byte_ends.begin(), byte_ends.end(), 1);
   std::vector<size_t> ends;
-  tokenize(*pipeline_, {text, byte_ends, true}, [&](Token, const Piece& piece, size_t end) {
-    // An added token can match inside white space that the one before it took.
-    ends.push_back(std::max(piece.ends[end - 1], ends.empty() ? 0 : ends.back()));
-  });
+  tokenize(*pipeline_, {text, byte_ends, midway_ ? Place::midway : Place::start},
+           [&](Token, const Piece& piece, size_t end) {
+             // An added token can match inside white space that the one before it took.
+             ends.push_back(std::max(piece.ends[end - 1], ends.empty() ? 0 : ends.back()));
+           });
   return ends;
+}
+
+Tokenizer Tokenizer::midway() const {
+  Tokenizer copy = *this;
+  copy.midway_ = true;
+  return copy;
 }
 
 std::optional<Token> Tokenizer::bos() const { return pipeline_->bos; }

@@ -29,11 +29,15 @@ class Tokenizer {
   // For each token of encode(text), the byte offset in `text` where it ends. Never decreases.
   std::vector<size_t> token_ends(std::string_view text) const;
 
+  // One for text that goes on from other text, and so gets no space mark put before it.
+  Tokenizer midway() const;
+
   // The token that the model's own rule puts before every sequence, if it has such a rule.
   std::optional<Token> bos() const;
 
  private:
   std::shared_ptr<const text::Pipeline> pipeline_;
+  bool midway_ = false;
 };
 
 }  // namespace ropesearch

@@ -4,6 +4,7 @@
 
 #include <boost/algorithm/string/replace.hpp>
 
+#include "eval/io/spelling.h"
 #include "eval/model/family.h"
 #include "kernels/error.h"
 
@@ -165,8 +166,21 @@ std::vector<std::string_view> engine_names() {
 }
 
 const Engine& find_engine(const std::string& name) {
+  // The names of their packages and programs.
+  constexpr std::pair<std::string_view, std::string_view> kOtherNames[] = {
+      {"hf", "transformers"},
+      {"huggingface", "transformers"},
+      {"transformers5", "transformers"},
+      {"llama-server", "llama.cpp"},
+      {"mlx-lm", "mlx"},
+      {"trt-llm", "tensorrt-llm"},
+      {"tensorrt", "tensorrt-llm"}};
+  std::string wanted = bare_name(name);
+  for (const auto& [other, ours] : kOtherNames) {
+    if (bare_name(other) == wanted) wanted = bare_name(ours);
+  }
   for (const Engine& engine : kEngines) {
-    if (engine.name == name) return engine;
+    if (bare_name(engine.name) == wanted) return engine;
   }
   throw InputError("--engine {}: expected one of {}", name, fmt::join(engine_names(), ", "));
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "eval/io/fields.h"
@@ -15,6 +16,33 @@ namespace ropesearch {
 namespace {
 
 constexpr const char* kLockFile = ".lock";
+constexpr std::array kOwnFiles{
+    kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile,   kGainsFile,    kStartFile,
+    kConfigFile,   kHdf5File,    kSummaryFile,   kProgressFile,  kReportFile,   kHoldoutTable,
+    kMatrixTable,  kCostTable,   kItemsFile,     kResultsFolder, kFormat1Folder};
+
+bool is_run_folder(const fs::path& folder) {
+  std::error_code unreachable;
+  if (!fs::is_regular_file(folder / kSettingsFile, unreachable)) return false;
+  try {
+    return read_json(folder / kSettingsFile).contains("format_version");
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+// A resumed job need not write again the file that the last one was killed at.
+void clear_temporary_files(const fs::path& folder) {
+  for (const char* name : kOwnFiles) clear_staged(folder / name);
+  std::vector<fs::path> left;
+  std::error_code ignored;
+  for (const char* name : {kSamplesFolder, kResultsFolder}) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder / name, ignored)) {
+      if (entry.path().extension() == ".tmp") left.push_back(entry.path());
+    }
+  }
+  for (const fs::path& path : left) fs::remove_all(path, ignored);
+}
 
 std::string flag_for(std::string key) {
   if (key == "command") return key;
@@ -51,6 +79,11 @@ void check_same_rotary(const fs::path& folder, const Rotary& rotary) {
   throw InputError("the run {} has {} rotary pairs and base {}, but this model has {} and {}",
                    folder.string(), run.count("rotary_pairs"), run.number("base"), rotary.pairs,
                    rotary.base);
+}
+
+bool belongs_to_a_run(const fs::path& path) {
+  const bool has_our_name = std::ranges::count(kOwnFiles, path.filename().native()) > 0;
+  return (has_our_name && is_run_folder(path.parent_path())) || is_run_folder(path);
 }
 
 void make_text_private(const fs::path& folder) {
@@ -95,6 +128,7 @@ void RunFolder::create(const Json& settings, const Notify& notify) {
   if (resumes_) {
     if (!lock_) lock();
     if (needs_migration(path_)) migrate(path_, notify);
+    clear_temporary_files(path_);
     make_text_private(path_);
   } else {
     std::error_code error;
@@ -119,10 +153,7 @@ void RunFolder::refuse_unwritable() const {
 }
 
 void RunFolder::refuse_foreign_files() const {
-  for (const char* name :
-       {kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile, kGainsFile, kStartFile,
-        kConfigFile, kHdf5File, kSummaryFile, kProgressFile, kReportFile, kHoldoutTable,
-        kMatrixTable, kCostTable, kItemsFile, kResultsFolder, kFormat1Folder}) {
+  for (const char* name : kOwnFiles) {
     if (!fs::exists(path_ / name)) continue;
     throw InputError("--out {} already holds a {} that would be overwritten; give a new folder",
                      path_.string(), name);

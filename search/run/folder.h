@@ -39,6 +39,9 @@ Json read_settings(const fs::path& folder);
 // Throws InputError unless the run in `folder` was made for this base and number of pairs.
 void check_same_rotary(const fs::path& folder, const Rotary& rotary);
 
+// Whether it is a run folder, or one of the files that a job writes in one.
+bool belongs_to_a_run(const fs::path& path);
+
 // Leaves the files that hold the user's tokens to their owner alone.
 void make_text_private(const fs::path& folder);
 

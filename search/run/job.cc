@@ -91,6 +91,7 @@ Scheduler& Job::begin(int64_t total_tokens) {
 }
 
 Scheduler& Job::begin(double total_passes, std::function<double(const PassInput&)> cost) {
+  if (!folder_.resumes()) observer_.require_time(pass_seconds_);
   folder_.create(*settings_, observer_.notify);
   follow_model(request_);
   if (!journal_)

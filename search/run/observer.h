@@ -29,7 +29,10 @@ struct Progress {
 
 struct Observer {
   Notify notify = [](const std::string&) {};
+  // Told after each pass that `should_stop` has let begin.
   std::function<void(const Progress&)> progress = [](const Progress&) {};
+  // Told before a new run is created, with the seconds that a pass may take. It may throw.
+  std::function<void(double pass_seconds)> require_time = [](double) {};
   // Asked before each pass, with the seconds that one may take.
   std::function<bool(double pass_seconds)> should_stop = [](double) { return false; };
   // A worker has hung, and the journal is on disk. It must end the process: nothing can be joined.

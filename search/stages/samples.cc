@@ -61,7 +61,7 @@ SampleNeedles plan_needles(const Settings& settings, const Extension& extension,
                             ? 0
                             : settings.needles.value_or(default_needles(settings.wording));
   const int64_t around = std::ssize(settings.chat.opening(tokenizer)) +
-                         std::ssize(tokenizer.encode(settings.chat.suffix));
+                         std::ssize(tokenizer.midway().encode(settings.chat.suffix));
   const auto fit = [&](int64_t length, std::span<const FactKind> kinds) {
     NeedleRecipe recipe{count, settings.wording};
     for (const FactKind& kind : kinds) recipe.kinds.push_back(&kind);
@@ -111,7 +111,7 @@ SampleList Samples::get(Pool pool, int64_t first, int64_t count, int64_t length)
 std::vector<Sample> Samples::in_own_windows(const Sample& sample) const {
   const Chat chat = sample.kinds.empty() ? Chat{} : settings_.chat;
   return in_windows(sample, extension_.rotary.original_length, std::ssize(chat.opening(tokenizer_)),
-                    std::ssize(tokenizer_.encode(chat.suffix)));
+                    std::ssize(tokenizer_.midway().encode(chat.suffix)));
 }
 
 Units Samples::holdout_units(int64_t count) const {

@@ -229,5 +229,13 @@ TEST_F(Hub, TwoCallersShareOneDownload) {
   EXPECT_THAT(hub_.storage.take_requests(), SizeIs(1));
 }
 
+TEST_F(Hub, APasswordInTheEndpointIsMasked) {
+  const std::string host = hub_.server.url().substr(std::string_view("http://").size());
+  setenv("HF_ENDPOINT", ("http://me:s3cret@" + host).c_str(), 1);
+  EXPECT_THAT(
+      [] { resolve("owner/typo"); },
+      ThrowsMessage<InputError>(AllOf(HasSubstr("http://***@" + host), Not(HasSubstr("s3cret")))));
+}
+
 }  // namespace
 }  // namespace ropesearch

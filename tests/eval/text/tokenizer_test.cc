@@ -205,5 +205,34 @@ TEST(TokenizerErrors, ADamagedFileLoadsOrIsAnInputError) {
   EXPECT_GT(refused, 0);
 }
 
+// Quadratic time would make this one take an hour.
+TEST(TokenizerLimits, AMillionMarksAreSortedAndComposed) {
+  const Tokenizer tokenizer = TokenizerFile{.vocab = R"({"\u00e1": 0, "\u0301": 1, "\u0316": 2})",
+                                            .merges = "[]",
+                                            .pre_tokenizer = "null",
+                                            .normalizer = R"({"type": "NFC"})"}
+                                  .load();
+  constexpr size_t kPairs = 500'000;
+  std::string text = "a";
+  for (size_t pair = 0; pair < kPairs; ++pair) text += "\u0301\u0316";
+  // The mark below has the lower class, and does not keep the first acute from the letter.
+  std::vector<Token> expected{0};
+  expected.insert(expected.end(), kPairs, 2);
+  expected.insert(expected.end(), kPairs - 1, 1);
+  EXPECT_EQ(tokenizer.encode(text), expected);
+}
+
+TEST(TokenizerLimits, AWordThatMustBeMergedWholeHasALimit) {
+  EXPECT_THAT([] { TokenizerFile{}.load().encode(std::string((4 << 20) + 1, 'a')); },
+              Refuses("limit of 4 MiB"));
+}
+
+TEST(TokenizerMidway, PutsNoSpaceBeforeItsInput) {
+  const Tokenizer tokenizer =
+      TokenizerFile{.pre_tokenizer = R"({"type": "ByteLevel", "add_prefix_space": true})"}.load();
+  EXPECT_EQ(tokenizer.encode("c"), (std::vector<Token>{3, 2}));
+  EXPECT_EQ(tokenizer.midway().encode("c"), std::vector<Token>{2});
+}
+
 }  // namespace
 }  // namespace ropesearch
