@@ -80,8 +80,7 @@ Spans labelled_spans(const Json& line, const std::string& source, std::span<cons
 
 // Padding before a position leaves it in doubt whether the position counts the padding.
 void check_positions(const Json& line, const std::string& source) {
-  const auto is_token = [](const Json& one) { return one != 0 && one != false; };
-  if (std::ranges::is_partitioned(line["attention_mask"], is_token)) return;
+  if (std::ranges::is_partitioned(line["attention_mask"], std::not_fn(is_padding))) return;
   for (const char* key : {"branches", "facts", kSpansKey}) {
     if (!line.contains(key)) continue;
     throw InputError(R"({}: "{}" goes only with padding on the right; remove the padding)", source,

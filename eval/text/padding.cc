@@ -8,6 +8,8 @@
 
 namespace ropesearch {
 
+bool is_padding(const Json& entry) { return entry.is_boolean() ? !entry.get<bool>() : entry == 0; }
+
 std::optional<Json> without_padding(const Json& row, const std::string& key,
                                     const std::string& source) {
   // Such as chosen_attention_mask beside chosen_input_ids.
@@ -21,7 +23,6 @@ std::optional<Json> without_padding(const Json& row, const std::string& key,
   const auto is_entry = [](const Json& one) {
     return one.is_boolean() || (one.is_number() && one >= 0);
   };
-  const auto is_padding = [](const Json& one) { return one == 0 || one == false; };
   if (!mask.is_array() || mask.size() != row[key].size() || !std::ranges::all_of(mask, is_entry)) {
     throw InputError(R"({}: expected "{}" to be a list with a 0 or a 1 for each of the {} "{}")",
                      source, name, row[key].size(), key);

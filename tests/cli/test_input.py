@@ -53,6 +53,14 @@ def test_padding_is_left_out(tmp_path, row):
     assert "the longest document has 60" in score("--length", 70, "--data", path, code=2).stderr
 
 
+def test_a_mask_of_booleans_and_a_branch_beside_right_padding(tmp_path):
+    more = {"branches": [{"at": 9, "input_ids": [1, 2]}]}
+    row = padded(0, 4) | more | {"attention_mask": [True] * 60 + [False] * 4}
+    found = score("--per-token", "--tokens", rows(tmp_path / "a.jsonl", row)).stdout
+    plain = rows(tmp_path / "b.jsonl", {"input_ids": IDS} | more)
+    assert found == score("--per-token", "--tokens", plain).stdout
+
+
 def test_only_labelled_tokens_are_scored(tmp_path):
     path = rows(tmp_path / "a.jsonl", {"input_ids": IDS, "labels": 1})
     nll = json.loads(score("--tokens", path, "--per-token").stdout)["nll"][0]
