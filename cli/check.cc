@@ -6,12 +6,16 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "eval/model/gguf.h"
+#include "kernels/error.h"
+#include "search/engines/gguf_reading.h"
 
 namespace ropesearch::cli {
 namespace {
 
 void declare(po::options_description& options) {
-  options.add_options()("model", value("MODEL"), "a Hugging Face folder or hub name")(
+  options.add_options()("model", value("MODEL"),
+                        "a Hugging Face folder, a hub name or a GGUF file")(
       "baseline", value("MODEL"),
       "the model that it was made from (default: an export's original)");
   add_choice(options, "engine", engine_names());
@@ -81,9 +85,15 @@ std::string text_of(const Check& check, const Engine& engine) {
 }
 
 ExitCode run(const Arguments& arguments) {
-  const Engine& engine = find_engine(arguments.text("engine"));
-  const Check check = check_model(model_folder(arguments, ModelFiles::without_weights), engine,
-                                  baseline_folder(arguments, ModelFiles::config));
+  const fs::path file = arguments.text("model");
+  const bool gguf = is_gguf(file);
+  const Engine& engine =
+      find_engine(gguf && !arguments.given("engine") ? "llama.cpp" : arguments.text("engine"));
+  if (gguf && (!engine.takes_gguf || arguments.given("baseline")))
+    throw InputError("{} is a GGUF file, which is checked alone and for llama.cpp", file.string());
+  const Check check = gguf ? check_gguf(file)
+                           : check_model(model_folder(arguments, ModelFiles::without_weights),
+                                         engine, baseline_folder(arguments, ModelFiles::config));
   print_result(arguments, json_of(check, engine), text_of(check, engine));
   return check.findings.faults.empty() ? kDone : kFailed;
 }

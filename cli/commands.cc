@@ -21,6 +21,8 @@ po::options_description options_of(const Command& command) {
   po::options_description options("Options", kHelpWidth);
   command.declare(options);
   auto add = options.add_options();
+  if (options.find_nothrow("model", false) != nullptr)
+    add("revision", value("NAME"), "of a --model on the hub: a branch, a tag or a commit");
   add("seed", value("N", "0"), "seeds every random choice");
   add("threads", value("N"), "CPU threads (default: all)");
   add("json", po::bool_switch(), "print one JSON object");

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "eval/model/gguf.h"
 #include "eval/pass/plan.h"
 
 namespace ropesearch::cli {
@@ -125,7 +126,8 @@ std::string text_of(const Inspection& found, const InspectRequest& request) {
 }
 
 ExitCode run(const Arguments& arguments) {
-  const InspectRequest request{model_folder(arguments, ModelFiles::config),
+  const fs::path file = arguments.text("model");
+  const InspectRequest request{is_gguf(file) ? file : model_folder(arguments, ModelFiles::config),
                                arguments.optional_count("original-length", 2),
                                arguments.optional_count("target-length", 2),
                                arguments.bytes("memory"), arguments.count("tflops")};
@@ -136,8 +138,8 @@ ExitCode run(const Arguments& arguments) {
 
 }  // namespace
 
-const Command kInspect{"inspect", "show rotary bands, memory and a search's cost, from a config",
-                       "ropesearch inspect --model HuggingFaceTB/SmolLM-135M --target-length 32k",
-                       declare, run};
+const Command kInspect{
+    "inspect", "show rotary bands, memory and a search's cost, from a config or a GGUF file",
+    "ropesearch inspect --model HuggingFaceTB/SmolLM-135M --target-length 32k", declare, run};
 
 }  // namespace ropesearch::cli

@@ -2,6 +2,7 @@
 
 #include <boost/algorithm/string/case_conv.hpp>
 #include <iostream>
+#include <nlohmann/json.hpp>
 
 #include "cli/progress.h"
 #include "eval/io/spelling.h"
@@ -13,13 +14,19 @@
 namespace ropesearch::cli {
 namespace {
 
-fs::path fetch(const std::string& model, ModelFiles files) {
+fs::path fetch(const std::string& model, ModelFiles files,
+               const std::optional<std::string>& revision = {}) {
   std::optional<ProgressBar> bar;
   std::string current;
-  return resolve_model(model, files, [&](const std::string& file, int64_t done, int64_t total) {
+  const auto show = [&](const std::string& file, int64_t done, int64_t total) {
     if (std::exchange(current, file) != file) bar.emplace();
     bar->update(fmt::format("Downloading {} ({})", file, format_bytes(total)), done, total);
-  });
+  };
+  return resolve_model(model, files, {show, say}, revision);
+}
+
+std::optional<std::string> revision_of(const Arguments& arguments) {
+  return arguments.given("revision") ? std::optional(arguments.text("revision")) : std::nullopt;
 }
 
 // Also by the names of PyTorch and vLLM. Nothing for `auto`.
@@ -45,7 +52,20 @@ void add_model_options(po::options_description& options) {
 }
 
 fs::path model_folder(const Arguments& arguments, ModelFiles files) {
-  return fetch(arguments.text("model"), files);
+  return fetch(arguments.text("model"), files, revision_of(arguments));
+}
+
+void find_job_model(const Arguments& arguments, RunRequest& request) {
+  const std::string model = arguments.text("model");
+  std::error_code unreachable;
+  const bool on_hub = !fs::is_directory(model, unreachable);
+  std::optional<std::string> revision = revision_of(arguments);
+  if (on_hub && !revision && fs::exists(request.out / kSettingsFile, unreachable)) {
+    const Json settings = read_settings(request.out);
+    if (settings.value("hub_model", "") == model) revision = settings.value("revision", "main");
+  }
+  request.model_folder = fetch(model, ModelFiles::all, revision);
+  if (on_hub) request.options["revision"] = {request.model_folder.filename()};
 }
 
 std::optional<fs::path> baseline_folder(const Arguments& arguments, ModelFiles files) {

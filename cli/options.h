@@ -5,6 +5,7 @@
 #include "eval/hub/hub.h"
 #include "eval/pass/workers.h"
 #include "eval/text/corpus.h"
+#include "search/run/request.h"
 
 namespace ropesearch::cli {
 
@@ -14,6 +15,8 @@ void print_result(const Arguments& arguments, const Json& json, const std::strin
 // --model and --original-length.
 void add_model_options(po::options_description& options);
 fs::path model_folder(const Arguments& arguments, ModelFiles files = ModelFiles::all);
+// The same for a run, which records a hub model's commit and resumes on it.
+void find_job_model(const Arguments& arguments, RunRequest& request);
 // Of --baseline, if it is given.
 std::optional<fs::path> baseline_folder(const Arguments& arguments, ModelFiles files);
 Model open_model(const Arguments& arguments, const fs::path& folder);

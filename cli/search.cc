@@ -61,7 +61,7 @@ ExitCode run(const Arguments& arguments) {
     SearchRequest request = search_request(arguments);
     request.data = corpus_source(arguments);
     request.dry_run = arguments.flag("dry-run");
-    request.model_folder = model_folder(arguments);
+    find_job_model(arguments, request);
     return search(arguments, request, observer);
   });
 }

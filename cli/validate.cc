@@ -105,7 +105,7 @@ ValidateRequest request_of(const Arguments& arguments) {
 ExitCode run(const Arguments& arguments) {
   return run_job(arguments, [&](const Observer& observer) {
     ValidateRequest request = request_of(arguments);
-    request.model_folder = model_folder(arguments);
+    find_job_model(arguments, request);
     request.baseline = baseline_folder(arguments, ModelFiles::all);
     const Json summary =
         run_validation(open_model(arguments, request.model_folder), request, observer);

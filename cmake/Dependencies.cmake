@@ -5,6 +5,7 @@ find_package(Eigen3 NO_MODULE)
 find_package(fmt)
 find_package(HDF5 COMPONENTS C CXX)
 find_package(nlohmann_json)
+find_package(OpenSSL COMPONENTS Crypto)
 find_package(TBB)
 find_package(ZLIB)
 
@@ -18,8 +19,8 @@ if(PkgConfig_FOUND)
   pkg_check_modules(zstd IMPORTED_TARGET libzstd)
 endif()
 
-foreach(name Boost CURL Eigen3 fmt HDF5 nlohmann_json TBB ZLIB PkgConfig highway pcre2 rapidjson
-    utf8proc xxhash zstd)
+foreach(name Boost CURL Eigen3 fmt HDF5 nlohmann_json OpenSSL TBB ZLIB PkgConfig highway pcre2
+    rapidjson utf8proc xxhash zstd)
   if(NOT ${name}_FOUND)
     file(STRINGS packaging/debian-packages.txt packages)
     list(JOIN packages " " packages)

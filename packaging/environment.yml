@@ -16,6 +16,7 @@ dependencies:
   - libutf8proc
   - ninja
   - nlohmann_json
+  - openssl
   - pcre2
   - pkg-config
   - rapidjson

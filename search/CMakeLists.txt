@@ -7,10 +7,10 @@ target_link_libraries(ropesearch_algorithms PUBLIC ropesearch_tasks PRIVATE Eige
 
 add_library(ropesearch_search STATIC
   engines/check.cc engines/engines.cc engines/faults.cc engines/reading.cc
-  engines/tokenizer_faults.cc
-  export/export.cc export/folded_weights.cc export/form.cc export/gguf.cc export/gguf_scaling.cc
-  export/model_folder.cc export/rescore.cc export/source.cc
-
+  engines/gguf_reading.cc engines/tokenizer_faults.cc
+  export/copy.cc export/export.cc export/folded_weights.cc export/form.cc export/gguf_scaling.cc
+  export/gguf_weights.cc export/model_card.cc export/model_files.cc export/model_folder.cc
+  export/rescore.cc export/source.cc
   results/config.cc results/decide.cc results/decision.cc results/gains.cc results/hdf5.cc
   results/original.cc results/summary.cc results/table.cc
   run/cluster.cc run/cost.cc run/executor.cc run/folder.cc run/format_1.cc run/job.cc run/journal.cc

@@ -86,6 +86,9 @@ Response perform(const Request& request, int64_t offset, Transfer transfer) {
   if (transfer.exception) std::rethrow_exception(transfer.exception);
   Response& response = transfer.response;
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  response.retry_after = static_cast<double>(retry_after);
   response.range_refused = code == CURLE_RANGE_ERROR;
   if (code != CURLE_OK && !transfer.stopped_at_redirect) {
     response.failure = detail[0] == '\0' ? curl_easy_strerror(code) : detail.data();

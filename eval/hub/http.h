@@ -19,6 +19,7 @@ struct Response {
   std::map<std::string, std::string> headers;  // names in lower case
   std::string failure;                         // why the transfer broke; empty if it did not
   bool range_refused = false;
+  double retry_after = 0;  // Seconds.
 
   std::string header(const std::string& name) const {
     const auto found = headers.find(name);

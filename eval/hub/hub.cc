@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "eval/hub/environment.h"
 #include "eval/hub/repository.h"
 #include "kernels/error.h"
 
@@ -11,6 +12,8 @@ namespace {
 
 constexpr const char* kWeights = "model.safetensors";
 constexpr const char* kIndex = "model.safetensors.index.json";
+
+constexpr auto kAskAgain = hub::Repository::Absence::asked_again;
 
 // "name" or "owner/name". The cache spells the slash "--", so the hub forbids that in a name.
 bool is_hub_name(std::string_view name) {
@@ -31,10 +34,10 @@ std::set<std::string> shards_in(const fs::path& index_file) {
   std::set<std::string> shards;
   for (const auto& shard : index["weight_map"]) {
     const std::string name = shard.is_string() ? shard.get<std::string>() : "";
-    if (!hub::is_plain_name(name) || !name.ends_with(".safetensors")) {
+    if (!hub::is_plain_path(name) || !name.ends_with(".safetensors")) {
       throw InputError(
-          "{}: found the shard {:.100}; expected the name of a .safetensors file beside "
-          "the index. Do not trust this model",
+          "{}: found the shard {:.100}; expected the name of a .safetensors file in "
+          "the model's folder. Do not trust this model",
           index_file.string(), shard.dump(-1, ' ', true));
     }
     shards.insert(name);
@@ -44,7 +47,7 @@ std::set<std::string> shards_in(const fs::path& index_file) {
 
 void download_missing(hub::Repository& repository, const std::string& name, ModelFiles files) {
   const auto require = [&](const std::string& file) {
-    if (!repository.fetch(file)) {
+    if (!repository.fetch(file, kAskAgain)) {
       throw InputError(
           "--model {}: the model has no {}; expected config.json, tokenizer.json and "
           "safetensors weights. Use a copy that transformers saved with save_pretrained",
@@ -54,16 +57,18 @@ void download_missing(hub::Repository& repository, const std::string& name, Mode
   if (files != ModelFiles::tokenizer) require("config.json");
   if (files == ModelFiles::config) return;
   require("tokenizer.json");
-  if (!repository.offline()) repository.fetch("tokenizer_config.json");
+  if (!hub::is_offline()) repository.fetch("tokenizer_config.json");
   if (files == ModelFiles::tokenizer) return;
-  // An exported model is served with these, but their absence is no reason to need the network.
+  // An export carries these, but their absence is no reason to need the network.
   const bool cached = repository.has_cached(kWeights) || repository.has_cached(kIndex);
-  for (const char* file : {"chat_template.jinja", "generation_config.json"}) {
-    if (!cached && !repository.offline()) repository.fetch(file);
+  for (const char* file : {"chat_template.jinja", "generation_config.json",
+                           "special_tokens_map.json", "tokenizer.model", "README.md", "LICENSE"}) {
+    if (!cached && !hub::is_offline()) repository.fetch(file);
   }
   if (files == ModelFiles::without_weights) return;
 
-  if (!repository.has_cached(kIndex) && (repository.fetch(kWeights) || !repository.fetch(kIndex))) {
+  if (!repository.has_cached(kIndex) &&
+      (repository.fetch(kWeights) || !repository.fetch(kIndex, kAskAgain))) {
     return require(kWeights);
   }
   for (const std::string& shard : shards_in(repository.snapshot() / kIndex)) require(shard);
@@ -72,10 +77,14 @@ void download_missing(hub::Repository& repository, const std::string& name, Mode
 }  // namespace
 
 fs::path resolve_model(const std::string& folder_or_name, ModelFiles files,
-                       const DownloadProgress& progress) {
+                       const HubObserver& observer, const std::optional<std::string>& revision) {
   std::error_code error;
   const fs::file_status status = fs::status(folder_or_name, error);
+  if (fs::is_directory(status) && revision)
+    throw InputError("--revision is for a hub name, and {} is a folder", folder_or_name);
   if (fs::is_directory(status)) return folder_or_name;
+  if (revision && !hub::is_plain_path(*revision))
+    throw InputError("--revision {}: expected a branch, a tag or a commit", *revision);
   if (fs::exists(status)) {
     throw InputError("--model {}: found a file; expected the folder that holds config.json",
                      folder_or_name);
@@ -87,7 +96,7 @@ fs::path resolve_model(const std::string& folder_or_name, ModelFiles files,
         folder_or_name, error.message());
   }
   try {
-    hub::Repository repository(folder_or_name, progress);
+    hub::Repository repository(folder_or_name, revision.value_or("main"), observer);
     download_missing(repository, folder_or_name, files);
     return repository.snapshot();
   } catch (const std::system_error& failure) {

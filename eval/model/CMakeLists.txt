@@ -1,5 +1,6 @@
 add_library(ropesearch_model STATIC
   architecture.cc attention.cc config.cc delta_net.cc estimate.cc experts.cc family.cc
-  fingerprint.cc folding.cc gains.cc gains_file.cc latent_attention.cc layer_kinds.cc lightning.cc
+  fingerprint.cc folding.cc gains.cc gains_file.cc gguf.cc gguf_blocks.cc
+  latent_attention.cc layer_kinds.cc lightning.cc
   mlp.cc model.cc safetensors.cc size.cc stored_name.cc tensors.cc text_config.cc unimplemented.cc)
 target_link_libraries(ropesearch_model PUBLIC ropesearch_rope ropesearch_kernels Boost::headers)

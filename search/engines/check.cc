@@ -10,6 +10,21 @@
 namespace ropesearch {
 namespace {
 
+// As in an export with --link, once its source has moved or the cache was cleaned.
+void find_dead_links(const fs::path& folder, Findings& findings) {
+  constexpr int kDeepest = 1;
+  for (fs::recursive_directory_iterator entry(folder,
+                                              fs::directory_options::skip_permission_denied);
+       entry != fs::recursive_directory_iterator(); ++entry) {
+    if (entry.depth() == kDeepest) entry.disable_recursion_pending();
+    std::error_code unreachable;
+    if (!entry->is_symlink() || fs::exists(entry->path(), unreachable)) continue;
+    findings.faults.push_back(fmt::format("{} is a dangling link to {}; export it again",
+                                          entry->path().lexically_relative(folder).string(),
+                                          fs::read_symlink(*entry).string()));
+  }
+}
+
 void find_weight_faults(const fs::path& folder, Findings& findings) {
   const Json whole = read_json(folder / "config.json");
   const bool present = fs::exists(folder / "model.safetensors") ||
@@ -63,6 +78,7 @@ Check check_model(const fs::path& folder, const Engine& engine,
         fmt::format("every layer slides over {} tokens, so nothing further back is seen directly",
                     model.size.window));
   }
+  find_dead_links(folder, findings);
   find_tokenizer_faults(folder, model.vocabulary, length, findings);
   std::optional<RopeConfig> before;
   const std::optional<Original> original = read_original(folder);

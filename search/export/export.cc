@@ -1,56 +1,120 @@
 #include "search/export/export.h"
 
+#include <fmt/format.h>
+
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "eval/io/staged.h"
 #include "kernels/error.h"
+#include "search/export/copy.h"
 #include "search/export/gguf_scaling.h"
+#include "search/export/gguf_weights.h"
+#include "search/export/model_card.h"
 #include "search/export/model_folder.h"
 #include "search/export/rescore.h"
 #include "search/results/original.h"
+#include "search/results/summary.h"
+#include "search/run/folder.h"
 
 namespace ropesearch {
 namespace {
 
-void publish(const fs::path& out, const std::function<void(const fs::path&)>& write) {
+// Where an export is written, inside a folder that the user has made.
+constexpr const char* kInside = ".ropesearch-export";
+
+// A folder that is there keeps its mode and its owner, and may be a mount. Its config comes last,
+// so that no engine loads half of it.
+void publish_folder(const fs::path& out, const std::function<void(const fs::path&)>& write) {
+  const bool there = fs::exists(out);
   fs::create_directories(out.parent_path());
-  const Staged staged(out, Staged::Writers::several);
+  const Staged staged(there ? out / kInside : out, Staged::Writers::several);
   write(staged.path());
+  if (!there) return staged.publish();
+  const std::vector<fs::path> entries(fs::directory_iterator(staged.path()), {});
+  for (const fs::path& entry : entries) {
+    if (entry.filename() != kConfigFile) fs::rename(entry, out / entry.filename());
+  }
+  fs::rename(staged.path() / kConfigFile, out / kConfigFile);
+}
+
+fs::path unused_out(const ExportRequest& request) {
+  fs::path out = fs::weakly_canonical(fs::absolute(request.out));
+  if (!out.has_filename()) out = out.parent_path();
+  if (fs::is_directory(out)) clear_staged(out / kInside);
+  if (fs::exists(out) &&
+      (request.engine->takes_gguf || !fs::is_directory(out) || !fs::is_empty(out)))
+    throw InputError("--out {} exists; give a new path", request.out.string());
+  return out;
+}
+
+std::optional<double> short_cost(const ExportRequest& request, const Source& source, Form form) {
+  if (!source.run || source.unfinished) return std::nullopt;
+  const Verdict verdict = read_summary(*source.run).verdict.value_or(Verdict{});
+  const Engine& engine = *request.engine;
+  const bool switches = form == Form::portable && engine.has_short_factors;
+  if (source.winner == kSearched) {
+    const double loss =
+        switches ? verdict.short_with_short_factors : verdict.short_with_long_factors;
+    return 100 * (loss / verdict.short_original - 1);
+  }
+  const auto row = std::ranges::find(verdict.rows, source.winner, &Comparison::name);
+  return switches || row == verdict.rows.end() ? std::nullopt : std::optional(row->short_cost);
+}
+
+void export_gguf(const ExportRequest& request, const Source& source, const fs::path& out,
+                 Exported& done, const Notify& notify) {
+  if (!request.gguf) {
+    throw InputError(
+        "llama.cpp's converter drops the factors, so convert the original model first and give "
+        "that file as --gguf");
+  }
+  const fs::path modelfile = fs::path(out).replace_extension(".Modelfile");
+  if (fs::exists(modelfile))
+    throw InputError("{} exists; give --out another name", modelfile.string());
+  Gguf gguf(*request.gguf);
+  done.form = rescale(gguf, request, source);
+  check_same_weights(gguf, source, notify);
+  fs::create_directories(out.parent_path());
+  require_space(out.parent_path(), gguf.bytes());
+  const Staged staged(out, Staged::Writers::several);
+  gguf.write(staged.path());
   staged.publish();
+  // Ollama's own default is a few thousand tokens, whatever the file says.
+  write_atomically(modelfile, fmt::format("FROM \"./{}\"\nPARAMETER num_ctx {}\n",
+                                          out.filename().string(), source.length));
+  done.modelfile = fs::path(request.out).replace_extension(".Modelfile");
 }
 
 }  // namespace
 
 std::string_view name_of(Form form) {
-  if (form == Form::yarn) return "yarn";
-  return form == Form::fixed ? "static" : "portable";
+  constexpr std::array kNames = {"portable", "static", "yarn", "linear", "llama3", "base"};
+  return kNames.at(static_cast<size_t>(form));
 }
 
 Exported export_model(const ExportRequest& request, const Notify& notify) {
   const Engine& engine = *request.engine;
   if (request.gguf && !engine.takes_gguf)
     throw InputError("--gguf goes only with --engine llama.cpp");
-  fs::path out = fs::weakly_canonical(fs::absolute(request.out));
-  if (!out.has_filename()) out = out.parent_path();
-  if (fs::exists(out) && (engine.takes_gguf || !fs::is_directory(out) || !fs::is_empty(out))) {
-    throw InputError("--out {} exists; give a new path", request.out.string());
-  }
+  if (engine.takes_gguf && (request.link || request.switching))
+    throw InputError("a GGUF file is a copy with one list; leave out --link and --switching");
+  const fs::path out = unused_out(request);
   const Source source = open_source(request, notify);
-  if (engine.takes_gguf && !request.gguf) {
-    throw InputError(
-        "llama.cpp's converter drops the factors, so convert the original model first and give "
-        "that file as --gguf");
-  }
-  Exported done{choose_form(request, source), source.length,
-                engine.serve_command(request.out.string(), source.length), source.unfinished};
+  Exported done{.length = source.length,
+                .serve = engine.serve_command(request.out.string(), source.length),
+                .unfinished = source.unfinished};
   if (engine.takes_gguf) {
-    const Gguf gguf = rescaled_gguf(request, source, done.form);
-    publish(out, [&](const fs::path& path) { gguf.write(path); });
+    export_gguf(request, source, out, done, notify);
+    done.short_cost = short_cost(request, source, done.form);
     return done;
   }
-  const Json config = exported_config(request, source, done.form, notify);
-  publish(out, [&](const fs::path& path) {
-    write_model_folder(source, config, path, notify);
+  const WrittenConfig written = exported_config(request, source, notify);
+  done.form = written.form;
+  done.short_cost = short_cost(request, source, done.form);
+  publish_folder(out, [&](const fs::path& path) {
+    write_model_folder(source, written.config, request.link, path, notify);
+    write_model_card(request, source, done, out.filename(), path);
     if (!source.gains.empty()) done.rescored = rescore(source, path, request.workers, notify);
     Scaling exported = source.at_long;
     exported.gains = source.gains;

@@ -19,15 +19,20 @@ struct ExportRequest {
   std::optional<int64_t> target_length;  // By default, the one that the scaling is meant for.
   std::optional<int64_t> original_length;
   std::optional<fs::path> gguf;
-  bool static_form = false;
-  bool gains = false;     // The run's winner with head gains. Naming its file says the same.
-  WorkerRequest workers;  // To score folded weights.
+  bool switching = false;  // Between short and long factors.
+  bool link = false;       // To the source's weights.
+  bool gains = false;      // The run's winner with head gains. Naming its file says the same.
+  WorkerRequest workers;   // To score folded weights.
 };
 
 enum class Form {
   portable,  // Short and long factors, which switch at the original length.
   fixed,     // The long factors at every length: the static form.
-  yarn,      // YaRN's parameters.
+  // A closed form in the engine's own words.
+  yarn,
+  linear,
+  llama3,
+  base,
 };
 
 std::string_view name_of(Form form);
@@ -46,8 +51,11 @@ struct Exported {
   Form form = Form::portable;
   int64_t length = 0;
   std::string serve;
-  bool unfinished = false;           // Its search.
-  std::optional<Rescored> rescored;  // If gains were folded in.
+  // The rise of the loss on short text in percent, as the run's verdict measured it for this form.
+  std::optional<double> short_cost;
+  std::optional<fs::path> modelfile;  // Ollama's.
+  bool unfinished = false;            // Its search.
+  std::optional<Rescored> rescored;   // If gains were folded in.
 };
 
 // `out` appears whole or not at all. Throws InputError, with the way out, if the engine would run

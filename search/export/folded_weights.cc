@@ -2,12 +2,8 @@
 
 #include <fcntl.h>
 
-#include <boost/algorithm/string/case_conv.hpp>
-
 #include "eval/io/descriptor.h"
-#include "eval/model/folding.h"
 #include "eval/model/stored_name.h"
-#include "eval/pass/plan.h"
 #include "kernels/convert.h"
 #include "kernels/error.h"
 
@@ -64,46 +60,24 @@ void rewrite(std::string_view rest, const Changes& changes, const fs::path& path
 
 }  // namespace
 
-bool names_weights(const std::string& name) {
-  constexpr Words kExtensions{
-      ".safetensors .bin .pt .pth .ckpt .gguf .h5 .msgpack .npz .onnx .onnx_data .ot .nemo"};
-  // With either of these, vLLM or transformers looks for other weights.
-  constexpr Words kGuides{"params.json adapter_config.json"};
-  const std::string lower = boost::to_lower_copy(name);
-  return kExtensions.has(fs::path(lower).extension().string()) || kGuides.has(lower) ||
-         lower.ends_with(".index.json");
+FoldedWeights::FoldedWeights(const Source& source) : checkpoint_(source.folder) {
+  const ModelConfig config = read_config(source.folder);
+  tensors_ = tensor_gains(config, source.gains);
+  for (TensorGains& tensor : tensors_) tensor.name = stored_name(checkpoint_, config, tensor.name);
 }
 
-void write_folded_weights(const Source& source, const fs::path& out) {
-  const ModelConfig config = read_config(source.folder);
-  const Checkpoint checkpoint(source.folder);
-  std::vector<TensorGains> tensors = tensor_gains(config, source.gains);
-  for (TensorGains& tensor : tensors) tensor.name = stored_name(checkpoint, config, tensor.name);
+bool FoldedWeights::changes(const fs::path& name) const {
+  return std::ranges::any_of(checkpoint_.files(), [&](const auto& file) {
+    return fs::path(file.first).lexically_normal() == name &&
+           !changes_in(file.second, tensors_).empty();
+  });
+}
 
-  int64_t needed = 0;
-  for (const auto& [name, file] : checkpoint.files()) {
-    if (fs::path(name).has_parent_path()) {
-      throw InputError("{}: the shard {} lies in another folder; move it beside the index",
-                       (source.folder / kShardIndexFile).string(), name);
-    }
-    if (!changes_in(file, tensors).empty()) needed += std::ssize(file.bytes());
+void FoldedWeights::write(const fs::path& out) const {
+  for (const auto& [name, file] : checkpoint_.files()) {
+    const Changes found = changes_in(file, tensors_);
+    if (!found.empty()) rewrite(file.bytes(), found, out / name);
   }
-  if (const uintmax_t free = fs::space(out).available; std::cmp_greater(needed, free)) {
-    throw InputError("the folded weights take {}, and {} has {} free; give another --out",
-                     format_bytes(needed), out.parent_path().string(),
-                     format_bytes(static_cast<int64_t>(free)));
-  }
-
-  for (const auto& [name, file] : checkpoint.files()) {
-    const Changes changes = changes_in(file, tensors);
-    if (changes.empty()) {
-      fs::create_symlink(fs::canonical(source.folder / name), out / name);
-    } else {
-      rewrite(file.bytes(), changes, out / name);
-    }
-  }
-  if (checkpoint.is_indexed())
-    write_atomically(out / kShardIndexFile, read_bytes(source.folder / kShardIndexFile));
 }
 
 }  // namespace ropesearch

@@ -1,15 +1,24 @@
 // The files of weights in an export with head gains.
 #pragma once
 
+#include "eval/model/folding.h"
+#include "eval/model/safetensors.h"
 #include "search/export/source.h"
 
 namespace ropesearch {
 
-// Whether some loader takes a file of this name for weights, or for a guide to them.
-bool names_weights(const std::string& name);
+class FoldedWeights {
+ public:
+  explicit FoldedWeights(const Source& source);
 
-// Rewrites each file that holds a tensor which the gains change, and links the checkpoint's others.
-// Throws before it writes if the disk lacks the room.
-void write_folded_weights(const Source& source, const fs::path& out);
+  // Whether the checkpoint's file of that name holds a tensor which the gains change.
+  bool changes(const fs::path& name) const;
+  // Each of those.
+  void write(const fs::path& out) const;
+
+ private:
+  Checkpoint checkpoint_;
+  std::vector<TensorGains> tensors_;
+};
 
 }  // namespace ropesearch

@@ -1,37 +1,117 @@
 #include "search/export/form.h"
 
+#include "eval/model/gains_file.h"
 #include "kernels/error.h"
+#include "search/engines/faults.h"
+#include "search/engines/length_keys.h"
+#include "search/results/config.h"
+#include "search/run/folder.h"
 
 namespace ropesearch {
+namespace {
 
-Form choose_form(const ExportRequest& request, const Source& source) {
-  const Engine& engine = *request.engine;
-  if (!frees_factors(engine.restriction(source.model.model_type))) return Form::yarn;
-  const bool nothing_switches = source.length == source.rotary.original_length;
-  return request.static_form || engine.takes_gguf || nothing_switches ? Form::fixed
-                                                                      : Form::portable;
+// A form with its `rope_scaling`.
+using Dict = std::pair<Form, Json>;
+
+[[noreturn]] void refuse(const ExportRequest& request, const std::string& why) {
+  throw InputError("{0} would not run what was scored: {1}. Search again with --engine {0}",
+                   request.engine->name, why);
 }
 
-void refuse(const ExportRequest& request, const Source& source, const std::string& why) {
-  const std::string_view engine = request.engine->name;
-  throw InputError(
-      "{} would not run what was scored: {}. {}", engine, why,
-      request.static_form && !request.engine->takes_attention_factor(source.model.model_type)
-          ? "Leave out --static"
-          : fmt::format("Search again with --engine {}", engine));
+// Those of the closed forms that end where the scaling does, whether or not it is one of them.
+std::vector<Dict> closed_dicts(const Source& source) {
+  const Rotary& rotary = source.rotary;
+  const auto original = static_cast<double>(rotary.original_length);
+  std::vector<Dict> dicts;
+  for (const double factor : {static_cast<double>(source.length) / original,
+                              static_cast<double>(source.at_long.factors.back())}) {
+    const auto typed = [&](const char* type) {
+      return Json{{"type", type},
+                  {"rope_type", type},
+                  {"factor", factor},
+                  {kOriginalLengthKey, rotary.original_length}};
+    };
+    dicts.emplace_back(Form::linear, typed("linear"));
+    dicts.emplace_back(Form::yarn, typed("yarn"));
+    dicts.emplace_back(Form::llama3, typed("llama3"))
+        .second.update({{"low_freq_factor", 1.0}, {"high_freq_factor", 4.0}});
+  }
+  return dicts;
+}
+
+// The best first.
+std::vector<Dict> dicts_for(const ExportRequest& request, const Source& source) {
+  const Engine& engine = *request.engine;
+  const std::string& family = source.model.model_type;
+  const Scaling& at_long = source.at_long;
+  const int64_t window = source.rotary.original_length;
+  if (!frees_factors(engine.restriction(family))) {
+    if (request.switching)
+      throw InputError("--switching: {} takes only YaRN for {}, which has one list", engine.name,
+                       family);
+    return {{Form::yarn, yarn_dict(as_yarn(request, source), source.model.rope_settings.latent)}};
+  }
+  if (request.switching && source.length > window)
+    return {{Form::portable, longrope_dict(source.at_short, at_long, window, source.length)}};
+  const Dict one_length{Form::fixed, longrope_dict(at_long, at_long, source.length, source.length)};
+  if (engine.takes_attention_factor(family)) return {one_length};
+  // It derives the attention factor from the two lengths.
+  std::vector<Dict> dicts;
+  if (!engine.support(family).bare_longrope) dicts = closed_dicts(source);
+  dicts.push_back(one_length);
+  dicts.emplace_back(Form::fixed, longrope_dict(at_long, at_long, window, source.length));
+  return dicts;
+}
+
+Json config_with(const Json& dict, const ExportRequest& request, const Source& source) {
+  Json config =
+      with_scaling(read_json(source.folder / kConfigFile), dict, source.rotary.base, source.length);
+  set_lengths(config, source.length);
+  if (request.engine->support(source.model.model_type).bare_longrope) {
+    Json& bare = config["rope_scaling"] = Json::object();
+    for (const char* key : {"type", "short_factor", "long_factor"}) bare[key] = dict.at(key);
+  }
+  if (!source.gains.empty()) {
+    config[kFoldedGainsKey] = folded_gains(source.folder);
+    config[kFoldedGainsKey].push_back(gains_checksum(source.gains));
+  }
+  return config;
+}
+
+}  // namespace
+
+WrittenConfig exported_config(const ExportRequest& request, const Source& source,
+                              const Notify& notify) {
+  std::string why;
+  for (const auto& [form, dict] : dicts_for(request, source)) {
+    const Json config = config_with(dict, request, source);
+    const auto [reading, findings] =
+        diagnose(*request.engine, parse_architecture(config, "the exported config"));
+    why = findings.faults.empty() ? "its factors would differ" : findings.faults.front();
+    if (!findings.faults.empty() || !reading || !equivalent(reading->at_long, source.at_long))
+      continue;
+    for (const std::string& warning : findings.warnings) notify("Warning: " + warning);
+    if (form == Form::portable) {
+      notify(fmt::format(
+          "Warning: the long factors apply {}. Where that changes within a request, as in a "
+          "generation, a chunked prefill or a batch that crosses {} tokens, the answer is not what "
+          "was scored",
+          request.engine->long_factors_apply, source.rotary.original_length));
+    }
+    return {form, config};
+  }
+  refuse(request, why);
 }
 
 YarnFit as_yarn(const ExportRequest& request, const Source& source) {
   const Restriction restriction = request.engine->restriction(source.model.model_type);
   YarnFit fit = nearest_yarn(source.rotary, source.at_long, restriction, source.length);
   if (!equivalent(fit.scaling, source.at_long)) {
-    refuse(request, source,
-           fmt::format("for {} it takes only YaRN's parameters", source.model.model_type));
+    refuse(request, fmt::format("for {} it takes only YaRN's parameters", source.model.model_type));
   }
   if (!equivalent(restricted(fit.scaling, restriction, source.rotary, 1), source.at_long)) {
-    refuse(
-        request, source,
-        fmt::format("for {} it takes only YaRN's own attention factor", source.model.model_type));
+    refuse(request, fmt::format("for {} it takes only YaRN's own attention factor",
+                                source.model.model_type));
   }
   return fit;
 }

@@ -1,17 +1,23 @@
-// The form in which an engine takes a scaling, and the refusal where that cannot hold it.
+// The form in which an engine takes a scaling, and the refusal where none can hold it.
 #pragma once
+
+#include <nlohmann/json.hpp>
 
 #include "search/export/source.h"
 #include "search/space/yarn.h"
 
 namespace ropesearch {
 
-// Throws InputError unless the engine is known to run a scaling for the model's family.
-Form choose_form(const ExportRequest& request, const Source& source);
+struct WrittenConfig {
+  Form form = Form::fixed;
+  Json config;
+};
 
-// Throws InputError, with the way out.
-[[noreturn]] void refuse(const ExportRequest& request, const Source& source,
-                         const std::string& why);
+// The model's config with the scaling, in the first form that the engine reads as it was scored.
+// Unless the user asks for that, no form depends on the length of a prompt, a chunk or a batch.
+// Throws InputError if there is none.
+WrittenConfig exported_config(const ExportRequest& request, const Source& source,
+                              const Notify& notify);
 
 // Refuses a scaling that is not a YaRN which the engine runs.
 YarnFit as_yarn(const ExportRequest& request, const Source& source);

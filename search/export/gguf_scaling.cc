@@ -1,18 +1,16 @@
 #include "search/export/gguf_scaling.h"
 
+#include <cmath>
+
 #include "kernels/error.h"
 #include "search/engines/faults.h"
 
 namespace ropesearch {
 namespace {
 
-void check_gguf(const Gguf& gguf, const std::string& architecture, const ExportRequest& request,
-                const Source& source) {
-  const std::string name = request.gguf->string();
-  if (gguf.number("split.count").value_or(1) > 1) {
-    throw InputError("{} is one part of a split file; join them with llama-gguf-split --merge",
-                     name);
-  }
+void check_shape(const Gguf& gguf, const std::string& architecture, const ExportRequest& request,
+                 const Source& source) {
+  const std::string name = gguf.path().string();
   const Architecture& model = source.model;
   const auto expect = [&](const char* key, double wanted, double otherwise) {
     const double found = gguf.number(architecture + key).value_or(otherwise);
@@ -29,40 +27,64 @@ void check_gguf(const Gguf& gguf, const std::string& architecture, const ExportR
     throw InputError("{}", *fault);
 }
 
+void write_vector(Gguf& gguf, const std::string& architecture, const Source& source) {
+  if (architecture == "llama") {
+    gguf.add_vector("rope_freqs.weight", source.at_long.factors);
+  } else if (architecture == "phi3") {
+    gguf.add_vector("rope_factors_long.weight", source.at_long.factors);
+    gguf.add_vector("rope_factors_short.weight", source.at_long.factors);
+    gguf.set("phi3.rope.scaling.original_context_length", static_cast<uint32_t>(source.length));
+  } else {
+    throw InputError(
+        "{}: factor vectors are written only for llama.cpp's llama and phi3 architectures, and "
+        "this is {}",
+        gguf.path().string(), architecture);
+  }
+}
+
+// One factor for all pairs, or a new base. Sliding layers may follow neither.
+std::optional<Form> write_closed_form(Gguf& gguf, const std::string& architecture,
+                                      const Source& source) {
+  const Rotary& rotary = source.rotary;
+  const double last = source.at_long.factors.back();
+  if (source.model.size.sliding_layers > 0 || rotary.pairs < 2) return std::nullopt;
+  if (equivalent(linear_scaling(rotary, last), source.at_long)) {
+    gguf.set(architecture + ".rope.scaling.type", "linear");
+    gguf.set(architecture + ".rope.scaling.factor", static_cast<float>(last));
+    return Form::linear;
+  }
+  if (!equivalent(ntk_scaling(rotary, last), source.at_long)) return std::nullopt;
+  const auto pairs = static_cast<double>(rotary.pairs);
+  gguf.set(architecture + ".rope.freq_base",
+           static_cast<float>(rotary.base * std::pow(last, pairs / (pairs - 1))));
+  return Form::base;
+}
+
 }  // namespace
 
-Gguf rescaled_gguf(const ExportRequest& request, const Source& source, Form form) {
-  Gguf gguf(*request.gguf);
+Form rescale(Gguf& gguf, const ExportRequest& request, const Source& source) {
+  const Restriction restriction = request.engine->restriction(source.model.model_type);
   const std::string architecture = gguf.text("general.architecture").value_or("");
-  check_gguf(gguf, architecture, request, source);
+  check_shape(gguf, architecture, request, source);
   const std::string scaling = architecture + ".rope.scaling.";
   gguf.erase_starting_with(scaling);
   gguf.erase_starting_with(architecture + ".rope.scale_linear");
   gguf.erase_starting_with("rope_f");  // rope_freqs, rope_factors_long and rope_factors_short.
   gguf.set(architecture + ".context_length", static_cast<uint32_t>(source.length));
-  double attention = source.at_long.attention_factor;
-  if (form != Form::yarn) {
-    if (architecture == "llama") {
-      gguf.add_vector("rope_freqs.weight", source.at_long.factors);
-    } else if (architecture == "phi3") {
-      gguf.add_vector("rope_factors_long.weight", source.at_long.factors);
-      gguf.add_vector("rope_factors_short.weight", source.at_long.factors);
-      gguf.set(scaling + "original_context_length", static_cast<uint32_t>(source.length));
-    } else {
-      throw InputError(
-          "{}: factor vectors are written only for llama.cpp's llama and phi3 architectures, and "
-          "this is {}",
-          request.gguf->string(), architecture);
-    }
-  } else {
-    const YarnFit fit = as_yarn(request, source);
-    gguf.set(scaling + "type", "yarn");
-    gguf.set(scaling + "factor", static_cast<float>(fit.factor));
-    gguf.set(scaling + "original_context_length", static_cast<uint32_t>(fit.original_length));
-    attention /= yarn_attention_factor(fit.factor);
+  const double attention = source.at_long.attention_factor;
+  if (frees_factors(restriction)) {
+    write_vector(gguf, architecture, source);
+    gguf.set(scaling + "attn_factor", static_cast<float>(attention));
+    return Form::fixed;
   }
-  gguf.set(scaling + "attn_factor", static_cast<float>(attention));
-  return gguf;
+  if (const std::optional<Form> form = write_closed_form(gguf, architecture, source)) return *form;
+  const YarnFit fit = as_yarn(request, source);
+  gguf.set(scaling + "type", "yarn");
+  gguf.set(scaling + "factor", static_cast<float>(fit.factor));
+  gguf.set(scaling + "original_context_length", static_cast<uint32_t>(fit.original_length));
+  gguf.set(scaling + "attn_factor",
+           static_cast<float>(attention / yarn_attention_factor(fit.factor)));
+  return Form::yarn;
 }
 
 }  // namespace ropesearch

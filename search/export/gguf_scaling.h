@@ -1,13 +1,13 @@
-// An export as a GGUF file: the keys and tensors from which llama.cpp takes a scaling.
+// A scaling as a GGUF file holds it.
 #pragma once
 
+#include "eval/model/gguf.h"
 #include "search/export/form.h"
-#include "search/export/gguf.h"
 
 namespace ropesearch {
 
-// The request's GGUF file under the long factors, at every length. Throws InputError if it is
-// another model's.
-Gguf rescaled_gguf(const ExportRequest& request, const Source& source, Form form);
+// Replaces the file's scaling. Throws InputError if it has another shape than the model, or cannot
+// hold this one.
+Form rescale(Gguf& gguf, const ExportRequest& request, const Source& source);
 
 }  // namespace ropesearch

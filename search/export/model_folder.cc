@@ -2,93 +2,70 @@
 
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
-#include <set>
-
-#include "eval/model/gains_file.h"
-#include "search/engines/faults.h"
+#include "eval/io/words.h"
+#include "search/export/copy.h"
 #include "search/export/folded_weights.h"
-#include "search/results/config.h"
-#include "search/results/original.h"
+#include "search/export/model_files.h"
 #include "search/run/folder.h"
 
 namespace ropesearch {
 namespace {
 
-// Reads the new config back as the engine will.
-void verify(const ExportRequest& request, const Source& source, const Json& config,
-            const Notify& notify) {
-  const auto [reading, findings] =
-      diagnose(*request.engine, parse_architecture(config, "the exported config"));
-  if (!findings.faults.empty()) refuse(request, source, findings.faults.front());
-  if (!equivalent(reading->at_long, source.at_long))
-    refuse(request, source, "its factors would differ");
-  for (const std::string& warning : findings.warnings) notify("Warning: " + warning);
-  if (!equivalent(reading->at_short, source.at_short)) {
-    notify("Short inputs will run under the long factors; the run's short_loss gives the cost");
+// Where they are stated, they cut a prompt or end a generation.
+void set_lengths_beside_config(const fs::path& folder, int64_t length) {
+  for (const auto& [name, keys] :
+       {std::pair{"generation_config.json", Words{"max_length"}},
+        std::pair{"tokenizer_config.json", Words{"model_max_length max_length max_len"}}}) {
+    if (!fs::exists(folder / name)) continue;
+    Json settings = read_json(folder / name);
+    for (const auto& [key, value] : settings.items()) {
+      if (keys.has(key) && value.is_number()) value = length;
+    }
+    write_json(folder / name, settings);
   }
-}
-
-Json dict_in(Form form, const ExportRequest& request, const Source& source) {
-  if (form == Form::yarn)
-    return yarn_dict(as_yarn(request, source), source.model.rope_settings.latent);
-  if (form == Form::fixed)
-    return longrope_dict(source.at_long, source.at_long, source.length, source.length);
-  return longrope_dict(source.at_short, source.at_long, source.rotary.original_length,
-                       source.length);
+  const fs::path path = folder / "tokenizer.json";
+  if (!fs::exists(path)) return;
+  nlohmann::json tokenizer = read_large_json(path);
+  if (!tokenizer["truncation"].is_object()) return;
+  tokenizer["truncation"]["max_length"] = length;
+  write_atomically(path, tokenizer.dump());
 }
 
 }  // namespace
 
-Json exported_config(const ExportRequest& request, const Source& source, Form form,
-                     const Notify& notify) {
-  const Json dict = dict_in(form, request, source);
-  Json config =
-      with_scaling(read_json(source.folder / kConfigFile), dict, source.rotary.base, source.length);
-  if (request.engine->support(source.model.model_type).bare_longrope) {
-    Json& bare = config["rope_scaling"] = Json::object();
-    for (const char* key : {"type", "short_factor", "long_factor"}) bare[key] = dict[key];
-  }
-  if (!source.gains.empty()) {
-    config[kFoldedGainsKey] = folded_gains(source.folder);
-    config[kFoldedGainsKey].push_back(gains_checksum(source.gains));
-  }
-  verify(request, source, config, notify);
-  return config;
-}
-
-void write_model_folder(const Source& source, const Json& config, const fs::path& out,
+void write_model_folder(const Source& source, const Json& config, bool link, const fs::path& out,
                         const Notify& notify) {
-  constexpr uintmax_t kLargestCopy = 1 << 20;
+  constexpr size_t kMostNamed = 12;
+  const ModelFileList files = list_model_files(source.folder);
   fs::create_directory(out);
-  const bool folds = !source.gains.empty();
-  if (folds) write_folded_weights(source, out);
-  std::set<std::string> left_out;
-  for (const fs::directory_entry& entry : fs::directory_iterator(source.folder)) {
-    const std::string name = entry.path().filename();
-    if (!entry.is_regular_file() || name == kConfigFile || name == kOriginalFile ||
-        name.starts_with('.'))
-      continue;
-    if (fs::exists(out / name)) continue;
-    if (folds && names_weights(name)) {
-      left_out.insert(name);
-    } else if (name == "tokenizer_config.json") {
-      Json settings = read_json(entry.path());
-      const Json most =
-          settings.contains("model_max_length") ? settings["model_max_length"] : Json();
-      if (most.is_number() && most < source.length) settings["model_max_length"] = source.length;
-      write_json(out / name, settings);
-    } else if (name.ends_with(".safetensors") || entry.file_size() > kLargestCopy) {
-      fs::create_symlink(fs::canonical(entry.path()), out / name);
+  std::optional<FoldedWeights> folded;
+  if (!source.gains.empty()) folded.emplace(source);
+  std::vector<fs::path> copied = files.others;
+  int64_t folded_bytes = 0;
+  for (const fs::path& name : files.weights) {
+    fs::create_directories((out / name).parent_path());
+    if (folded && folded->changes(name)) {
+      folded_bytes += static_cast<int64_t>(fs::file_size(source.folder / name));
+    } else if (link) {
+      fs::create_symlink(fs::canonical(source.folder / name), out / name);
     } else {
-      write_atomically(out / name, read_bytes(entry.path()));
+      copied.push_back(name);
     }
   }
+  copy_files(source.folder, copied, out, folded_bytes);
+  if (folded) folded->write(out);
+  set_lengths_beside_config(out, source.length);
   write_json(out / kConfigFile, config);
-  if (!left_out.empty()) {
-    notify(fmt::format("Left out, so that no engine loads weights without the gains: {}",
-                       fmt::join(left_out, ", ")));
+  if (files.weights.empty()) {
+    notify(fmt::format(
+        "Warning: {} has no weights that transformers loads, and so the export has none",
+        source.folder.string()));
   }
+  if (files.left_out.empty()) return;
+  const size_t named = std::min(files.left_out.size(), kMostNamed);
+  notify(fmt::format("Left out, as no part of the model that was scored: {}{}",
+                     fmt::join(std::span(files.left_out).first(named), ", "),
+                     named < files.left_out.size() ? " and others" : ""));
 }
 
 }  // namespace ropesearch

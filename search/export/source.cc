@@ -5,6 +5,9 @@
 #include "eval/model/fingerprint.h"
 #include "eval/model/gains_file.h"
 #include "kernels/error.h"
+#include "search/report/next_step.h"
+#include "search/results/original.h"
+#include "search/results/result.h"
 #include "search/run/folder.h"
 #include "search/run/named_scaling.h"
 #include "search/run/result_folder.h"
@@ -30,13 +33,37 @@ fs::path searched_model(const fs::path& result) {
   const Fields settings(json, (run / kSettingsFile).string());
   fs::path folder = run / settings.text("model_folder");
   if (!fs::exists(folder / kConfigFile)) {
-    throw InputError("the run's model is no longer in {}; give --model", folder.string());
+    throw InputError("the run's model is no longer in {}; give --model{}", folder.string(),
+                     settings.has("revision")
+                         ? fmt::format(" {} --revision {}", settings.text("hub_model"),
+                                       settings.text("revision"))
+                         : "");
   }
   if (fingerprint(load_model(folder)) != settings.text("model_fingerprint")) {
     throw InputError("the weights in {} have changed since the search; give --model to use them",
                      folder.string());
   }
   return folder;
+}
+
+std::string steps_to_gguf(const ExportRequest& request) {
+  const std::string folded = unused_path("folded");
+  const std::string converted = unused_path("folded", ".gguf");
+  Options first = {{"gains", {}}};
+  if (request.target_length) first["target-length"] = {std::to_string(*request.target_length)};
+  Options last = first;
+  if (request.model_folder) first["model"] = {request.model_folder->string()};
+  first.insert({{"engine", {"transformers"}}, {"out", {folded}}});
+  last.insert({{"model", {folded}},
+               {"engine", {"llama.cpp"}},
+               {"gguf", {converted}},
+               {"out", {request.out.string()}}});
+  return fmt::format(
+      "  {}\n  python llama.cpp/convert_hf_to_gguf.py {} --outfile {}\n  {}\nllama-quantize may "
+      "come "
+      "before or after the last",
+      shell_line(command_of("export", first, request.scaling)), folded, converted,
+      shell_line(command_of("export", last, request.scaling)));
 }
 
 // Gives `source` the file's original length, and those gains that its weights lack. Returns the
@@ -54,10 +81,8 @@ ScalingSpec take_gains(const GainsFile& file, const ExportRequest& request, cons
     return spec;
   }
   if (request.engine->takes_gguf) {
-    throw InputError(
-        "head gains cannot be folded into a GGUF file. First export with --gains --engine "
-        "transformers --out folded/, then convert folded/ to folded.gguf, and then export again "
-        "with --gains --model folded/ --engine llama.cpp --gguf folded.gguf");
+    throw InputError("head gains cannot be folded into a GGUF file. These steps do it:\n{}",
+                     steps_to_gguf(request));
   }
   source.gains = gains;
   const std::string of_run = run.text("model_fingerprint", "");
@@ -121,7 +146,8 @@ Source open_source(const ExportRequest& request, const Notify& notify) {
   const Fields settings(json, (run.value_or("") / kSettingsFile).string());
   std::optional<GainsFile> gains;
   if (const std::optional<fs::path> path = gains_path(request)) gains.emplace(*path);
-  Source source{.run = run};
+  const bool start = run && fs::path(request.scaling).filename() == kStartFile;
+  Source source{.run = run, .winner = gains ? kWithGains : start ? kStartingCurve : kSearched};
   if (request.model_folder) {
     source.folder = *request.model_folder;
   } else if (run) {
@@ -137,6 +163,8 @@ Source open_source(const ExportRequest& request, const Notify& notify) {
   if (run) {
     check_run_suits(*run, source.folder);
     source.rotary.original_length = settings.count("original_length");
+    source.is_searched_model = !request.model_folder ||
+                               fingerprint_in(source.folder) == settings.text("model_fingerprint");
     source.unfinished = !is_finished(*run);
     if (source.unfinished) notify(fmt::format("Warning: {}", kUnfinishedWarning));
     if (!gains) mention_gains(*run, source, notify);

@@ -15,6 +15,8 @@ struct Source {
   Scaling at_long;
   HeadGains gains;  // Those that are yet to be folded in. The two scalings have none.
   std::optional<fs::path> run;
+  std::string winner;  // Its row in that run's verdict.
+  bool is_searched_model = false;
   bool unfinished = false;
 };
 

@@ -144,6 +144,17 @@ Json validation_of(const fs::path& run) {
   return summary.contains("scalings") ? with_stale_marks(std::move(summary), folder, run) : Json();
 }
 
+std::optional<Decision> validated_decision(const fs::path& run, const char* file) {
+  for (const Json& validation : with_earlier(validation_of(run))) {
+    for (const Json& subject : validation["scalings"]) {
+      if (validation["finished"] == true && subject.contains("decision") &&
+          subject.contains("file") && still_holds(run / file, subject))
+        return read_decision(subject["decision"]);
+    }
+  }
+  return std::nullopt;
+}
+
 Advice advise_on_search(const fs::path& folder, const Json& settings, const Json& summary) {
   if (summary.is_null() || !summary.value("finished", false))
     return {.next = resume(command_of("search", search_options(folder, settings)))};

@@ -29,6 +29,9 @@ bool has_validation(const fs::path& run);
 // Null if there is none.
 Json validation_of(const fs::path& run);
 
+// What the newest validation of the run's file of that name says of it, if it is not stale.
+std::optional<Decision> validated_decision(const fs::path& run, const char* file);
+
 // The decision is the verdict's, until a validation of this result overrules it.
 Advice advise_on_search(const fs::path& folder, const Json& settings, const Json& summary);
 

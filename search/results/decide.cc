@@ -137,6 +137,13 @@ Outcome against_rivals(const Result& result, std::string_view winner) {
   return row == rows.end() ? Outcome::not_ready : Decider(result, *result.verdict, *row).standing();
 }
 
+Decision decide(const Result& result, std::string_view winner) {
+  if (!result.verdict || !winner.starts_with(kSearched)) return {};
+  const std::vector<Comparison>& rows = result.verdict->rows;
+  const auto row = std::ranges::find(rows, winner, &Comparison::name);
+  return row == rows.end() ? Decision{} : Decider(result, *result.verdict, *row).decide();
+}
+
 Decision decide(const Result& result) {
   if (!result.verdict) return {};
   const Verdict& verdict = *result.verdict;

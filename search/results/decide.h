@@ -12,7 +12,9 @@ const Comparison* best_rival(const Verdict& verdict);
 // Better, no gain or, where it has no rival, not ready. `winner` names its row.
 Outcome against_rivals(const Result& result, std::string_view winner);
 
-// For the better of the two winners.
+// For one winner. Without one of that name, there is none yet.
+Decision decide(const Result& result, std::string_view winner);
+// For the better of the two.
 Decision decide(const Result& result);
 
 }  // namespace ropesearch

@@ -25,13 +25,6 @@ Json rotary_keys_of(const fs::path& folder) {
   return keys;
 }
 
-// A family that does not run here, or a folder without weights, can be exported too.
-std::string fingerprint_in(const fs::path& folder) try {
-  return fingerprint(load_model(folder));
-} catch (const InputError&) {
-  return "";
-}
-
 void multiply(Json& record, const char* key, std::vector<float> gains) {
   if (gains.empty()) return;
   for (size_t i = 0; i < std::min(gains.size(), record[key].size()); ++i)
@@ -40,6 +33,12 @@ void multiply(Json& record, const char* key, std::vector<float> gains) {
 }
 
 }  // namespace
+
+std::string fingerprint_in(const fs::path& folder) try {
+  return fingerprint(load_model(folder));
+} catch (const InputError&) {
+  return "";
+}
 
 std::optional<Original> read_original(const fs::path& folder) {
   const fs::path path = folder / kOriginalFile;

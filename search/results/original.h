@@ -16,6 +16,9 @@ struct Original {
   Scaling at_long;
 };
 
+// Empty for a family that does not run here, or a folder without weights.
+std::string fingerprint_in(const fs::path& folder);
+
 // Empty for a folder that is no export. Throws InputError for a damaged record.
 std::optional<Original> read_original(const fs::path& folder);
 

@@ -64,6 +64,10 @@ Job::Job(const Model& model, const RunRequest& request, RunFolder& folder, const
                      {"model_folder", path_for_export(request).string()},
                      {"command_line", request.command_line},
                      {"options", request.options}});
+  if (const auto revision = request.options.find("revision"); revision != request.options.end()) {
+    settings_->update({{"hub_model", request.options.at("model").front()},
+                       {"revision", revision->second.front()}});
+  }
   for (const fs::path& path : request.data.paths) (*settings_)["data"].push_back(path.string());
   pass_seconds_ = time_a_pass(model, cluster_->local(), limits.length);
   if (folder.is_current())

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "eval/model/architecture.h"
+#include "eval/model/gguf.h"
+#include "search/engines/gguf_reading.h"
 #include "search/stages/budget.h"
 #include "search/stages/verdict.h"
 
@@ -50,11 +52,19 @@ std::vector<SearchCost> search_costs(const Architecture& model, Extension extens
   return costs;
 }
 
+std::pair<Architecture, RopeConfig> read_model(const fs::path& path) {
+  if (is_gguf(path)) {
+    const GgufModel model = read_gguf_model(path);
+    return {model.shape, model.rope};
+  }
+  const Architecture model = read_architecture(path);
+  return {model, model.rope()};
+}
+
 }  // namespace
 
 Inspection inspect_model(const InspectRequest& request) {
-  const Architecture model = read_architecture(request.folder);
-  RopeConfig rope = model.rope();
+  auto [model, rope] = read_model(request.model);
   if (request.original_length) rope.set_original_length(*request.original_length);
   const int64_t length = request.target_length.value_or(rope.max_positions);
   const Extension extension{rope.rotary, length, rope.folded};

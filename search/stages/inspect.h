@@ -9,7 +9,7 @@
 namespace ropesearch {
 
 struct InspectRequest {
-  fs::path folder;
+  fs::path model;  // A folder or a GGUF file.
   std::optional<int64_t> original_length;
   std::optional<int64_t> target_length;  // By default, the model's own.
   int64_t memory = 0;

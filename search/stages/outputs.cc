@@ -2,6 +2,7 @@
 
 #include "eval/io/fields.h"
 #include "eval/io/serialise.h"
+#include "search/engines/length_keys.h"
 #include "search/report/advice.h"
 #include "search/report/report.h"
 #include "search/results/config.h"
@@ -117,7 +118,9 @@ OutputWriter::Files OutputWriter::files_for(const fs::path& folder, const Result
     const Json scaling =
         longrope_dict(result.winners->short_scaling, result.winners->exportable.scaling,
                       rotary.original_length, length);
-    config = json_text(with_scaling(Json::parse(model_config_), scaling, rotary.base, length));
+    Json whole = with_scaling(Json::parse(model_config_), scaling, rotary.base, length);
+    set_lengths(whole, length);
+    config = json_text(whole);
     files.emplace_back(folder / kScalingFile, json_text(scaling));
     files.emplace_back(folder / kConfigFile, config);
     if (summary["holdout"].contains(kStartingCurve)) {

@@ -28,7 +28,7 @@ class Remedy {
   NextStep when_ready(int64_t length, std::string_view family) const {
     if (is_model_ && !is_export_)
       return search_anew("Next, search for factors that reach further:");
-    Options options = only(request_.options, {"model"});
+    Options options = only(request_.options, {"model revision"});
     options["engine"] = {std::string(engine_.name)};
     if (is_export_) {
       return {
@@ -41,6 +41,13 @@ class Remedy {
       advice = fmt::format("Next, export it, and serve no more than {} tokens:", length);
     } else if (length != subject_.spec.claimed_length) {
       options["target-length"] = {std::to_string(length)};
+    }
+    if (needs_short_factors()) {
+      options["switching"] = {};
+      advice =
+          "Only its short factors keep to the limit on short text. They need the switching "
+          "form, in which no generation may cross the old window. " +
+          advice;
     }
     if (!subject_.spec.run) options.merge(only(request_.options, {"original-length"}));
     const bool folds = subject_.spec.file && is_gains_file(*subject_.spec.file);
@@ -83,6 +90,12 @@ class Remedy {
   }
 
  private:
+  bool needs_short_factors() const {
+    return subject_.short_prompts == ShortPrompts::short_factors &&
+           validation_.short_change(subject_.long_factors) >
+               request_.max_short_loss.value_or(kUsualShortLoss);
+  }
+
   NextStep again(const std::string& advice, Options changes) const {
     changes.insert(request_.options.begin(), request_.options.end());
     return {advice, command_of("validate", changes)};

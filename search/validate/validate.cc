@@ -25,6 +25,7 @@ bool run_other_weights(const Model& model, const std::string& fingerprint, Valid
   RunRequest own = request;
   own.model_folder = request.baseline.value_or("");
   own.out = request.out / ("baseline-" + fingerprint);
+  own.options.clear();
   observer.link = nullptr;
   PassLimits limits = validator.limits;
   limits.length = validator.found.window;

@@ -5,10 +5,10 @@
 #include <fstream>
 
 #include "eval/io/hash.h"
+#include "eval/model/gguf.h"
 #include "eval/model/safetensors.h"
 #include "eval/text/tokenizer.h"
 #include "kernels/error.h"
-#include "search/export/gguf.h"
 #include "search/run/journal.h"
 
 namespace ropesearch {

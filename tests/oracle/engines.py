@@ -36,8 +36,21 @@ def mean_losses(engine, model, length, sequences):
     return output(sys.executable, __file__, input=job, env=os.environ | path)
 
 
+def add_tokenizer(writer, folder):
+    """A byte-level BPE with a token for each digit, as the demo's is."""
+    if not (folder / "tokenizer.json").exists():
+        writer.add_tokenizer_model("none")
+        return
+    model = json.loads((folder / "tokenizer.json").read_text())["model"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(model["vocab"], key=model["vocab"].get))
+    writer.add_token_merges([" ".join(pair) for pair in model["merges"]])
+    writer.add_add_bos_token(False)
+
+
 def write_gguf(folder, path, extra=lambda writer: None):
-    """An f32 GGUF file of a model that transformers 5 saved, with no tokenizer and no scaling."""
+    """An f32 GGUF file of a model that transformers 5 saved, with no scaling."""
     import gguf
     from safetensors.torch import load_file
 
@@ -60,7 +73,7 @@ def write_gguf(folder, path, extra=lambda writer: None):
     writer.add_rope_dimension_count(int(width * rope.get("partial_rotary_factor", 1)))
     writer.add_rope_freq_base(rope["rope_theta"])
     writer.add_vocab_size(config["vocab_size"])
-    writer.add_tokenizer_model("none")
+    add_tokenizer(writer, folder)
     if family == "gptneox":
         writer.add_layer_norm_eps(config["layer_norm_eps"])
         writer.add_parallel_residual(config["use_parallel_residual"])

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "eval/hub/retry.h"
 #include "tests/eval/hub/mock_hub.h"
 #include "tests/support/fixtures.h"
 
@@ -29,7 +30,7 @@ class Hub : public testing::Test {
  protected:
   Hub() {
     for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH",
-                             "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
+                             "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HUGGING_FACE_HUB_TOKEN"}) {
       unsetenv(name);
     }
     setenv("HF_HOME", home_.path().c_str(), 1);
@@ -78,9 +79,9 @@ TEST_F(Hub, DownloadsIntoTheSharedLayout) {
 TEST_F(Hub, ReportsProgressUpToTheWholeFile) {
   std::map<std::string, std::pair<int64_t, int64_t>> last;
   resolve_model("owner/model", ModelFiles::all,
-                [&](const std::string& file, int64_t done, int64_t total) {
+                {[&](const std::string& file, int64_t done, int64_t total) {
                   last[file] = {done, total};
-                });
+                }});
   EXPECT_THAT(last, SizeIs(3));
   EXPECT_THAT(last[kWeights], testing::Pair(20, 20));
 }
@@ -116,8 +117,9 @@ TEST_F(Hub, TakesTheShardsThatTheIndexNames) {
 }
 
 TEST_F(Hub, RefusesAShardNameThatLeavesTheSnapshot) {
-  for (const std::string name : {R"("../x.safetensors")", R"("/x.safetensors")",
-                                 R"("x?y=.safetensors")", R"("config.json")", "7"}) {
+  for (const std::string name :
+       {R"("../x.safetensors")", R"("/x.safetensors")", R"("w/../../x.safetensors")",
+        R"("x?y=.safetensors")", R"("config.json")", "7"}) {
     fs::remove_all(cached_);
     shard(name);
     expect_refusal("found the shard " + name);
@@ -215,6 +217,27 @@ TEST_F(Hub, RefusesMoreBytesThanAnnounced) {
   EXPECT_THAT([] { resolve(); }, ThrowsMessage<std::runtime_error>(HasSubstr("more than the 20")));
   hub_.surplus = "";
   expect_whole_weights();
+}
+
+TEST_F(Hub, TakesShardsInASubfolder) {
+  shard(R"("w/two.safetensors")");
+  hub_.files["w/two.safetensors"] = "second";
+  EXPECT_EQ(read_bytes(resolve() / "w/two.safetensors"), "second");
+}
+
+TEST_F(Hub, ReadsTheOlderVariableOfTheToken) {
+  setenv("HUGGING_FACE_HUB_TOKEN", "older", 1);
+  resolve();
+  EXPECT_THAT(hub_.server.take_requests(), AllCarry("Bearer older"));
+}
+
+TEST(Retry, WaitsAsLongAsTheServerAsksAndAtLeastABackOff) {
+  EXPECT_EQ(hub::seconds_to_wait({}, 4), 8 * hub::seconds_to_wait({}, 1));
+  EXPECT_EQ(hub::seconds_to_wait({.retry_after = 7}, 1), 7);
+  EXPECT_EQ(hub::seconds_to_wait({.headers = {{"ratelimit", R"("api";r=0;t=55)"}}}, 1), 55);
+  EXPECT_LT(hub::seconds_to_wait({.headers = {{"ratelimit", R"("api";r=9;t=55)"}}}, 1), 1);
+  EXPECT_FALSE(hub::wait_to_retry({.retry_after = 86400}, 1, {}));
+  EXPECT_FALSE(hub::wait_to_retry({}, 5, {}));
 }
 
 TEST_F(Hub, RestoresABlobThatWasDeleted) {

@@ -54,7 +54,7 @@ struct MockHub {
     if (!required_token.empty() && request.authorization != "Bearer " + required_token) {
       return error(401, "GatedRepo");
     }
-    const std::string name = path.substr(path.rfind('/') + 1);
+    const std::string name = path.substr(path.find('/', path.find("/resolve/") + 9) + 1);
     if (!path.ends_with("/main/" + name) && !path.ends_with("/" + main + "/" + name)) {
       return error(404, "RevisionNotFound");
     }
@@ -63,7 +63,8 @@ struct MockHub {
     if (name.ends_with(".safetensors")) {
       return reply(302, fmt::format("Location: {}/{}\r\nX-Repo-Commit: {}\r\nX-Linked-Size: {}\r\n"
                                     "X-Linked-ETag: \"{}{}\"\r\n",
-                                    storage.url(), name, main, bytes.size(), etag_prefix, name));
+                                    storage.url(), name, main, bytes.size(), etag_prefix,
+                                    name.substr(name.rfind('/') + 1)));
     }
     if (!redirected) {
       return reply(307, fmt::format("Location: /cache{}\r\nX-Repo-Commit: {}\r\n", path, main));
