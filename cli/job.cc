@@ -6,6 +6,7 @@
 
 #include "cli/progress.h"
 #include "cli/stopper.h"
+#include "kernels/error.h"
 #include "search/run/cluster.h"
 
 namespace ropesearch::cli {
@@ -34,7 +35,11 @@ std::string status_of(const Progress& progress) {
 void add_job_options(po::options_description& options) {
   add_needle_options(options);
   auto add = options.add_options();
-  add("chat-prefix", value("TEXT", ""), "an instruction-tuned model's template before the context");
+  add("chat", po::bool_switch(),
+      "ask through the model's chat template (default: if it answers better so)");
+  add("no-chat", po::bool_switch(), "leave the template out");
+  add("chat-prefix", value("TEXT", ""),
+      "in place of that template, your own text before the context");
   add("chat-suffix", value("TEXT", ""),
       "and between the context and the question; \\n is a newline");
   add("max-data-tokens", value("N"),
@@ -42,7 +47,7 @@ void add_job_options(po::options_description& options) {
   add("time-limit", value("TIME"),
       "for this invocation, such as 3h30m or 3:30:00; exits 75 if it is reached");
   add("pass-timeout", value("TIME"),
-      "after this a worker counts as hung (default: 10 passes, at least 2m)");
+      "after this a worker counts as hung (default: 10 passes, at least 2m; for a request, 30m)");
   add("no-mpi", po::bool_switch(), "run alone, even as one of several tasks of mpirun or srun");
   add_device_options(options);
 }
@@ -55,6 +60,11 @@ RunRequest run_request(const Arguments& arguments) {
       .command_line = arguments.command_line(),
       .options = arguments.all_given()};
   for (const char* name : {"config", "json", "dry-run"}) request.options.erase(name);
+  if (arguments.flag("chat") || arguments.flag("no-chat"))
+    request.use_template = arguments.flag("chat");
+  if (arguments.flag("chat") && (arguments.flag("no-chat") || arguments.given("chat-prefix") ||
+                                 arguments.given("chat-suffix")))
+    throw InputError("--chat goes with neither --no-chat nor a template of your own");
   if (arguments.given("pass-timeout")) request.pass_timeout = arguments.seconds("pass-timeout");
   return request;
 }

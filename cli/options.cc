@@ -55,7 +55,7 @@ fs::path model_folder(const Arguments& arguments, ModelFiles files) {
   return fetch(arguments.text("model"), files, revision_of(arguments));
 }
 
-void find_job_model(const Arguments& arguments, RunRequest& request) {
+void find_job_model(const Arguments& arguments, RunRequest& request, ModelFiles files) {
   const std::string model = arguments.text("model");
   std::error_code unreachable;
   const bool on_hub = !fs::is_directory(model, unreachable);
@@ -64,7 +64,7 @@ void find_job_model(const Arguments& arguments, RunRequest& request) {
     const Json settings = read_settings(request.out);
     if (settings.value("hub_model", "") == model) revision = settings.value("revision", "main");
   }
-  request.model_folder = fetch(model, ModelFiles::all, revision);
+  request.model_folder = fetch(model, files, revision);
   if (on_hub) request.options["revision"] = {request.model_folder.filename()};
 }
 

@@ -16,7 +16,8 @@ void print_result(const Arguments& arguments, const Json& json, const std::strin
 void add_model_options(po::options_description& options);
 fs::path model_folder(const Arguments& arguments, ModelFiles files = ModelFiles::all);
 // The same for a run, which records a hub model's commit and resumes on it.
-void find_job_model(const Arguments& arguments, RunRequest& request);
+void find_job_model(const Arguments& arguments, RunRequest& request,
+                    ModelFiles files = ModelFiles::all);
 // Of --baseline, if it is given.
 std::optional<fs::path> baseline_folder(const Arguments& arguments, ModelFiles files);
 Model open_model(const Arguments& arguments, const fs::path& folder);

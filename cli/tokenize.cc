@@ -2,9 +2,14 @@
 #include <fmt/ranges.h>
 
 #include <iostream>
+#include <iterator>
+#include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "cli/commands.h"
+#include "eval/chat/template.h"
 #include "eval/text/tokenizer.h"
+#include "kernels/error.h"
 
 namespace ropesearch::cli {
 namespace {
@@ -13,12 +18,28 @@ void declare(po::options_description& options) {
   auto add = options.add_options();
   add("text-file", value("TEXTFILE"), "UTF-8 text; the flag's name may be left out");
   add("model", value("MODEL"), "a Hugging Face folder or hub name; only its tokenizer is read");
+  add("chat", po::bool_switch(), "as a user's turn in the model's chat template, up to the answer");
+  add("decode", po::bool_switch(), "the file has ids, as this prints them; print their text");
+}
+
+ExitCode decode(const Arguments& arguments, const std::string& written,
+                const Tokenizer& tokenizer) {
+  std::istringstream stream(written);
+  const std::vector<Token> ids(std::istream_iterator<Token>{stream}, {});
+  if (!stream.eof() || arguments.flag("chat"))
+    throw InputError("--decode takes ids with spaces between, and no --chat");
+  const std::string text = tokenizer.decode(ids);
+  print_result(arguments, {{"text", text}}, text + "\n");
+  return kDone;
 }
 
 ExitCode run(const Arguments& arguments) {
   const std::string text = read_text(arguments.text("text-file"));
-  const std::vector<Token> ids =
-      Tokenizer(model_folder(arguments, ModelFiles::tokenizer)).encode(text);
+  const fs::path folder = model_folder(arguments, ModelFiles::tokenizer);
+  const Tokenizer tokenizer(folder);
+  if (arguments.flag("decode")) return decode(arguments, text, tokenizer);
+  const std::vector<Token> ids = tokenizer.encode(
+      arguments.flag("chat") ? render_user_turn(folder, tokenizer.plain(text)) : text);
   std::cout << (arguments.flag("json") ? fmt::format("{{\"ids\":[{}]}}\n", fmt::join(ids, ","))
                                        : fmt::format("{}\n", fmt::join(ids, " ")));
   return kDone;

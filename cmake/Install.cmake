@@ -14,6 +14,9 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME program)
 target_link_options(ropesearch PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(ropesearch PROPERTIES INSTALL_RPATH $ORIGIN/../lib/ropesearch)
 install(TARGETS ropesearch DESTINATION ${bin})
+if(SKBUILD)
+  install(PROGRAMS packaging/ropesearch-python DESTINATION ${bin})
+endif()
 
 set(modules cuda cudnn mpi)
 # The Arrow that the tests put in the checkout's .venv would not be there for an installed program.

@@ -9,12 +9,14 @@ add_subdirectory(rope)
 add_subdirectory(model)
 add_subdirectory(pass)
 add_subdirectory(bench)
+add_subdirectory(chat)
 add_subdirectory(hub)
 add_subdirectory(text)
 
 add_library(ropesearch_tasks STATIC
-  acceptance/items.cc acceptance/ruler.cc acceptance/tasks.cc
-  tasks/control.cc tasks/facts.cc tasks/needle.cc tasks/objective.cc tasks/passage.cc
+  acceptance/items.cc acceptance/aggregation.cc acceptance/drafting.cc acceptance/own_items.cc
+  acceptance/tasks.cc
+  tasks/chat.cc tasks/control.cc tasks/facts.cc tasks/needle.cc tasks/objective.cc tasks/passage.cc
   tasks/repetition.cc tasks/sample.cc tasks/score.cc
   tasks/seen_text.cc tasks/split.cc tasks/units.cc tasks/windows.cc)
-target_link_libraries(ropesearch_tasks PUBLIC ropesearch_pass ropesearch_text Boost::headers)
+target_link_libraries(ropesearch_tasks PUBLIC ropesearch_pass ropesearch_text ropesearch_chat Boost::headers)

@@ -10,6 +10,7 @@ dependencies:
   - gcc_linux-64=13
   - gxx_linux-64=13
   - hdf5
+  - jinja2
   - libboost-devel
   - libcurl
   - libhwy

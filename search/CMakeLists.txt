@@ -15,15 +15,19 @@ add_library(ropesearch_search STATIC
   results/original.cc results/summary.cc results/table.cc
   run/cluster.cc run/cost.cc run/executor.cc run/folder.cc run/format_1.cc run/job.cc run/journal.cc
   run/link.cc run/named_scaling.cc run/result_folder.cc run/scheduler.cc run/watchdog.cc
-  stages/batches.cc stages/budget.cc stages/calibrate.cc stages/difference.cc stages/evolve.cc
+  stages/batches.cc stages/budget.cc stages/calibrate.cc stages/chat_choice.cc
+  stages/difference.cc stages/evolve.cc
   stages/limit.cc stages/method.cc stages/refine.cc stages/short_text.cc
   stages/inspect.cc stages/outputs.cc stages/race.cc stages/samples.cc
   stages/search.cc stages/searched.cc stages/settings.cc stages/stages.cc stages/verdict.cc
 
-  validate/assess.cc validate/baseline.cc validate/contexts.cc validate/findings.cc
-  validate/remedy.cc validate/statistics.cc validate/subjects.cc validate/summary.cc
-  validate/table.cc validate/text.cc validate/validate.cc validate/validator.cc)
-target_link_libraries(ropesearch_search PUBLIC ropesearch_algorithms PRIVATE ropesearch_bench HDF5::HDF5)
+  validate/assess.cc validate/baseline.cc validate/contexts.cc validate/endpoint.cc
+  validate/findings.cc validate/local_reader.cc validate/outputs.cc validate/pairing.cc
+  validate/remedy.cc validate/reply_log.cc validate/served_reader.cc validate/statistics.cc
+  validate/subjects.cc validate/summary.cc validate/table.cc validate/text.cc validate/validate.cc
+  validate/validator.cc)
+target_link_libraries(ropesearch_search PUBLIC ropesearch_algorithms
+  PRIVATE ropesearch_bench ropesearch_hub HDF5::HDF5)
 add_subdirectory(report)
 
 set(MPI_CXX_SKIP_MPICXX ON)

@@ -27,7 +27,7 @@ ORDER = [
     ["eval/pass"],
     ["eval/layers"],
     ["eval/model"],
-    ["eval/rope", "eval/text", "eval/hub"],
+    ["eval/rope", "eval/text", "eval/hub", "eval/chat"],
     ["eval/io"],
     ["kernels/devices"],
     ["kernels/cuda/nvidia"],

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/predicate.hpp>
+#include <boost/algorithm/string/trim.hpp>
 
 #include "kernels/error.h"
 
@@ -12,6 +14,9 @@ using Tokens = std::vector<Token>;
 
 constexpr int64_t kLongestSentence = 32;
 constexpr int64_t kLeastFiller = 16;
+// What a generation may take beyond the answer. In a chat, a model answers in words of its own.
+constexpr int64_t kSpareTokens = 8;
+constexpr int64_t kSpareTokensInChat = 32;
 
 void append(Tokens& to, std::span<const Token> tokens) {
   to.insert(to.end(), tokens.begin(), tokens.end());
@@ -23,13 +28,15 @@ struct Filler {
   std::vector<int64_t> gaps;
 };
 
-Filler make_filler(std::span<const Draft> drafts, int64_t length, std::span<const Token> book,
-                   const Tokenizer& tokenizer, Random& random) {
+Filler make_filler(std::span<const Draft> drafts, int64_t length, bool without_answers,
+                   std::span<const Token> book, const Tokenizer& tokenizer, Random& random) {
   const Token full_stop = tokenizer.encode("end.").back();
   std::vector<std::array<Tokens, 2>> values;
   for (const Draft& draft : drafts)
     values.push_back({tokenizer.encode(draft.value), tokenizer.encode(" " + draft.value)});
-  const auto& fill = drafts.front().filler;
+  const bool holds_answer = drafts.front().empty_filler != nullptr;
+  const auto& fill =
+      holds_answer && without_answers ? drafts.front().empty_filler : drafts.front().filler;
   Filler filler;
   size_t read = 0;
   for (int64_t refused = 0; std::ssize(filler.tokens) < length;) {
@@ -46,7 +53,7 @@ Filler make_filler(std::span<const Draft> drafts, int64_t length, std::span<cons
     while (held < drafts.size() && own.text.find(drafts[held].value) == std::string::npos &&
            std::ranges::none_of(values[held], holds))
       ++held;
-    if (held < drafts.size()) {
+    if (held < drafts.size() && !holds_answer) {
       if (++refused > length)
         throw InputError("--data is full of \"{}\", which is an answer", drafts[held].value);
       continue;
@@ -78,6 +85,8 @@ std::vector<Fact> facts_of(std::span<const Draft> drafts, bool without_answers,
     for (const std::string& fact : draft.before) facts.push_back({tokenizer.encode(fact), index});
     facts.push_back({without_answers ? Tokens{} : tokenizer.encode(draft.fact), index, true});
     for (const std::string& fact : draft.after) facts.push_back({tokenizer.encode(fact), index});
+    for (const std::string& fact : draft.also)
+      facts.push_back({without_answers ? Tokens{} : tokenizer.encode(fact), index});
   }
   return facts;
 }
@@ -96,6 +105,8 @@ void place(std::vector<Fact>& facts, std::span<const Draft> drafts, const Filler
     for (size_t i = 0; i < draft.after.size(); ++i)
       places.push_back(random.between(own, std::ssize(filler.gaps) - 1));
     std::ranges::sort(places);
+    for (size_t i = 0; i < draft.also.size(); ++i)
+      places.push_back(random.between(0, std::ssize(filler.gaps) - 1));
     for (const int64_t index : places) fact++->gap = filler.gaps[index];
   }
   std::ranges::stable_sort(facts, {}, &Fact::gap);
@@ -121,10 +132,17 @@ int64_t Item::best_branch(const PassResult& result) const {
   return best;
 }
 
+double Item::score(const std::string& output) const {
+  const auto found = std::ranges::count_if(
+      parts, [&](const std::string& part) { return boost::icontains(output, part); });
+  if (any_one) return found > 0 ? 1 : 0;
+  return static_cast<double>(found) / static_cast<double>(parts.size());
+}
+
 int64_t ItemContext::length() const {
   int64_t longest = 0;
   for (const Branch& branch : input.branches)
-    longest = std::max(longest, branch.at + std::ssize(branch.tokens));
+    longest = std::max(longest, branch.at + std::ssize(branch.tokens) + branch.generate);
   return longest;
 }
 
@@ -134,14 +152,33 @@ Tokens ItemContext::tokens_of(int64_t branch) const {
   return tokens;
 }
 
-ItemContext ask(std::span<const Draft> drafts, int64_t at, const Tokenizer& tokenizer) {
-  ItemContext asked;
+ItemContext ask(std::span<const Draft> drafts, int64_t at, const Asking& asking,
+                const Tokenizer& tokenizer) {
+  const std::optional<ChatFrame>& frame = asking.chat.frame;
+  ItemContext asked{.is_turn = frame.has_value()};
   std::vector<Branch>& branches = asked.input.branches;
   for (const Draft& draft : drafts) {
-    asked.items.push_back({std::ssize(branches), std::ssize(draft.decoys), draft.depth});
-    branches.push_back(branch_of(at, draft.question, draft.answer, tokenizer));
-    for (const std::string& decoy : draft.decoys)
-      branches.push_back(branch_of(at, draft.question, decoy, tokenizer));
+    Item& item = asked.items.emplace_back(Item{std::ssize(branches), std::ssize(draft.decoys),
+                                               draft.depth, 0, std::ssize(draft.alternatives)});
+    const std::string question =
+        frame ? std::string(kBeforeQuestion) + draft.asked : draft.question;
+    const std::string prompt = frame ? question + frame->after : question;
+    // The answer is scored after the words that would lead up to it.
+    const std::string lead = frame ? prompt + boost::trim_left_copy(draft.question) : prompt;
+    branches.push_back(branch_of(at, lead, draft.answer, tokenizer));
+    for (const auto* others : {&draft.decoys, &draft.alternatives}) {
+      for (const std::string& other : *others)
+        branches.push_back(branch_of(at, lead, other, tokenizer));
+    }
+    if (!asking.generate) continue;
+    Branch generating{at, tokenizer.encode(prompt)};
+    generating.generate = std::ssize(branches[item.branch].tokens) - std::ssize(generating.tokens) +
+                          (frame ? kSpareTokensInChat : kSpareTokens);
+    item.prompt = std::ssize(branches);
+    item.question = question;
+    item.parts = draft.parts.empty() ? std::vector{draft.value} : draft.parts;
+    branches.push_back(std::move(generating));
+    asked.input.outputs.stop_tokens = asking.stop_tokens;
   }
   return asked;
 }
@@ -150,17 +187,19 @@ std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& 
                                    std::span<const Token> book, const Tokenizer& tokenizer,
                                    Random& random) {
   const Tokenizer midway = tokenizer.midway();
-  const int64_t end = layout.length - ask(drafts, 0, midway).length();
-  ItemContext asked = ask(drafts, end, midway);
+  const Chat& chat = layout.asking.chat;
+  const int64_t end = layout.length - ask(drafts, 0, layout.asking, midway).length();
+  ItemContext asked = ask(drafts, end, layout.asking, midway);
   std::vector<Fact> facts = facts_of(drafts, layout.without_facts, midway);
-  Tokens& context = asked.input.context.tokens = layout.chat.opening(tokenizer);
-  append(context, (layout.chat.prefix.empty() ? tokenizer : midway).encode(drafts.front().header));
-  const Tokens suffix = midway.encode(layout.chat.suffix);
+  Tokens& context = asked.input.context.tokens = chat.opening(tokenizer);
+  const size_t opening = context.size();
+  append(context, (chat.opens_with_text() ? midway : tokenizer).encode(drafts.front().header));
+  const Tokens suffix = midway.encode(chat.suffix);
   int64_t room = end - std::ssize(context) - std::ssize(suffix);
   for (const Fact& fact : facts) room -= std::ssize(fact.tokens);
   if (room < kLeastFiller * std::ssize(drafts)) return std::nullopt;
 
-  const Filler filler = make_filler(drafts, room, book, midway, random);
+  const Filler filler = make_filler(drafts, room, layout.without_facts, book, midway, random);
   place(facts, drafts, filler, random);
   int64_t used = 0;
   for (const Fact& fact : facts) {
@@ -170,6 +209,11 @@ std::optional<ItemContext> lay_out(std::span<const Draft> drafts, const Layout& 
     append(context, fact.tokens);
   }
   append(context, std::span(filler.tokens).subspan(used));
+  if (layout.asking.generate) {
+    const std::string body =
+        (chat.opens_with_text() ? midway : tokenizer).decode(std::span(context).subspan(opening));
+    asked.text = (chat.frame ? std::string(kInstruction) : chat.prefix) + body + chat.suffix;
+  }
   append(context, suffix);
   return asked;
 }

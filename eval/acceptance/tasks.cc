@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <boost/algorithm/string/replace.hpp>
 #include <cmath>
+
+#include "eval/acceptance/aggregation.h"
+#include "eval/acceptance/drafting.h"
 
 namespace ropesearch {
 namespace {
@@ -16,47 +18,6 @@ constexpr const char* kKeys[] = {"almond", "beacon", "cobalt",  "desert", "eagle
 
 static_assert(std::ssize(kKeys) >= 2 * kMostItemsInContext);
 
-std::string from_alphabet(std::string_view alphabet, int count, Random& random) {
-  std::string text;
-  while (count-- > 0) text += random.pick(alphabet);
-  return text;
-}
-
-std::string digits(int count, Random& random) {
-  const std::string first = from_alphabet("123456789", 1, random);
-  return first + from_alphabet("0123456789", count - 1, random);
-}
-
-std::string invented_name(Random& random) {
-  std::string name = from_alphabet("BDFGKLMNPRSTVZ", 1, random);
-  for (int syllable = 0; syllable < 3; ++syllable) {
-    name += from_alphabet("aeiou", 1, random);
-    name += from_alphabet("dklmnrstv", 1, random);
-  }
-  return name;
-}
-
-// The fact is `lead`, the value and `tail`. The question repeats `lead`, and the answer ends with
-// the first character of `tail`.
-Draft stated(const std::string& lead, const std::string& value, const std::string& tail = ".") {
-  const size_t words = lead.find_last_not_of(' ') + 1;
-  size_t terminator = 1;
-  while ((tail[terminator] & 0xC0) == 0x80) ++terminator;
-  return {.fact = lead + value + tail,
-          .question = lead.substr(0, words),
-          .answer = lead.substr(words) + value + tail.substr(0, terminator),
-          .value = value};
-}
-
-Draft worded(const std::string& wording, const std::string& key, const std::string& value) {
-  const size_t slot = wording.find("{value}");
-  const auto with_key = [&](const std::string& text) {
-    return boost::replace_all_copy(text, "{key}", key);
-  };
-  const std::string tail = with_key(wording.substr(slot + 7));
-  return stated(" " + with_key(wording.substr(0, slot)), value, tail.empty() ? "." : tail);
-}
-
 // As many of the others come before the fact as its depth implies.
 Draft among(Draft draft, const std::vector<std::string>& others, double depth) {
   const auto middle = others.begin() + std::lround(depth * static_cast<double>(others.size()));
@@ -68,7 +29,7 @@ Draft among(Draft draft, const std::vector<std::string>& others, double depth) {
 Draft passkey(const ItemBrief& /*brief*/, Random& random) {
   Draft draft = stated(" The pass key for the gate is ", digits(5, random));
   draft.filler = [](Random&) { return Filling{" The tide comes in. The tide goes out."}; };
-  return draft;
+  return asking(draft, "What is the pass key for the gate?");
 }
 
 Draft needle(const ItemBrief& brief, Random& random) {
@@ -109,7 +70,8 @@ Draft ordering(const ItemBrief& brief, Random& random) {
     (first ? draft.after : draft.before).push_back(stated(lead, digits(6, random)).fact);
   draft.question =
       fmt::format(" The {} time above, the vault code is set to", first ? "first" : "last");
-  return draft;
+  return asking(
+      draft, fmt::format("What is the vault code set to the {} time?", first ? "first" : "last"));
 }
 
 Draft versions(const ItemBrief& brief, Random& random) {
@@ -122,7 +84,8 @@ Draft versions(const ItemBrief& brief, Random& random) {
   };
   const std::vector<std::string> others = {revision(revisions[1]).fact,
                                            revision(revisions[2]).fact};
-  return among(revision(revisions[0]), others, brief.depth);
+  return asking(among(revision(revisions[0]), others, brief.depth),
+                fmt::format("What is the limit in revision {}?", revisions[0]));
 }
 
 Draft code(const ItemBrief& brief, Random& random) {
@@ -147,7 +110,7 @@ Draft code(const ItemBrief& brief, Random& random) {
     const std::string other = constant(from);
     return Filling{file(module, other + " = " + digits(6, from))};
   };
-  return draft;
+  return asking(draft, fmt::format("Which number does {} equal?", name));
 }
 
 Draft citation(const ItemBrief& /*brief*/, Random& random) {
@@ -158,9 +121,11 @@ Draft citation(const ItemBrief& /*brief*/, Random& random) {
           .question = fmt::format("\n\nThe sentence \"{}\" is on [page", sentence),
           .answer = " " + page + "]",
           .value = page,
-          .filler = [](Random& from) {
-            return Filling{fmt::format("\n\n[page {}]", digits(5, from)), 40};
-          }};
+          .filler =
+              [](Random& from) {
+                return Filling{fmt::format("\n\n[page {}]", digits(5, from)), 40};
+              },
+          .asked = fmt::format("On which page is the sentence \"{}\"?", sentence)};
 }
 
 Draft tables(const ItemBrief& brief, Random& random) {
@@ -169,8 +134,9 @@ Draft tables(const ItemBrief& brief, Random& random) {
     const std::string id = from_alphabet("abcdefghijkmnpqrstuvwxyz", 6, from);
     const std::string amount = digits(6, from);
     const std::string weight = digits(2, from);
-    return csv ? stated(id + ",", amount, "," + weight + "\n")
-               : stated("|" + id + "|", amount, "|" + weight + "|\n");
+    return asking(csv ? stated(id + ",", amount, "," + weight + "\n")
+                      : stated("|" + id + "|", amount, "|" + weight + "|\n"),
+                  fmt::format("What is the amount in the row {}?", id));
   };
   Draft draft = row(random);
   draft.header = csv ? "id,amount,weight\n" : "|id|amount|weight|\n|-|-|-|\n";
@@ -180,23 +146,28 @@ Draft tables(const ItemBrief& brief, Random& random) {
 }
 
 Draft languages(const ItemBrief& brief, Random& random) {
-  if (brief.variant % 2 == 0) return stated("\n仓库大门的密码是", digits(7, random), "。\n");
-  return stated(" Le numéro du coffre de la bibliothèque est ", digits(7, random));
+  if (brief.variant % 2 == 0)
+    return asking(stated("\n仓库大门的密码是", digits(7, random), "。\n"),
+                  "仓库大门的密码是什么？");
+  return asking(stated(" Le numéro du coffre de la bibliothèque est ", digits(7, random)),
+                "Quel est le numéro du coffre de la bibliothèque ?");
 }
 
 Draft numbers(const ItemBrief& brief, Random& random) {
   if (brief.variant % 3 == 0) {
-    return stated(" The gauge reads exactly ", digits(7, random).insert(3, "."), ";");
+    return asking(stated(" The gauge reads exactly ", digits(7, random).insert(3, "."), ";"),
+                  "What exactly does the gauge read?");
   }
   if (brief.variant % 3 == 1) {
     const int64_t year = random.between(1700, 2199);
     const int64_t month = random.between(1, 12);
-    return stated(" The lease ends on ",
-                  fmt::format("{}-{:02}-{:02}", year, month, random.between(1, 28)));
+    return asking(stated(" The lease ends on ",
+                         fmt::format("{}-{:02}-{:02}", year, month, random.between(1, 28))),
+                  "When does the lease end, as the text writes it?");
   }
   std::string uuid = from_alphabet("0123456789abcdef", 32, random);
   for (const int place : {20, 16, 12, 8}) uuid.insert(place, "-");
-  return stated(" The parcel's id is ", uuid);
+  return asking(stated(" The parcel's id is ", uuid), "What is the parcel's id?");
 }
 
 // Another person stands beside the right one, so that the odd name out is no answer.
@@ -211,7 +182,8 @@ Draft low_overlap(const ItemBrief& brief, Random& random) {
   const Draft draft{.fact = fmt::format(" {} {}.", name, traits[0].first),
                     .question = fmt::format(" The {} mentioned above is called", traits[0].second),
                     .answer = " " + name + ".",
-                    .value = name};
+                    .value = name,
+                    .asked = fmt::format("What is the {} called?", traits[0].second)};
   return among(draft, {fmt::format(" {} {}.", invented_name(random), traits[1].first)},
                brief.depth);
 }
@@ -227,7 +199,12 @@ constexpr Task kTasks[] = {{"passkey", passkey, Sharing::never, false},
                            {"tables", tables, Sharing::always, false},
                            {"languages", languages},
                            {"numbers", numbers},
-                           {"low-overlap", low_overlap}};
+                           {"low-overlap", low_overlap},
+                           {"multi-value", multi_value},
+                           {"multi-query", multi_query},
+                           {"variables", variables},
+                           {"common-words", common_words, Sharing::never, false},
+                           {"frequent-words", frequent_words, Sharing::never, false}};
 
 }  // namespace
 

@@ -26,6 +26,14 @@ struct Draft {
   std::vector<std::string> decoys;         // Wrong answers, to measure a margin against.
   std::function<Filling(Random&)> filler;  // If empty, the book.
   double depth = 0;                        // Of the fact, from 0 at the start to 1 at the end.
+
+  std::string asked;  // The question as a person would put it.
+  // Where the answer has several parts: each of them, and the other orders that are right too.
+  std::vector<std::string> parts;
+  std::vector<std::string> alternatives;
+  std::vector<std::string> also;  // More facts that hold the answer, at any depth.
+  // Where the filler holds the answer, and no fact does: one that does not.
+  std::function<Filling(Random&)> empty_filler;
 };
 
 inline constexpr int64_t kMostItemsInContext = 10;

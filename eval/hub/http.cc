@@ -19,6 +19,7 @@ constexpr long kMaxRedirects = 10;
 
 struct Transfer {
   const std::function<void(std::string_view)>* receive = nullptr;  // null for HEAD
+  const std::string* json = nullptr;                               // null unless it is a call
   Response response;
   bool stopped_at_redirect = false;
   std::exception_ptr exception;  // must not unwind through libcurl
@@ -74,6 +75,17 @@ Response perform(const Request& request, int64_t offset, Transfer transfer) {
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_TIMEOUT, request.seconds);
+  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
+      curl_slist_append(curl_slist_append(nullptr, "Content-Type: application/json"), "Expect:"),
+      curl_slist_free_all);
+  if (transfer.json != nullptr) {
+    curl_easy_setopt(curl, CURLOPT_FAILONERROR, 0L);
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 0L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 0L);  // A long prefill is silent.
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
+    if (!transfer.json->empty()) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, transfer.json->c_str());
+  }
   if (const char* bundle = std::getenv("SSL_CERT_FILE")) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
   }
@@ -103,6 +115,11 @@ Response head(const Request& request) { return perform(request, 0, {}); }
 Response get(const Request& request, int64_t offset,
              const std::function<void(std::string_view)>& receive) {
   return perform(request, offset, {.receive = &receive});
+}
+
+Response call(const Request& request, const std::string& json,
+              const std::function<void(std::string_view)>& receive) {
+  return perform(request, 0, {.receive = &receive, .json = &json});
 }
 
 }  // namespace ropesearch::hub

@@ -1,4 +1,4 @@
-// The two requests that the hub needs, on libcurl.
+// The requests that the hub and a model's server need, on libcurl.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,7 @@ namespace ropesearch::hub {
 struct Request {
   std::string url;
   std::string token;  // may be empty; a redirect to another host or port does not get it
+  long seconds = 0;   // for all of it; zero for no limit while bytes keep coming
 };
 
 struct Response {
@@ -34,5 +35,9 @@ Response head(const Request& request);
 // Gives `receive` the body from byte `offset` on. The body of an error is not passed.
 Response get(const Request& request, int64_t offset,
              const std::function<void(std::string_view)>& receive);
+
+// Posts `json`, or with none gets. It follows no redirect, and passes an error's body too.
+Response call(const Request& request, const std::string& json,
+              const std::function<void(std::string_view)>& receive);
 
 }  // namespace ropesearch::hub

@@ -45,6 +45,16 @@ std::set<std::string> shards_in(const fs::path& index_file) {
   return shards;
 }
 
+// Another program may have cached the weights without it. A template in the tokenizer's config
+// shows that there is none, and so spares the question.
+void fetch_template(hub::Repository& repository) {
+  const fs::path config = repository.snapshot() / "tokenizer_config.json";
+  if (hub::is_offline() ||
+      (fs::exists(config) && read_bytes(config).find("\"chat_template\"") != std::string::npos))
+    return;
+  repository.fetch_if_reachable("chat_template.jinja");
+}
+
 void download_missing(hub::Repository& repository, const std::string& name, ModelFiles files) {
   const auto require = [&](const std::string& file) {
     if (!repository.fetch(file, kAskAgain)) {
@@ -58,11 +68,12 @@ void download_missing(hub::Repository& repository, const std::string& name, Mode
   if (files == ModelFiles::config) return;
   require("tokenizer.json");
   if (!hub::is_offline()) repository.fetch("tokenizer_config.json");
+  fetch_template(repository);
   if (files == ModelFiles::tokenizer) return;
   // An export carries these, but their absence is no reason to need the network.
   const bool cached = repository.has_cached(kWeights) || repository.has_cached(kIndex);
-  for (const char* file : {"chat_template.jinja", "generation_config.json",
-                           "special_tokens_map.json", "tokenizer.model", "README.md", "LICENSE"}) {
+  for (const char* file : {"generation_config.json", "special_tokens_map.json", "tokenizer.model",
+                           "README.md", "LICENSE"}) {
     if (!cached && !hub::is_offline()) repository.fetch(file);
   }
   if (files == ModelFiles::without_weights) return;

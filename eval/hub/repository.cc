@@ -112,6 +112,20 @@ bool Repository::fetch(const std::string& file, Absence absence) {
   return true;
 }
 
+void Repository::fetch_if_reachable(const std::string& file) {
+  if (has_cached(file) || fs::exists(absence_marker(file))) return;
+  constexpr long kPatience = 5;
+  Request request = request_for(file);
+  request.seconds = kPatience;
+  if (head(request).status != 0) {
+    fetch(file);
+  } else if (observer_.notify) {
+    observer_.notify(
+        fmt::format("Warning: {} does not answer, so it is not known whether {} has a {}",
+                    masked(endpoint()), name_, file));
+  }
+}
+
 Request Repository::request_for(const std::string& file) const {
   const std::string revision =
       commit_.empty() ? boost::replace_all_copy(revision_, "/", "%2F") : commit_;

@@ -31,6 +31,8 @@ class Repository {
 
   // Puts the file in the snapshot unless it is there. False if the model has no such file.
   bool fetch(const std::string& file, Absence absence = Absence::as_cached);
+  // The same for a model that is otherwise cached, which a node with no network must still run.
+  void fetch_if_reachable(const std::string& file);
 
  private:
   Request request_for(const std::string& file) const;

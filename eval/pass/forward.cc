@@ -29,8 +29,14 @@ Evaluator::Evaluator(const Model& model, std::unique_ptr<Backend> backend, const
 
 PassResult Evaluator::run(const PassRequest& request) {
   const auto began = std::chrono::steady_clock::now();
-  const PassInput& input = request.input;
   check(request);
+  PassResult result = request.input.generates() ? generate(request) : run_once(request);
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  return result;
+}
+
+PassResult Evaluator::run_once(const PassRequest& request) {
+  const PassInput& input = request.input;
   const PackedRows rows(input);
   std::optional<Answers> answers;
   if (input.outputs.gradient || (input.reference && rows.branches > 0)) {
@@ -56,7 +62,6 @@ PassResult Evaluator::run(const PassRequest& request) {
   }
   PassResult result = make_result(input, rows, own, branches);
   result.gradient = std::move(gradient);
-  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   return result;
 }
 

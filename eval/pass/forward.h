@@ -32,6 +32,7 @@ class Evaluator {
   };
 
   void check(const PassRequest& request) const;
+  PassResult run_once(const PassRequest& request);
   // Takes the rows through every layer, and returns the kept context that they ran on, if any.
   const KeptContext* run_rows(const PackedRows& rows, const Context& context,
                               const Scaling& scaling, bool taped);
@@ -51,6 +52,9 @@ class Evaluator {
   // Runs it into step.out.
   void add_part(LayerStep step, LayerPart part);
   RowScores score(const PackedRows& rows, KeyRange scored, bool choose);
+
+  // In generate.cc.
+  PassResult generate(const PassRequest& request);
 
   // The branches' scores, and their gradient, after a taped pass.
   std::pair<RowScores, Gradient> differentiate(const PassRequest& request, const PackedRows& rows,

@@ -17,8 +17,12 @@ int64_t PassInput::first_scored() const {
 
 int64_t PassInput::tokens() const {
   int64_t count = std::ssize(context.tokens);
-  for (const Branch& branch : branches) count += std::ssize(branch.tokens);
+  for (const Branch& branch : branches) count += std::ssize(branch.tokens) + branch.generate;
   return count;
+}
+
+bool PassInput::generates() const {
+  return std::ranges::any_of(branches, [](const Branch& branch) { return branch.generate > 0; });
 }
 
 void PassLimits::cover(const PassInput& input) {
@@ -29,7 +33,7 @@ void PassLimits::cover(const PassInput& input) {
   if (input.outputs.gradient) gradient_rows = std::max(gradient_rows, rows);
   if (input.reference) reference_rows = std::max(reference_rows, rows);
   branch_points = std::max(branch_points, std::ssize(ropesearch::branch_points(input)));
-  if (input.context.kept_under && own > 0) {
+  if ((input.context.kept_under || input.generates()) && own > 0) {
     const bool twice = input.reference && input.reference != input.context.kept_under;
     kept_contexts = std::max<int64_t>(kept_contexts, twice ? 2 : 1);
   }

@@ -42,17 +42,21 @@ struct Branch {
   // A gradient is that of the sum, over the branches, of these times their results.
   float loss_weight = 0;
   float divergence_weight = 0;
+  // If above zero, its tokens, of which one is enough, are a prompt: none is scored, and greedy
+  // decoding writes at most so many after them.
+  int64_t generate = 0;
 
   int64_t scored_tokens() const { return std::ssize(tokens) - first_scored; }
   bool operator==(const Branch&) const = default;
 
   static void fields(auto& self, auto&& visit) {
-    auto& [its_at, its_tokens, first, on_loss, on_divergence] = self;
+    auto& [its_at, its_tokens, first, on_loss, on_divergence, most] = self;
     visit("at", its_at);
     visit("tokens", its_tokens);
     visit("first_scored", first);
     visit("loss_weight", on_loss);
     visit("divergence_weight", on_divergence);
+    visit("generate", most);
   }
 };
 
@@ -63,14 +67,16 @@ struct Outputs {
   // Through the branches' rows alone, so the context must be kept or empty. Its rows, the weights
   // and the choice of experts or keys are constants.
   bool gradient = false;
+  std::vector<Token> stop_tokens;  // Each ends a generation, and is its last.
 
   bool operator==(const Outputs&) const = default;
 
   static void fields(auto& self, auto&& visit) {
-    auto& [losses, choices, its_gradient] = self;
+    auto& [losses, choices, its_gradient, stops] = self;
     visit("token_losses", losses);
     visit("first_choices", choices);
     visit("gradient", its_gradient);
+    visit("stop_tokens", stops);
   }
 };
 
@@ -86,8 +92,10 @@ struct PassInput {
 
   // The first of the context's tokens that is scored, or their number if none is.
   int64_t first_scored() const;
-  // The context's and the branches' together.
+  // The context's and the branches' together, with the most that they generate.
   int64_t tokens() const;
+  // It then has no sums and no other outputs, and its context is kept under the request's scaling.
+  bool generates() const;
   bool operator==(const PassInput&) const = default;
 
   static void fields(auto& self, auto&& visit) {
@@ -116,15 +124,17 @@ struct BranchResult {
   bool right = false;  // The loss is finite, and greedy decoding would write the answer.
   std::vector<float> token_losses;  // If asked for: of its tokens after the first.
   double divergence = 0;            // KL(reference || this), summed over its answer.
+  std::vector<Token> generated;     // Its loss is then NaN if a logit was not finite.
 
   bool operator==(const BranchResult&) const = default;
 
   static void fields(auto& self, auto&& visit) {
-    auto& [its_loss, is_right, losses, its_divergence] = self;
+    auto& [its_loss, is_right, losses, its_divergence, written] = self;
     visit("loss", its_loss);
     visit("right", is_right);
     visit("token_losses", losses);
     visit("divergence", its_divergence);
+    visit("generated", written);
   }
 };
 

@@ -43,7 +43,8 @@ std::vector<Sample> in_windows(const Sample& sample, int64_t window, int64_t ope
   const Spans& facts = sample.facts;
   int64_t longest = 0;
   for (size_t i = 0; i < facts.size(); i += 2) longest = std::max(longest, facts[i + 1] - facts[i]);
-  // No question is longer than its fact.
+  for (const Branch& branch : sample.input.branches)
+    longest = std::max(longest, std::ssize(branch.tokens));
   const int64_t held = window - opening - closing - longest;
   if (held < std::max<int64_t>(2 * longest, 2)) return {};
   const int64_t last = std::ssize(sample.input.context.tokens) - closing;

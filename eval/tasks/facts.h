@@ -11,9 +11,14 @@ namespace ropesearch {
 
 inline constexpr int64_t kMostKeys = 1024;
 
+struct Wording {
+  const char* statement;  // With {key} and then {value}.
+  const char* question;   // With {key}.
+};
+
 struct FactKind {
   std::string_view name;
-  std::array<const char*, 3> wordings;  // Each has {key} and then {value}.
+  std::array<Wording, 3> wordings;
   std::string (*draw_value)(Random& random);
   double values;  // How many it draws from, all equally likely.
 

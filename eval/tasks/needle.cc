@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <map>
 #include <numeric>
 #include <set>
@@ -14,18 +15,30 @@ namespace {
 constexpr std::string_view kKey = "{key}";
 constexpr std::string_view kValue = "{value}";
 
-Needle make_needle(const FactKind& kind, const std::string& wording, const std::string& key,
-                   const std::string& value, const Tokenizer& tokenizer) {
-  const size_t slot = wording.find(kValue);
+Needle make_needle(const FactKind& kind, const Wording& wording, const std::string& key,
+                   const std::string& value, const NeedleRecipe& recipe,
+                   const Tokenizer& tokenizer) {
+  const std::string statement = recipe.wording.value_or(wording.statement);
+  const size_t slot = statement.find(kValue);
   const auto with_key = [&](const std::string& text) {
     return boost::replace_all_copy(text, kKey, key);
   };
-  const std::string before = " " + with_key(wording.substr(0, slot));
-  const std::string sentence = before + value + with_key(wording.substr(slot + kValue.size()));
-  const std::vector<size_t> ends = tokenizer.midway().token_ends(sentence);
-  return {&kind, tokenizer.midway().encode(sentence),
-          std::ranges::upper_bound(ends, before.size()) - ends.begin(),
-          std::ranges::lower_bound(ends, before.size() + value.size()) - ends.begin() + 1};
+  const std::string lead = with_key(statement.substr(0, slot));
+  const std::string rest = value + with_key(statement.substr(slot + kValue.size()));
+  std::string before = " " + lead;
+  const Tokenizer midway = tokenizer.midway();
+  Needle needle{&kind, midway.encode(before + rest)};
+  if (recipe.after_question) {
+    before = std::string(kBeforeQuestion) +
+             (recipe.wording ? question_about(lead) : with_key(wording.question)) +
+             *recipe.after_question + lead;
+  }
+  const std::vector<size_t> ends = midway.token_ends(before + rest);
+  needle.asked = midway.encode(before + rest);
+  needle.asked.resize(std::ranges::lower_bound(ends, before.size() + value.size()) - ends.begin() +
+                      1);
+  needle.value_begin = std::ranges::upper_bound(ends, before.size()) - ends.begin();
+  return needle;
 }
 
 // After a space or without one.
@@ -45,11 +58,8 @@ const FactKind& kind_in_turn(const NeedleRecipe& recipe, int64_t turn) {
 
 }  // namespace
 
-std::vector<Token> Chat::opening(const Tokenizer& tokenizer) const {
-  std::vector<Token> tokens = tokenizer.encode(prefix);
-  const std::optional<Token> bos = tokenizer.bos();
-  if (bos && (tokens.empty() || tokens.front() != *bos)) tokens.insert(tokens.begin(), *bos);
-  return tokens;
+std::string question_about(const std::string& lead) {
+  return fmt::format(R"(What follows "{}" in the text?)", boost::trim_copy(lead));
 }
 
 void check_wording(const std::string& wording, int64_t count) {
@@ -75,7 +85,7 @@ NeedleRecipe fit_needles(NeedleRecipe recipe, int64_t length, const Tokenizer& t
   std::map<const FactKind*, std::vector<int64_t>> sizes;
   for (int64_t drawn = 0; drawn < kMeasured && recipe.count > 0; drawn += recipe.count) {
     for (const Needle& needle : draw_needles(recipe, drawn, {}, tokenizer, random))
-      longest = std::max(longest, sizes[needle.kind].emplace_back(std::ssize(needle.tokens)));
+      longest = std::max(longest, sizes[needle.kind].emplace_back(needle.size()));
   }
   recipe.longest = longest;
   if (2 * longest >= length) recipe.count = 0;
@@ -102,12 +112,12 @@ std::vector<Needle> draw_needles(const NeedleRecipe& recipe, int64_t index,
       throw InputError("no {} was found that --data lacks and that fits; try --objective ppl",
                        kind.name);
     }
-    const std::string wording = recipe.wording.value_or(random.pick(kind.wordings));
+    const Wording& wording = random.pick(kind.wordings);
     const std::string value = kind.draw_value(random);
     if (holds(text, value, tokenizer) || !values.insert(value).second) continue;
-    Needle needle = make_needle(kind, wording, keys[needles.size()], value, tokenizer);
-    if (std::ssize(needle.tokens) <= left) {
-      left -= std::ssize(needle.tokens);
+    Needle needle = make_needle(kind, wording, keys[needles.size()], value, recipe, tokenizer);
+    if (needle.size() <= left) {
+      left -= needle.size();
       needles.push_back(std::move(needle));
       tries = 0;
     } else if (needles.empty()) {

@@ -1,11 +1,12 @@
 // Needles: facts as tokens, to plant in a text and to ask for.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
+#include "eval/tasks/chat.h"
 #include "eval/tasks/facts.h"
-#include "eval/text/tokenizer.h"
 
 namespace ropesearch {
 
@@ -13,22 +14,15 @@ namespace ropesearch {
 inline constexpr const char* kDefaultNeedle = "The code for {key} is {value}.";
 inline constexpr int64_t kDefaultNeedles = 64;
 
-// An instruction-tuned model's template: the context goes between the two, and the question, which
-// the model completes, after both.
-struct Chat {
-  std::string prefix;
-  std::string suffix;
-
-  // The model's BOS, if it has one and the prefix lacks it, and the prefix.
-  std::vector<Token> opening(const Tokenizer& tokenizer) const;
-};
-
 struct Needle {
   const FactKind* kind = nullptr;
   std::vector<Token> tokens;
-  // The tokens that overlap the value.
-  int64_t value_begin = 0;
-  int64_t value_end = 0;
+  // What asks for it: its own words up to the end of its value, after a question if that is wanted.
+  std::vector<Token> asked;
+  int64_t value_begin = 0;  // The first of those that overlaps the value.
+
+  // It takes no more in a context, or in a branch.
+  int64_t size() const { return std::max(std::ssize(tokens), std::ssize(asked)); }
 };
 
 // What one context holds.
@@ -38,7 +32,12 @@ struct NeedleRecipe {
   std::vector<const FactKind*> kinds;  // Otherwise they take turns. All of them, if it is empty.
   int64_t tokens = INT32_MAX;          // Of all needles together, at most.
   int64_t longest = 0;                 // The tokens of one, as `fit_needles` found them.
+  // If given, each is asked for by a question, and this stands between that and the answer.
+  std::optional<std::string> after_question;
 };
+
+// For a wording of the user's, with its key in place: a question that its first words answer.
+std::string question_about(const std::string& lead);
 
 // Throws InputError unless `count` needles of this wording can be told apart and asked for.
 void check_wording(const std::string& wording, int64_t count);

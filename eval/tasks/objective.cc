@@ -116,7 +116,7 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
   int64_t longest_question = 0;
   for (const Needle& needle : needles) {
     text_length -= std::ssize(needle.tokens);
-    longest_question = std::max(longest_question, needle.value_end);
+    longest_question = std::max(longest_question, std::ssize(needle.asked));
   }
   text_length -= longest_question;
   if (text_length < 1) {
@@ -139,10 +139,9 @@ Sample make_sample(const SampleRecipe& recipe, const Passage& passage, int64_t i
   append_text(text.subspan(used));
   append(suffix);
   for (Needle& needle : needles) {
-    needle.tokens.resize(needle.value_end);
     // A branch's first token is never scored.
     sample.input.branches.push_back(
-        {std::ssize(context), std::move(needle.tokens), std::max<int64_t>(needle.value_begin, 1)});
+        {std::ssize(context), std::move(needle.asked), std::max<int64_t>(needle.value_begin, 1)});
     sample.kinds.emplace_back(needle.kind->name);
   }
   // A template's suffix stands between the context and every question.

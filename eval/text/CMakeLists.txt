@@ -1,6 +1,6 @@
 add_library(ropesearch_text STATIC
-  added_tokens.cc bpe.cc corpus.cc data_files.cc padding.cc pattern.cc pipeline.cc records.cc
-  steps.cc tokenizer.cc)
+  added_tokens.cc bpe.cc corpus.cc data_files.cc decoder.cc padding.cc pattern.cc pipeline.cc
+  records.cc steps.cc tokenizer.cc)
 target_link_libraries(ropesearch_text
   PUBLIC ropesearch_io
   PRIVATE Boost::headers PkgConfig::pcre2 PkgConfig::utf8proc ${CMAKE_DL_LIBS})

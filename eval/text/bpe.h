@@ -42,6 +42,7 @@ class Bpe {
   void add_merge(std::string_view left, std::string_view right);
 
   size_t size() const { return vocabulary_.size(); }
+  const StringMap<Token>& vocabulary() const { return vocabulary_; }
   std::optional<Token> find(std::string_view token) const;
   std::vector<Subword> encode(std::string_view word) const;
 

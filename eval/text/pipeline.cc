@@ -189,6 +189,8 @@ StringMap<Token> read_added_tokens(const Node& entries, Pipeline& pipeline) {
   StringMap<Token> ids;
   std::vector<AddedToken> raw;
   std::vector<AddedToken> normalized;
+  std::vector<AddedToken> special;
+  for (const auto& [spelling, id] : pipeline.model.vocabulary()) pipeline.spellings[id] = spelling;
   auto next_id = static_cast<Token>(pipeline.model.size());
   for (const Node& entry : entries) {
     const std::string& content = text_of(entry.at("content"));
@@ -198,6 +200,11 @@ StringMap<Token> read_added_tokens(const Node& entries, Pipeline& pipeline) {
     next_id = std::max(next_id, id + 1);
     AddedToken token{content, id, field_or(entry, "single_word", false),
                      field_or(entry, "lstrip", false), field_or(entry, "rstrip", false)};
+    pipeline.spellings[id] = content;
+    if (field_or(entry, "special", false)) {
+      pipeline.special_ids.insert(id);
+      special.push_back({content, id});
+    }
     if (entry.at("normalized").get<bool>()) {
       pipeline.normalizer({content}, [&](const Piece& piece) {
         normalized.push_back(token);
@@ -209,6 +216,7 @@ StringMap<Token> read_added_tokens(const Node& entries, Pipeline& pipeline) {
   }
   pipeline.raw_tokens = AddedTokens(std::move(raw));
   pipeline.normalized_tokens = AddedTokens(std::move(normalized));
+  pipeline.special_tokens = AddedTokens(std::move(special));
   return ids;
 }
 
@@ -289,7 +297,8 @@ Pipeline read_pipeline(const fs::path& folder) {
         .pre_tokenizer =
             read_stage(field(root, "pre_tokenizer"), "pretokenizers", read_pre_tokenizer),
         .model = read_model(root.at("model")),
-        .bos = read_template_bos(field(root, "post_processor"))};
+        .bos = read_template_bos(field(root, "post_processor")),
+        .decoder = read_decoder(field(root, "decoder"))};
     if (const auto step = prepends_a_space_mark(root) ? llama_metaspace(folder) : std::nullopt) {
       result.normalizer = sequence({});
       result.pre_tokenizer = *step;

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "eval/io/files.h"
 #include "eval/text/added_tokens.h"
 #include "eval/text/bpe.h"
+#include "eval/text/decoder.h"
 #include "eval/text/piece.h"
 
 namespace ropesearch::text {
@@ -18,6 +20,11 @@ struct Pipeline {
   Step pre_tokenizer;
   Bpe model;
   std::optional<Token> bos;
+
+  Decoder decoder;
+  std::unordered_map<Token, std::string> spellings;
+  std::set<Token> special_ids;
+  AddedTokens special_tokens;  // As they are spelt, whatever is around them.
 };
 
 Pipeline read_pipeline(const fs::path& folder);

@@ -80,19 +80,6 @@ bool joins(Behavior behavior, bool left_is_delimiter, bool right_is_delimiter) {
   }
 }
 
-// Printable Latin-1 bytes spell themselves, and the others take U+0100 onwards in order.
-std::array<std::string, 256> byte_spellings() {
-  std::array<std::string, 256> spellings;
-  int spare = 0x100;
-  for (int byte = 0; byte < 256; ++byte) {
-    const bool printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    std::array<utf8proc_uint8_t, 4> utf8{};
-    const auto size = utf8proc_encode_char(printable ? byte : spare++, utf8.data());
-    spellings[byte].assign(utf8.begin(), utf8.begin() + size);
-  }
-  return spellings;
-}
-
 void spell_bytes(const Piece& piece, const Sink& sink) {
   static const auto spellings = byte_spellings();
   Rewrite result(piece);
@@ -189,6 +176,19 @@ Step split(Pattern pattern, Behavior behavior, bool invert) {
 
 Step digits(bool individual) {
   return split(Pattern::regex(individual ? R"(\p{N})" : R"(\p{N}+)"), Behavior::isolated);
+}
+
+// Printable Latin-1 bytes spell themselves, and the others take U+0100 onwards in order.
+std::array<std::string, 256> byte_spellings() {
+  std::array<std::string, 256> spellings;
+  int spare = 0x100;
+  for (int byte = 0; byte < 256; ++byte) {
+    const bool printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+    std::array<utf8proc_uint8_t, 4> utf8{};
+    const auto size = utf8proc_encode_char(printable ? byte : spare++, utf8.data());
+    spellings[byte].assign(utf8.begin(), utf8.begin() + size);
+  }
+  return spellings;
 }
 
 Step byte_level(bool add_prefix_space, bool use_regex) {

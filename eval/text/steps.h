@@ -1,6 +1,7 @@
 // The normalizers and pre-tokenizers of tokenizer.json, under that format's names.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,9 @@ enum class Behavior { removed, isolated, merged_with_previous, merged_with_next,
 Step split(Pattern pattern, Behavior behavior, bool invert = false);
 
 Step digits(bool individual);
+
+// The character that spells each byte.
+std::array<std::string, 256> byte_spellings();
 
 // GPT-2's: splits into words if `use_regex`, then spells each byte as a printable character.
 Step byte_level(bool add_prefix_space, bool use_regex);

@@ -54,7 +54,8 @@ Tokenizer::Tokenizer(const fs::path& folder)
 
 std::vector<Token> Tokenizer::encode(std::string_view text) const {
   std::vector<Token> ids;
-  tokenize(*pipeline_, {text, {}, midway_ ? Place::midway : Place::start},
+  const std::string changed = plain_ ? plain(text) : "";
+  tokenize(*pipeline_, {plain_ ? changed : text, {}, midway_ ? Place::midway : Place::start},
            [&](Token id, const Piece&, size_t) { ids.push_back(id); });
   return ids;
 }
@@ -75,6 +76,40 @@ Tokenizer Tokenizer::midway() const {
   Tokenizer copy = *this;
   copy.midway_ = true;
   return copy;
+}
+
+std::string Tokenizer::plain(std::string_view text) const {
+  require_utf8(text, "the tokenizer's input");
+  std::string changed;
+  pipeline_->special_tokens.split(
+      {text},
+      [&](Token id, size_t) {
+        const std::string& spelling = pipeline_->spellings.at(id);
+        const size_t first = text::character_size(spelling.front());
+        if (first < spelling.size()) changed += spelling.substr(0, first);
+        changed += " " + spelling.substr(first);
+      },
+      [&](const Piece& between) { changed += between.bytes; });
+  return changed;
+}
+
+Tokenizer Tokenizer::for_plain_text() const {
+  Tokenizer copy = *this;
+  copy.plain_ = true;
+  return copy;
+}
+
+std::string Tokenizer::decode(std::span<const Token> ids, Special special) const {
+  std::vector<std::string> tokens;
+  for (const Token id : ids) {
+    if (special == Special::skipped && pipeline_->special_ids.contains(id)) continue;
+    if (const auto found = pipeline_->spellings.find(id); found != pipeline_->spellings.end())
+      tokens.push_back(found->second);
+  }
+  pipeline_->decoder(tokens, midway_);
+  std::string text;
+  for (const std::string& token : tokens) text += token;
+  return text;
 }
 
 std::optional<Token> Tokenizer::bos() const { return pipeline_->bos; }

@@ -59,6 +59,13 @@ std::optional<Decision> decision_on_result(const Json& validation) {
   return best;
 }
 
+std::vector<std::string> notes_of(const Json& validation) {
+  auto notes = validation.value("notes", std::vector<std::string>{});
+  for (const Json& pair : validation.value("served_against_scored", Json::array()))
+    notes.push_back(pair.at("in_words"));
+  return notes;
+}
+
 NextStep resume(const Json& command_line) {
   return {"Unless it is still running, resume it:", command_line};
 }
@@ -118,9 +125,7 @@ Advice advise_on_validation(const Json& summary, const Json& settings) {
     return {.decision = {.outcome = Outcome::stale, .reason = why},
             .next = {"Validate again:", summary.at("command_line")}};
   }
-  Advice advice{read_decision(summary.at("decision")),
-                summary.at("failures"),
-                {},
+  Advice advice{read_decision(summary.at("decision")), summary.at("failures"), notes_of(summary),
                 read_next_step(summary.at("next"))};
   for (const Json& earlier : summary.value("earlier", Json::array())) {
     for (const Json& failure : earlier.at("failures")) {
@@ -164,11 +169,15 @@ Advice advise_on_search(const fs::path& folder, const Json& settings, const Json
   advice.next = validate_next(advice.decision, result, *result.verdict, folder, settings, summary);
   for (const Json& validation : with_earlier(validation_of(folder))) {
     if (validation["stale"] == true) {
-      advice.notes = {"A validation in this folder is stale: it is not of this result."};
+      advice.notes.emplace_back("A validation in this folder is stale: it is not of this result.");
     } else if (validation["finished"] == false) {
       advice.next = resume(validation["command_line"]);
     } else if (const std::optional<Decision> found = decision_on_result(validation)) {
       return {*found, validation["failures"], advice.notes, read_next_step(validation["next"])};
+    } else if (validation.value("endpoint", Json()).is_string()) {
+      const Decision served = read_decision(validation["decision"]);
+      advice.notes.push_back(fmt::format("On the server: {} {}", headline(served), served.reason));
+      std::ranges::copy(notes_of(validation), std::back_inserter(advice.notes));
     }
   }
   return advice;

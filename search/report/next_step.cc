@@ -80,10 +80,11 @@ Options only(const Options& options, Words names) {
 }
 
 Options shared_options(const Options& options) {
-  return only(options,
-              {"model revision original-length data text-field pack max-data-tokens engine "
-               "max-short-loss needle chat-prefix chat-suffix seed device dtype attention "
-               "max-memory threads no-mpi"});
+  return only(
+      options,
+      {"model revision original-length data text-field pack max-data-tokens engine "
+       "max-short-loss needle chat no-chat chat-prefix chat-suffix seed device dtype attention "
+       "max-memory threads no-mpi"});
 }
 
 Options search_options(const fs::path& folder, const Json& settings) {

@@ -18,7 +18,7 @@ fill(document.querySelector("main"), {}, [
   element("h1", {}, decision.headline),
   decision.reason && element("p", {}, decision.reason),
   failures.map(failure => element("p", {class: "bad"}, "Failed: " + failure)),
-  notes.map(text => element("p", {class: "bad"}, text)),
+  notes.map(text => element("p", {class: "remark"}, text)),
   note(next.advice),
   next.command.length > 0 && command(next.command),
   search && searchSections(search),

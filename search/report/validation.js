@@ -1,6 +1,6 @@
 // The sections about a validation. `validation` is its summary.json.
-const capitalised = (subject, {baseline}) => subject.name !== "model" ? subject.name + (subject.stale ? " (stale)" : "")
-  : baseline ? "The model" : "The untouched model";
+const capitalised = (subject, {baseline, endpoint}) => subject.name !== "model" ? subject.name + (subject.stale ? " (stale)" : "")
+  : endpoint ? "The server" : baseline ? "The model" : "The untouched model";
 
 const controlName = ({baseline}) => baseline ? "baseline" : "untouched model";
 
@@ -15,7 +15,7 @@ function shaded(share, ...children) {
   return element("td", {style: `background: ${colour}`}, ...children);
 }
 
-const scoreCell = cell => cell == null ? "" :
+const scoreCell = cell => cell == null ? "" : cell.unanswered ? element("td", {class: "bad", title: cell.trouble}, `${cell.unanswered} unanswered`) :
   shaded(cell.accuracy, percent(cell.accuracy), element("small", {}, `${Math.round(100 * cell.low)}–${Math.round(100 * cell.high)}`));
 
 function overviewSection(validation) {
@@ -36,9 +36,9 @@ function heatSection(validation) {
   if (!task) return null;
   const heatMap = subject => {
     const cells = Object.entries(subject.tasks[task].lengths);
-    const rows = cells[0][1].depths.map(({depth}, row) => [percent(depth), ...cells.map(([, cell]) => {
-      const {right, items} = cell.depths[row];
-      return shaded(right / items, `${right}/${items}`);
+    const rows = cells[0][1].depths.map(({depth}) => [percent(depth), ...cells.map(([, cell]) => {
+      const found = cell.depths?.find(one => one.depth === depth);
+      return found ? shaded(found.right / found.items, `${brief(found.right)}/${found.items}`) : "";
     })]);
     return element("div", {}, element("h3", {}, capitalised(subject, validation)),
       table(["Depth", ...cells.map(([length]) => tokens(Number(length)))], rows, "heat"));
@@ -64,7 +64,8 @@ function matrixSection(validation) {
   const controls = tasks.filter(([, task]) => task.short_control || !task.measurable).map(([name, task]) =>
     [name, scoreCell(task.short_control) || "does not fit", percent(task.without_fact?.accuracy), task.items_per_context ?? 1,
       task.measurable ? "" : "not measurable"]);
-  return section("The matrix", "Whole answers right under teacher forcing, with 95% intervals. This is stricter than RULER's score.",
+  return section("The matrix", validation.generate ? "The share of the answers that the generated text contains, with 95% intervals."
+    : "Whole answers right under teacher forcing, with 95% intervals. This is stricter than RULER's score.",
     element("div", {class: "flow"},
       validation.scalings.filter(subject => Object.keys(subject.tasks).length).map(matrix)),
     ...cellUnitNotes(validation),
@@ -72,9 +73,19 @@ function matrixSection(validation) {
     table(["Task", "With the fact", "Without it", "Items in a context", ""], controls));
 }
 
+function pairSection({served_against_scored: pairs}) {
+  if (!pairs?.length) return null;
+  const lost = pairs.flatMap(pair => pair.lost.map(item => [pair.scaling, item.task, tokens(item.length), item.prompt]));
+  return section("Served against scored", "outputs.jsonl and served.jsonl have both answers under each prompt's hash.",
+    table(["Scored as", "Items", "Same text", "Server worse", "Server better"],
+      pairs.map(pair => [pair.scaling, pair.items, pair.same_text, element("td", {class: pair.loses ? "bad" : ""}, String(pair.lost.length)), pair.gained])),
+    lost.length > 0 && element("details", {}, element("summary", {}, "The items that the server lost"), table(["Scored as", "Task", "Length", "Prompt"], lost)));
+}
+
 function priceSection(validation) {
   const priced = validation.costs.some(row => row.price != null);
   return section("Cost of a request",
+    validation.endpoint ? `The server's time to its first token, with ${validation.workers} request${validation.workers > 1 ? "s" : ""} at a time.` :
     `Prefill times are this evaluator's, not a server's: ${validation.device}, with ${validation.workers} workers side by side.`,
     table(["Length", "Median", "P99", "Passes", "KV cache, 16 bits", ...priced ? ["Price"] : []], validation.costs.map(row =>
       [tokens(row.length), brief(row.median_seconds) + " s", brief(row.p99_seconds) + " s", row.passes,
@@ -86,14 +97,14 @@ function validationSections(validation) {
     name: capitalised(subject, validation), colour: i ? COLOURS[(i - 1) % COLOURS.length] : GREY, losses: subject.loss_by_position}));
   const positions = section("Loss by position", "On the validation's text.",
     positionChart([...series.slice(1), series[0]], validation.profile_length, validation.original_length));
-  return [overviewSection(validation), heatSection(validation), matrixSection(validation),
-    element("div", {class: "columns"}, positions), priceSection(validation)];
+  return [overviewSection(validation), heatSection(validation), matrixSection(validation), pairSection(validation),
+    !validation.endpoint && element("div", {class: "columns"}, positions), priceSection(validation)];
 }
 
 // One that a later validation has followed, or whose scaling has changed under a search's page, is folded away.
 function validationPart(validation, earlier, searching) {
   if (!earlier && !(validation.stale && searching)) return element("div", {}, validationSections(validation));
-  const names = listed(validation.scalings.slice(1).map(subject => subject.name)) || "the model";
+  const names = listed(validation.scalings.slice(1).map(subject => subject.name)) || (validation.endpoint ? "the server" : "the model");
   const summary = `${validation.stale ? "A stale" : "An earlier"} validation, of ${names}`;
   return element("details", {}, element("summary", {}, summary),
     validation.failures.map(failure => element("p", {class: "bad"}, "Failed: " + failure)), validationSections(validation));

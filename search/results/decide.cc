@@ -57,7 +57,7 @@ class Decider {
   Obstacle obstacle() const {
     if (!std::isfinite(winner_.loss) || repeats()) return Obstacle::broken;
     if (!measured_) return Obstacle::not_measured;
-    if (!keeps(winner_.facts.right, winner_.facts.asked, share_of(control_)))
+    if (!keeps(static_cast<double>(winner_.facts.right), winner_.facts.asked, share_of(control_)))
       return Obstacle::retrieval;
     if (!(winner_.short_cost <= short_limit())) return Obstacle::short_loss;
     if (share_of(control_) < kLeastShortScore) return Obstacle::not_measured;

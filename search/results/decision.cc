@@ -13,9 +13,9 @@ namespace {
 
 constexpr std::array<std::string_view, 6> kOutcomes = {"unfinished", "stale",  "no_gain",
                                                        "not_ready",  "better", "ready"};
-constexpr std::array<std::string_view, 9> kObstacles = {
+constexpr std::array<std::string_view, 10> kObstacles = {
     "none",       "retrieval",   "too_few_items", "not_measured", "only_short_lengths",
-    "short_loss", "no_baseline", "not_served",    "broken"};
+    "short_loss", "no_baseline", "not_served",    "broken",       "prompt_refused"};
 
 template <class Enum>
 Enum named(const auto& names, const std::string& name) {
@@ -59,9 +59,9 @@ Decision read_decision(const Json& json) {
           json.at("reason")};
 }
 
-bool keeps(int64_t right, int64_t items, double score) {
+bool keeps(double right, int64_t items, double score) {
   constexpr double kRounding = 1e-9;
-  return static_cast<double>(right) / static_cast<double>(items) + kRounding >= kKeptShare * score;
+  return right / static_cast<double>(items) + kRounding >= kKeptShare * score;
 }
 
 }  // namespace ropesearch

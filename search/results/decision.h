@@ -30,6 +30,7 @@ enum class Obstacle {
   no_baseline,
   not_served,  // The engine would run something else.
   broken,
+  prompt_refused,  // Or cut, by a server.
 };
 
 struct Decision {
@@ -48,6 +49,6 @@ Json describe(const Decision& decision);
 Decision read_decision(const Json& json);
 
 // Whether `right` of `items` keeps kKeptShare of `score`.
-bool keeps(int64_t right, int64_t items, double score);
+bool keeps(double right, int64_t items, double score);
 
 }  // namespace ropesearch

@@ -31,11 +31,12 @@ struct SearchSettings {
   bool no_gains = false;
   std::optional<double> max_short_loss;
   std::optional<std::string> readjust;
+  bool chat = false;  // The prefix and the suffix are then those of the model's template.
 
   static void fields(auto& self, auto&& visit) {
     auto& [its_command, model, pairs, its_base, scaling, original, target, its_algorithm,
            its_objective, its_samples, its_seed, wording, count, prefix, suffix, its_init,
-           its_engine, packs, data, without_gains, limit, held] = self;
+           its_engine, packs, data, without_gains, limit, held, templated] = self;
     visit("command", its_command);
     visit("model_fingerprint", model);
     visit("rotary_pairs", pairs);
@@ -58,6 +59,7 @@ struct SearchSettings {
     visit("no_gains", without_gains);
     visit("max_short_loss", limit);
     visit("readjust", held);
+    visit("chat", templated);
   }
 };
 

@@ -16,10 +16,11 @@ namespace ropesearch {
 namespace {
 
 constexpr const char* kLockFile = ".lock";
-constexpr std::array kOwnFiles{
-    kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile,   kGainsFile,    kStartFile,
-    kConfigFile,   kHdf5File,    kSummaryFile,   kProgressFile,  kReportFile,   kHoldoutTable,
-    kMatrixTable,  kCostTable,   kItemsFile,     kResultsFolder, kFormat1Folder};
+constexpr std::array kOwnFiles{kSettingsFile,  kJournalFile,  kSamplesFolder, kScalingFile,
+                               kGainsFile,     kStartFile,    kConfigFile,    kHdf5File,
+                               kSummaryFile,   kProgressFile, kReportFile,    kHoldoutTable,
+                               kMatrixTable,   kCostTable,    kItemsFile,     kResultsFolder,
+                               kFormat1Folder, kOutputsFile,  kServedFile,    kRepliesFile};
 
 bool is_run_folder(const fs::path& folder) {
   std::error_code unreachable;
@@ -110,12 +111,18 @@ RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
   if (fs::exists(path_ / kLockFile)) lock();
 }
 
-bool RunFolder::is_current() const { return resumes_ && !needs_migration(path_); }
+bool RunFolder::is_tied() const {
+  return resumes_ && read_settings(path_).contains("model_fingerprint");
+}
+
+bool RunFolder::is_current() const { return is_tied() && !needs_migration(path_); }
 
 void RunFolder::check(const Json& settings) const {
   if (!resumes_) return;
   Json recorded = read_settings(path_);
+  const bool tied = is_tied();
   for (const auto& [key, value] : settings.items()) {
+    if (key != "command" && !tied) continue;
     // A switch that a run does not record was off.
     if (recorded[key] == value || (recorded[key].is_null() && value == false)) continue;
     throw InputError(
@@ -136,10 +143,11 @@ void RunFolder::create(const Json& settings, const Notify& notify) {
     if (error) throw InputError("--out {}: {}", path_.string(), error.message());
     lock();
     refuse_foreign_files();
-    Json stamped = {{"format_version", kFormatVersion}};
-    stamped.update(settings);
-    write_json(path_ / kSettingsFile, stamped);
   }
+  if (is_tied()) return;
+  Json stamped = {{"format_version", kFormatVersion}};
+  stamped.update(settings);
+  write_json(path_ / kSettingsFile, stamped);
 }
 
 void RunFolder::refuse_unwritable() const {

@@ -32,6 +32,9 @@ inline constexpr const char* kHoldoutTable = "holdout.csv";
 inline constexpr const char* kMatrixTable = "matrix.csv";
 inline constexpr const char* kCostTable = "costs.csv";
 inline constexpr const char* kItemsFile = "items.jsonl";
+inline constexpr const char* kOutputsFile = "outputs.jsonl";
+inline constexpr const char* kServedFile = "served.jsonl";
+inline constexpr const char* kRepliesFile = "replies.log";
 
 // Throws InputError unless `folder` holds the settings of a format that this release reads.
 Json read_settings(const fs::path& folder);
@@ -53,7 +56,9 @@ class RunFolder {
 
   const fs::path& path() const { return path_; }
   bool resumes() const { return resumes_; }
-  // Whether it resumes, and its journal is of this format.
+  // Whether it resumes, and has run a model of its own: a validation may only have asked a server.
+  bool is_tied() const;
+  // Whether it is tied, and its journal is of this format.
   bool is_current() const;
 
   // Names the first of these settings that the run was started with another value of.

@@ -55,7 +55,7 @@ Job::Job(const Model& model, const RunRequest& request, RunFolder& folder, const
   folder.check(settings);
   const Assignment assignment{
       request.model_folder, settings.at("model_fingerprint"),
-      folder.resumes() ? pinned(request.workers, request.out) : request.workers, limits, fallback};
+      folder.is_tied() ? pinned(request.workers, request.out) : request.workers, limits, fallback};
   cluster_ = std::make_unique<Cluster>(model, assignment, observer.link, observer.notify);
   const Backend& backend = cluster_->local().front().backend();
   folder.check({{"dtype", name_of(backend.dtype())}});
@@ -85,7 +85,7 @@ double Job::recorded_passes() const {
   return sum;
 }
 
-void Job::record(const std::string& key, std::string_view value) { (*settings_)[key] = value; }
+void Job::record(const std::string& key, const Json& value) { (*settings_)[key] = value; }
 
 Scheduler& Job::begin(int64_t total_tokens) {
   const auto length = static_cast<double>(limits().length);

@@ -27,7 +27,7 @@ class Job {
   const PassLimits& limits() const { return cluster_->local().front().plan().limits; }
 
   // A new run's settings get this too.
-  void record(const std::string& key, std::string_view value);
+  void record(const std::string& key, const Json& value);
   // Creates the folder, unless it resumes.
   Scheduler& begin(double total_passes, std::function<double(const PassInput&)> cost);
   // The same, with passes counted by their tokens.

@@ -38,6 +38,11 @@ int64_t read_journal_lines(std::string_view bytes, const std::function<void(cons
   return damaged;
 }
 
+std::string journal_line(const Json& record) {
+  const std::string text = record.dump();
+  return checksum(text) + text + "\n";
+}
+
 Journal::Journal(const fs::path& path, const Notify& notify)
     : file_(path, O_WRONLY | O_CREAT | O_APPEND, 0600) {
   const std::string bytes = read_bytes(path);
@@ -112,8 +117,7 @@ void Journal::absorb(const Json& record) {
 }
 
 void Journal::append(const Json& record) {
-  const std::string text = record.dump();
-  file_.write(checksum(text) + text + "\n");
+  file_.write(journal_line(record));
   absorb(record);
   if (Clock::now() - synced_ > std::chrono::seconds(1)) sync();
 }

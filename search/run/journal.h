@@ -24,6 +24,8 @@ struct PassKey {
 // is wrong, or `visit` throws.
 int64_t read_journal_lines(std::string_view bytes, const std::function<void(const Json&)>& visit);
 
+std::string journal_line(const Json& record);
+
 // Not for use by two threads at once. Results may hold tokens, so only its owner can read the file.
 class Journal {
  public:

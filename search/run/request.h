@@ -17,6 +17,7 @@ struct RunRequest {
   std::optional<int64_t> max_data_tokens;
   fs::path out;
   WorkerRequest workers;
+  std::optional<bool> use_template;       // The model's, for chats, if the user has decided.
   std::optional<double> pass_timeout;     // Seconds, after which a worker counts as hung.
   std::vector<std::string> command_line;  // For the report,
   Options options;                        // and for the commands that it advises.

@@ -64,6 +64,7 @@ SampleNeedles plan_needles(const Settings& settings, const Extension& extension,
                          std::ssize(tokenizer.midway().encode(settings.chat.suffix));
   const auto fit = [&](int64_t length, std::span<const FactKind> kinds) {
     NeedleRecipe recipe{count, settings.wording};
+    if (settings.chat.frame) recipe.after_question = settings.chat.frame->after;
     for (const FactKind& kind : kinds) recipe.kinds.push_back(&kind);
     return fit_needles(recipe, length - around, tokenizer);
   };

@@ -2,9 +2,11 @@
 
 #include "eval/io/fields.h"
 #include "eval/io/serialise.h"
+#include "kernels/error.h"
 #include "search/results/summary.h"
 #include "search/run/format_1.h"
 #include "search/run/job.h"
+#include "search/stages/chat_choice.h"
 #include "search/stages/outputs.h"
 #include "search/stages/searched.h"
 #include "search/stages/settings.h"
@@ -64,6 +66,18 @@ Plan plan_of(const Job& job, const Workload& work, const Budget& budget, double 
           .steps = budget.steps + budget.gain_steps};
 }
 
+Chat chat_for(const SearchRequest& request, const Model& model, const Notify& notify) {
+  if (request.settings.objective == Objective::ppl) return request.settings.chat;
+  const std::optional<bool> recorded = recorded_chat(request.out);
+  if (recorded && request.use_template && recorded != request.use_template) {
+    throw InputError("{} was started {} the chat template; keep to that, or give a new --out",
+                     request.out.string(), *recorded ? "with" : "without");
+  }
+  return settle_chat(
+      request.settings.chat, recorded ? recorded : request.use_template, request.model_folder,
+      [&](const ChatFrame& frame) { return answers_better_in(frame, model, request); }, notify);
+}
+
 void report_split(const SplitWindows& windows, const Notify& notify) {
   if (windows.copies > 0) {
     notify(fmt::format("Left out {} document{} that others repeat wholly or nearly", windows.copies,
@@ -84,6 +98,7 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
   const int64_t length = request.target_length = extension.target_length;
   RunFolder folder(request.out);
   if (folder.resumes()) request.settings = with_recorded_needles(request.settings, request.out);
+  request.settings.chat = chat_for(request, model, notify);
   const Settings& settings = request.settings;
   const Limits& limits = request.limits;
   const Tokenizer tokenizer(request.model_folder);
@@ -94,8 +109,11 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
                 Costs(measure_model(config), config.hidden * config.vocabulary, length),
                 plan_needles(settings, extension, tokenizer).questions()};
 
+  // A run from before there were templates has read special tokens in its text as such.
+  const bool plain = !folder.resumes() || recorded.has("chat");
   const std::vector<Document> documents =
-      read_corpus(request.data, need_of_job(length, request.max_data_tokens), tokenizer, notify);
+      read_corpus(request.data, need_of_job(length, request.max_data_tokens),
+                  plain ? tokenizer.for_plain_text() : tokenizer, notify);
   check_vocabulary(documents, model);
   const SearchSettings tied = describe(request, extension, model, documents);
   const auto open_job = [&] {

@@ -185,8 +185,10 @@ SearchSettings describe(const SearchRequest& request, const Extension& extension
   if (settings.objective != Objective::ppl) {
     tied.needle = settings.wording;
     tied.needles = settings.needles.value_or(default_needles(settings.wording));
-    tied.chat_prefix = settings.chat.prefix;
-    tied.chat_suffix = settings.chat.suffix;
+    const Chat& chat = settings.chat;
+    tied.chat = chat.frame.has_value();
+    tied.chat_prefix = chat.frame ? chat.frame->before : chat.prefix;
+    tied.chat_suffix = chat.frame ? chat.frame->after : chat.suffix;
   }
   return tied;
 }

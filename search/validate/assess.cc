@@ -33,19 +33,20 @@ std::string missed_depth(const Cell& cell, const Cell& control) {
     const boost::math::binomial sound(static_cast<double>(found.items),
                                       kKeptShare * control.by_depth.at(depth).accuracy());
     if (cdf(sound, found.right) >= kDepthChance) continue;
-    return fmt::format("{} of {} are right at the depth of {:.0f}%", found.right, found.items,
+    return fmt::format("{:.4g} of {} are right at the depth of {:.0f}%", found.right, found.items,
                        100 * depth);
   }
   return "";
 }
 
 Standing standing_of(const Cell& cell, const TaskFindings& task, int64_t depths) {
+  if (cell.unanswered > 0) return {cell.trouble, true};
   const double score = score_to_keep(task);
   const auto [low, high] = cell.interval();
   const auto [right, items] = cell.tally;
   const bool many = items >= std::max(kLeastItems, task.is_own ? 0 : depths);
   if (!keeps(right, items, score)) {
-    return {fmt::format("{} of {} are right, and the bar is {:.0f}%", right, items,
+    return {fmt::format("{:.4g} of {} are right, and the bar is {:.0f}%", right, items,
                         100 * kKeptShare * score),
             many || task.is_own || high < kKeptShare * score};
   }
@@ -61,6 +62,7 @@ struct Column {
   bool measured = false;  // By a task that keeps its score there.
   bool decided = false;   // And that has enough items.
   bool kept = true;
+  bool refused = false;
 };
 
 class Assessor {
@@ -112,6 +114,7 @@ class Assessor {
       for (const auto& [heading, cell] : subject_.cells.at(task->name)) {
         if (task->is_own ? cell.shortest > length : heading != length) continue;
         const auto [miss, enough] = standing_of(cell, *task, request_.depths);
+        column.refused = column.refused || cell.unanswered > 0;
         column.kept = column.kept && miss.empty();
         if (!miss.empty() && enough)
           column.misses.push_back(fmt::format("{} fails at {}: {}", task->name, heading, miss));
@@ -130,6 +133,12 @@ class Assessor {
   // Up the tested lengths, to the first that does not hold.
   void climb() {
     if (!tasks_.empty()) found_.effective_length = 0;
+    for (const TaskFindings& task : validation_.tasks) {
+      if (task.short_control.unanswered == 0) continue;
+      beyond_ = Obstacle::prompt_refused;
+      why_not_further_ =
+          fmt::format("{} has no control: {}", task.name, task.short_control.trouble);
+    }
     for (const int64_t length : request_.lengths) {
       const Column column = column_at(length);
       if (column.kept && column.measured) found_.effective_length = length;
@@ -149,7 +158,7 @@ class Assessor {
 
   void stop_at(int64_t length, const Column& column) {
     if (!column.misses.empty()) {
-      beyond_ = Obstacle::retrieval;
+      beyond_ = column.refused ? Obstacle::prompt_refused : Obstacle::retrieval;
       why_not_further_ = fmt::format("{}", fmt::join(column.misses, "; "));
     } else if (!column.too_few.empty()) {
       beyond_ = Obstacle::too_few_items;
@@ -173,10 +182,12 @@ class Assessor {
   }
 
   void check_numbers() {
-    double sum = subject_.short_factors.loss + subject_.long_factors.loss + validation_.short_loss;
+    double sum = 0;
+    if (validation_.scored_text)
+      sum = subject_.short_factors.loss + subject_.long_factors.loss + validation_.short_loss;
     for (const double loss : subject_.loss_by_position) sum += loss;
     for (const auto& [task, cells] : subject_.cells) {
-      for (const auto& [length, cell] : cells) sum += cell.answer_loss;
+      for (const auto& [length, cell] : cells) sum += cell.answer_loss.value_or(0);
     }
     if (!std::isfinite(sum)) object(Obstacle::broken, "a loss is not a finite number", true);
   }
@@ -188,6 +199,11 @@ class Assessor {
       object(Obstacle::no_baseline,
              fmt::format("--max-short-loss has no baseline to compare with, since {}",
                          validation_.no_baseline),
+             true);
+    } else if (!validation_.scored_text) {
+      if (!gate) return;
+      object(Obstacle::no_baseline,
+             "--max-short-loss cannot be judged, since a server gives no probabilities of a prompt",
              true);
     } else if (const double limit = gate.value_or(kUsualShortLoss); found_.served_change > limit) {
       const bool by_long = found_.served_change == validation_.short_change(subject_.long_factors);
@@ -236,8 +252,8 @@ class Assessor {
                     : validation_.baseline.empty() ? "the untouched model's"
                                                    : "the baseline's",
                     tasks_.size(), tasks_.size() == 1 ? "" : "s");
-    text += lacks_baseline()
-                ? " With no baseline, its cost to short text is not known."
+    text += std::isnan(found_.served_change)
+                ? " Its cost to short text was not measured."
                 : fmt::format(" Its loss on short text changes by {:+.2f}%.", found_.served_change);
     if (beyond_ != Obstacle::none) text += fmt::format(" Past it, {}.", why_not_further_);
     return text + unfinished;

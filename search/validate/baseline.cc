@@ -29,8 +29,8 @@ Baseline named_baseline(const fs::path& folder, const std::string& own,
   return baseline;
 }
 
-Baseline original_baseline(const Original& original, const ModelConfig& config,
-                           const fs::path& folder) {
+Baseline original_baseline(const Original& original, const fs::path& folder) {
+  const ModelConfig config = read_config(folder);
   HeadGains undone = original.gains;
   for (std::vector<float>* gains : {&undone.query, &undone.output}) {
     if (!original.gains.empty() && std::ssize(*gains) != config.layers * config.attention.heads)
@@ -48,20 +48,25 @@ Baseline original_baseline(const Original& original, const ModelConfig& config,
 
 }  // namespace
 
-Baseline find_baseline(const Model& model, const std::string& fingerprint,
+Baseline find_baseline(const RopeConfig& rope, const std::string& fingerprint,
                        const ValidateRequest& request) {
-  const RopeConfig& rope = model.config.rope;
   Baseline baseline{.why_not = "the folder is no export that records its original",
                     .window = rope.rotary.original_length,
                     .rule = rope.scaling};
+  const std::optional<Original> original = read_original(request.model_folder);
   if (request.baseline) {
     baseline = named_baseline(*request.baseline, fingerprint, request);
-  } else if (const std::optional<Original> original = read_original(request.model_folder)) {
+  } else if (request.baseline_endpoint || request.endpoint) {
+    baseline.why_not = "no second server is named";
+    baseline.endpoint = request.baseline_endpoint;
+    if (baseline.endpoint) baseline.name = "the server that --baseline names";
+    if (original) baseline.window = original->rope.rotary.original_length;
+  } else if (original) {
     baseline.why_not = "the weights or their base have changed since the export";
     if (original->fingerprint == fingerprint)
-      baseline = original_baseline(*original, model.config, request.model_folder);
+      baseline = original_baseline(*original, request.model_folder);
   }
-  if (request.options.contains("original-length"))
+  if (request.original_length)
     baseline.window = std::min(baseline.window, rope.rotary.original_length);
   return baseline;
 }

@@ -12,10 +12,12 @@ struct Baseline {
   ScalingRule rule;
   std::optional<Model> other;  // If it has other weights, and so needs workers of its own.
   std::string fingerprint;     // Of those.
+  std::optional<EndpointRequest> endpoint;
 };
 
 // `--baseline`, or the original of an export, or else the model itself. Throws InputError.
-Baseline find_baseline(const Model& model, const std::string& fingerprint,
+// `fingerprint` is that of the model's weights, or empty if a server has them.
+Baseline find_baseline(const RopeConfig& rope, const std::string& fingerprint,
                        const ValidateRequest& request);
 
 }  // namespace ropesearch

@@ -22,6 +22,10 @@ std::vector<Grouping> ContextMaker::groupings(const Task& task) const {
         &task, request_.items.value_or(std::max(kLeastDefaultItems, kLeastContexts * per_context)),
         per_context};
   };
+  if (const auto fixed = request_.items_per_context.find(std::string(task.name));
+      fixed != request_.items_per_context.end() &&
+      fixed->second <= task.most_items(request_.wording))
+    return {grouping(fixed->second)};
   const int64_t shortest = std::min(control_length_, request_.lengths.front());
   int64_t count = std::min(task.most_items(request_.wording),
                            request_.items.value_or(INT32_MAX) / kLeastContexts);
@@ -63,7 +67,7 @@ std::vector<ItemContext> ContextMaker::make(const Grouping& grouping, int64_t le
   for (int64_t index = 0; index < grouping.contexts(); ++index) {
     const Passage& window = windows[index % windows.size()];
     Random random(request_.seed, name + " layout", index);
-    auto context = lay_out(drafts(grouping, index), {length, without_facts, request_.chat},
+    auto context = lay_out(drafts(grouping, index), {length, without_facts, request_.asking},
                            window.tokens, tokenizer_, random);
     if (!context) return {};
     context->document = main_document(window);
@@ -76,8 +80,10 @@ std::vector<ItemContext> ContextMaker::make(const Grouping& grouping, int64_t le
 int64_t ContextMaker::cover(const Grouping& grouping, PassLimits& limits) const {
   int64_t most = 0;
   for (int64_t context = 0; context < grouping.contexts(); ++context) {
-    const PassInput input = ask(drafts(grouping, context), 0, tokenizer_).input;
+    const PassInput input =
+        ask(drafts(grouping, context), 0, request_.asking, tokenizer_.midway()).input;
     limits.cover(input);
+    if (input.generates()) limits.kept_contexts = 1;
     most = std::max(most, input.tokens());
   }
   return most;

@@ -4,16 +4,19 @@
 
 namespace ropesearch {
 
-void Cell::add(const ItemContext& context, const PassResult& result) {
+void Cell::add(const ItemContext& context, std::span<const Answer> answers) {
   Tally own;
-  for (const Item& item : context.items) {
-    const BranchResult& answer = result.branches.at(item.best_branch(result));
-    own.add(answer.right);
-    if (!std::isnan(item.depth)) by_depth[item.depth].add(answer.right);
-    answer_loss += answer.loss;
-    const auto decoys = std::span(result.branches).subspan(item.branch + 1, item.decoys);
-    if (!decoys.empty())
-      margins.push_back(std::ranges::min(decoys, {}, &BranchResult::loss).loss - answer.loss);
+  for (size_t i = 0; i < answers.size(); ++i) {
+    const Answer& answer = answers[i];
+    if (!answer.trouble.empty()) {
+      if (unanswered++ == 0) trouble = answer.trouble;
+      continue;
+    }
+    own.add_share(answer.score);
+    if (const double depth = context.items[i].depth; !std::isnan(depth))
+      by_depth[depth].add_share(answer.score);
+    if (answer.loss) answer_loss = answer_loss.value_or(0) + *answer.loss;
+    if (answer.margin) margins.push_back(*answer.margin);
   }
   tally.add(own);
   shortest = std::min(shortest, context.length());
@@ -30,7 +33,8 @@ std::pair<double, double> Cell::interval() const {
   const Units units = choose_units(documents);
   std::vector<Tally> by_unit(units.count);
   for (size_t i = 0; i < by_context.size(); ++i) by_unit[units.of_context[i]].add(by_context[i]);
-  return accuracy_interval(by_unit);
+  std::erase_if(by_unit, [](const Tally& unit) { return unit.items == 0; });
+  return by_unit.empty() ? std::pair<double, double>(NAN, NAN) : accuracy_interval(by_unit);
 }
 
 }  // namespace ropesearch

@@ -7,6 +7,7 @@
 #include "eval/tasks/units.h"
 #include "search/results/decision.h"
 #include "search/run/named_scaling.h"
+#include "search/validate/reader.h"
 #include "search/validate/statistics.h"
 
 namespace ropesearch {
@@ -18,12 +19,15 @@ struct Cell {
   std::vector<Tally> by_context;  // No two of these overlap.
   // Each context's. It is empty unless that has the user's text.
   std::vector<std::string> documents;
-  double answer_loss = 0;  // Summed over the answers' tokens, and over the items.
+  std::optional<double> answer_loss;  // Summed over the answers' tokens, and over the items.
+  // Items that a server refused or cut, which are in no tally; and how, for the first.
+  int64_t unanswered = 0;
+  std::string trouble;
   std::vector<double> margins;
   int64_t shortest = INT64_MAX;  // Of its contexts, which differ only in the user's own tasks.
   int64_t longest = 0;
 
-  void add(const ItemContext& context, const PassResult& result);
+  void add(const ItemContext& context, std::span<const Answer> answers);
   std::pair<double, double> interval() const;
 };
 
@@ -61,10 +65,12 @@ struct Subject {
 
 struct Validation {
   bool finished = false;
-  std::string baseline;     // What it is, in words. Empty where the model is its own.
-  std::string no_baseline;  // And then why it has no other.
-  int64_t window = 0;       // The baseline's.
-  double short_loss = NAN;  // The baseline's.
+  std::string baseline;      // What it is, in words. Empty where the model is its own.
+  std::string no_baseline;   // And then why it has no other.
+  int64_t window = 0;        // The baseline's.
+  double short_loss = NAN;   // The baseline's.
+  bool scored_text = false;  // Not every server can.
+  std::vector<std::string> notes;
   int64_t control_length = 0;
   int64_t searched_tokens = 0;  // Left out of the text.
   std::vector<TaskFindings> tasks;

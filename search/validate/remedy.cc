@@ -21,11 +21,13 @@ class Remedy {
         request_(request),
         engine_(engine_for(subject, request)),
         is_model_(&subject == &validation.subjects.front()),
-        is_export_(is_model_ && !validation.baseline.empty()) {
+        is_export_(is_model_ && (!validation.baseline.empty() || request.endpoint)) {
     if (const auto& run = subject.spec.run) searched_ = search_options(*run, read_settings(*run));
   }
 
   NextStep when_ready(int64_t length, std::string_view family) const {
+    if (request_.endpoint)
+      return {fmt::format("Send it no more than {} tokens, with those that it generates.", length)};
     if (is_model_ && !is_export_)
       return search_anew("Next, search for factors that reach further:");
     Options options = only(request_.options, {"model revision"});
@@ -76,7 +78,14 @@ class Remedy {
         return longer_lengths();
       case Obstacle::short_loss:
         return against_short_loss();
+      case Obstacle::prompt_refused:
+        return again(
+            fmt::format("Start the server with a context of at least {} tokens, on a model "
+                        "that was exported for that, and ask again:",
+                        request_.lengths.back()),
+            {});
       case Obstacle::no_baseline:
+        if (!validation_.baseline.empty()) return {"Judge short text with a local validation."};
         return {"Give --baseline the model that this one was made from."};
       case Obstacle::not_served:
         if (is_model_) return {"Export the original model again, for that engine."};
@@ -114,8 +123,8 @@ class Remedy {
     if (request_.tasks.size() < all_tasks().size())
       return again("Try all tasks:", {{"tasks", {"all"}}});
     return {
-        "Give an instruction-tuned model its template, with --chat-prefix and --chat-suffix. Any "
-        "other needs fine-tuning before it can retrieve."};
+        "Try an instruction-tuned model with --chat and --generate. Any other needs fine-tuning "
+        "before it can retrieve."};
   }
 
   NextStep longer_lengths() const {
@@ -126,6 +135,11 @@ class Remedy {
   }
 
   NextStep against_retrieval() const {
+    if (request_.endpoint) {
+      return {
+          "To see whether the server or the scaling is at fault, validate the scaling with "
+          "--generate into the same folder."};
+    }
     if (is_export_) return {"Try a longer search of the original model, or fine-tune this one."};
     if (!subject_.spec.run) return search_anew("Try a search for factors that reach further:");
     const fs::path summary = *subject_.spec.run / kSummaryFile;

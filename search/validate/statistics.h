@@ -8,18 +8,19 @@
 namespace ropesearch {
 
 struct Tally {
-  int64_t right = 0;
+  double right = 0;  // A generated answer may be right in part.
   int64_t items = 0;
 
-  void add(bool is_right) {
-    right += is_right ? 1 : 0;
+  void add(bool is_right) { add_share(is_right ? 1 : 0); }
+  void add_share(double share) {
+    right += share;
     ++items;
   }
   void add(const Tally& more) {
     right += more.right;
     items += more.items;
   }
-  double accuracy() const { return static_cast<double>(right) / static_cast<double>(items); }
+  double accuracy() const { return right / static_cast<double>(items); }
 };
 
 // A 95% interval for the accuracy over independent units, whose own items may go together. It is

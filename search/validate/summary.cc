@@ -16,27 +16,34 @@
 namespace ropesearch {
 namespace {
 
+Json count_of(double right) {
+  return right == std::round(right) ? Json(std::llround(right)) : Json(right);
+}
+
 Json describe(const Cell& cell) {
   const Tally& tally = cell.tally;
-  if (tally.items == 0) return {};
+  if (tally.items + cell.unanswered == 0) return {};
   Units units = choose_units(cell.documents);
   std::erase(units.documents, "");
   const auto [low, high] = cell.interval();
   const auto items = static_cast<double>(tally.items);
-  Json json = {{"right", tally.right},
+  Json json = {{"right", count_of(tally.right)},
                {"items", tally.items},
                {"accuracy", tally.accuracy()},
                {"low", low},
                {"high", high},
-               {"answer_loss", cell.answer_loss / items},
+               {"answer_loss", cell.answer_loss.value_or(NAN) / items},
                {"contexts", cell.by_context.size()},
                {"unit", units.name()},
                {"units", units.count},
                {"documents", units.documents}};
+  if (cell.unanswered > 0)
+    json.update({{"unanswered", cell.unanswered}, {"trouble", cell.trouble}});
   if (!cell.margins.empty())
     json["margin"] = std::reduce(cell.margins.begin(), cell.margins.end()) / items;
   for (const auto& [depth, part] : cell.by_depth) {
-    json["depths"].push_back({{"depth", depth}, {"right", part.right}, {"items", part.items}});
+    json["depths"].push_back(
+        {{"depth", depth}, {"right", count_of(part.right)}, {"items", part.items}});
   }
   return json;
 }
@@ -111,7 +118,10 @@ std::set<std::string> judged_in(const Json& summary) {
     const bool gated = summary.contains("decision")
                            ? subject.contains("decision")
                            : subjects.size() == 1 || subject.at("name") != "model";
-    if (gated) judged.insert(subject.value("file", subject.at("name").get<std::string>()));
+    // No scaling has an empty name, so that stands for a server.
+    const bool served = summary.value("endpoint", Json()).is_string();
+    if (gated)
+      judged.insert(served ? "" : subject.value("file", subject.at("name").get<std::string>()));
   }
   return judged;
 }
@@ -136,8 +146,8 @@ Json earlier_than(const Json& summary, Json previous) {
 
 }  // namespace
 
-Json summarise(const Validation& validation, const ValidateRequest& request, const Model& model,
-               const Json& previous) {
+Json summarise(const Validation& validation, const ValidateRequest& request,
+               const Architecture& model, const Json& previous) {
   std::set<int64_t> lengths(request.lengths.begin(), request.lengths.end());
   for (const auto& [task, cells] : validation.subjects[0].cells) {
     for (const auto& [length, cell] : cells) lengths.insert(length);
@@ -147,6 +157,9 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
                   {"format_version", kFormatVersion},
                   {"baseline", validation.baseline.empty() ? Json() : Json(validation.baseline)},
                   {"engine", request.engine != nullptr ? Json(request.engine->name) : Json()},
+                  {"endpoint", request.endpoint ? Json(request.endpoint->url) : Json()},
+                  {"chat", request.asking.chat.frame.has_value()},
+                  {"generate", request.asking.generate},
                   {"original_length", validation.window},
                   {"control_length", validation.control_length},
                   {"profile_length", request.lengths.back()},
@@ -157,6 +170,7 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
                   {"device", validation.device},
                   {"workers", validation.workers},
                   {"failures", Json::array()},
+                  {"notes", validation.notes},
                   {"command_line", request.command_line}};
   for (const TaskFindings& task : validation.tasks) {
     summary["tasks"][task.name] = {{"measurable", task.measurable()},
@@ -164,8 +178,8 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
                                    {"short_control", describe(task.short_control)},
                                    {"without_fact", describe(task.without_fact)}};
   }
-  add_subjects(summary, validation, request, model.config.family.model_type);
-  const ModelSize size = measure_model(model.config);
+  add_subjects(summary, validation, request, model.model_type);
+  const ModelSize& size = model.size;
   for (const auto& [length, seconds] : validation.pass_seconds) {
     const double median = percentile(seconds, 0.5);
     summary["costs"].push_back({{"length", length},
@@ -177,6 +191,16 @@ Json summarise(const Validation& validation, const ValidateRequest& request, con
   }
   summary["earlier"] = earlier_than(summary, previous);
   return summary;
+}
+
+Json newest_local(const Json& summary) {
+  if (summary.is_null()) return {};
+  Json all = summary.value("earlier", Json::array());
+  all.insert(all.begin(), summary);
+  for (const Json& one : all) {
+    if (one.value("finished", false) && one.value("endpoint", Json()).is_null()) return one;
+  }
+  return {};
 }
 
 }  // namespace ropesearch

@@ -13,6 +13,7 @@ namespace {
 
 std::string format_cell(const Json& cell) {
   if (cell.is_null()) return "";
+  if (cell.contains("unanswered")) return fmt::format("{} unanswered", cell["unanswered"].dump());
   return fmt::format("{:.0f}% [{:.0f}, {:.0f}]", 100 * number_or_nan(cell["accuracy"]),
                      100 * number_or_nan(cell["low"]), 100 * number_or_nan(cell["high"]));
 }
@@ -34,6 +35,11 @@ std::string format_subject(Json subject, const Json& summary) {
   }
   for (const std::string side : {"short", "long"}) {
     const Json& row = subject[side + "_factors"];
+    if (summary["endpoint"].is_string()) {
+      const double change = number_or_nan(row["change_percent"]);
+      if (!std::isnan(change)) text += fmt::format("\n  Short text: loss {:+.2f}%", change);
+      break;
+    }
     text += fmt::format("\n  Short text, {} factors: loss {:+.2f}%, top-1 agreement {:.1f}%", side,
                         number_or_nan(row["change_percent"]),
                         100 * number_or_nan(row["top1_agreement"]));
@@ -63,6 +69,20 @@ std::string format_units(const Json& summary) {
 
 }  // namespace
 
+std::string format_plan(const Json& plan) {
+  const std::string text =
+      fmt::format("The model, the data and the output folder are fine.\ntokens {}, at most\n",
+                  plan["tokens"].dump());
+  if (plan.contains("requests"))
+    return text +
+           fmt::format("requests {}, at most; the server was not asked\n", plan["requests"].dump());
+  const double price = number_or_nan(plan["price"]);
+  return text + fmt::format("memory {} for each of {} workers\nestimated hours {:.3g}\n{}",
+                            format_bytes(plan["bytes_per_worker"]), plan["workers"].dump(),
+                            number_or_nan(plan["hours"]),
+                            std::isnan(price) ? "" : fmt::format("price {:.3g}\n", price));
+}
+
 std::string format_validation(const Json& summary) {
   std::string text =
       fmt::format("Controls: {} at {} tokens\n  {:<16}{:>16}{:>16}{:>20}\n",
@@ -71,15 +91,17 @@ std::string format_validation(const Json& summary) {
                   summary["control_length"].dump(), "task", "with the fact", "without it",
                   "items in a context");
   for (const auto& [name, task] : summary["tasks"].items()) {
-    if (name.starts_with("ruler:") && task["short_control"].is_null()) continue;
+    if (name.find(':') != std::string::npos && task["short_control"].is_null()) continue;
     text += fmt::format("  {:<16}{:>16}{:>16}{:>20}{}\n", name, format_cell(task["short_control"]),
                         format_cell(task["without_fact"]), task["items_per_context"].dump(),
                         task["measurable"].get<bool>() ? "" : "   not measurable");
   }
   for (const Json& subject : summary["scalings"]) text += format_subject(subject, summary);
   text += format_units(summary);
-  text += fmt::format("\nPrefill by this evaluator, which is no server ({}):\n",
-                      summary["device"].get<std::string>());
+  text += summary["endpoint"].is_string()
+              ? "\nTime to the first token, of a context that the server has not cached:\n"
+              : fmt::format("\nPasses by this evaluator, which is no server ({}):\n",
+                            summary["device"].get<std::string>());
   for (const Json& row : summary["costs"]) {
     text += fmt::format("  {:>8} tokens: median {:.3g} s, P99 {:.3g} s of {} passes; KV cache {}",
                         row["length"].dump(), number_or_nan(row["median_seconds"]),

@@ -20,7 +20,8 @@ bool is_search(const fs::path& folder) {
 
 // The searches whose folders hold a scaling under test, or the validation itself.
 std::set<fs::path> searches_of(const ValidateRequest& request) {
-  std::vector<fs::path> paths = {request.out};
+  std::vector<fs::path> paths = request.scored_files;
+  paths.push_back(request.out);
   for (const std::string& spec : request.scalings) {
     if (const std::optional<fs::path> path = path_in(spec)) paths.push_back(*path);
   }
@@ -40,8 +41,8 @@ std::set<fs::path> searches_of(const ValidateRequest& request) {
 
 ValidationText::ValidationText(const ValidateRequest& request, int64_t length,
                                const Tokenizer& tokenizer, const Notify& notify)
-    : documents_(read_corpus(request.data, need_of_job(length, request.max_data_tokens), tokenizer,
-                             notify)) {
+    : documents_(read_corpus(request.data, need_of_job(length, request.max_data_tokens),
+                             tokenizer.for_plain_text(), notify)) {
   SeenText searched;
   for (const fs::path& run : searches_of(request)) {
     try {

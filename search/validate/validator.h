@@ -1,8 +1,6 @@
 // Makes a validation's items, and runs its passes.
 #pragma once
 
-#include "eval/tasks/sample.h"
-#include "search/run/scheduler.h"
 #include "search/validate/baseline.h"
 #include "search/validate/contexts.h"
 #include "search/validate/findings.h"
@@ -13,19 +11,25 @@ namespace ropesearch {
 class Validator {
  public:
   // Throws InputError.
-  Validator(const Model& model, const Baseline& baseline, const ValidateRequest& request,
-            const Notify& notify);
+  Validator(const RopeConfig& rope, std::vector<Subject> subjects, const Baseline& baseline,
+            const ValidateRequest& request, const Notify& notify);
 
-  // In this order, each with the workers that have those weights. They throw Stopped.
-  void run_baseline(Scheduler& scheduler);
-  void run_subjects(Scheduler& scheduler);
+  const std::vector<Document>& documents() const { return text_.documents(); }
+
+  // In this order, each with the reader of that model. They throw Stopped.
+  void run_baseline(Reader& reader);
+  void run_subjects(Reader& reader);
 
   Validation found;
   PassLimits limits;
   // Upper bounds.
   int64_t baseline_tokens = 0;
   int64_t subject_tokens = 0;
+  int64_t requests = 0;        // That a server would get,
+  int64_t request_tokens = 0;  // and their tokens, if it caches no prefix.
+  // As JSON Lines.
   std::string kept_items;
+  std::string outputs;
 
  private:
   // A context that is ready to be run.
@@ -37,14 +41,15 @@ class Validator {
   };
 
   void add_task(const Task& task);
-  void add_ruler(const fs::path& path);
+  void add_own(const std::string& kind, const fs::path& path);
   void add_questions(size_t task, int64_t length, bool without_facts,
                      std::vector<Question>& to) const;
   // For each question, its result under each rule.
-  ResultTable ask_all(std::string_view stage, std::span<const ScalingRule> rules,
-                      std::span<const Question> questions);
+  std::vector<std::vector<ContextAnswers>> ask_all(std::string_view stage,
+                                                   std::span<const ScalingRule> rules,
+                                                   std::span<const Question> questions);
   void keep_items(std::string_view stage, std::string_view scaling, const Question& question,
-                  const PassResult& result);
+                  std::span<const Answer> answers);
   void run_control(std::string_view stage, const std::vector<Question>& questions,
                    Cell TaskFindings::*cell);
   void run_controls();
@@ -64,9 +69,9 @@ class Validator {
   ContextMaker maker_;
   // For each task, the one in use and those left to try.
   std::vector<std::vector<Grouping>> groupings_;
-  std::vector<Question> ruler_;
+  std::vector<Question> own_;
   std::vector<PassResult> baseline_on_texts_;
-  Scheduler* scheduler_ = nullptr;
+  Reader* reader_ = nullptr;
 };
 
 }  // namespace ropesearch
