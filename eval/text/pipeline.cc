@@ -202,13 +202,13 @@ StringMap<Token> read_added_tokens(const Node& entries, Pipeline& pipeline) {
                      field_or(entry, "lstrip", false), field_or(entry, "rstrip", false)};
     pipeline.spellings[id] = content;
     if (field_or(entry, "special", false)) {
-      pipeline.special_ids.insert(id);
+      pipeline.special_contents[id] = content;
       special.push_back({content, id});
     }
     if (entry.at("normalized").get<bool>()) {
       pipeline.normalizer({content}, [&](const Piece& piece) {
         normalized.push_back(token);
-        normalized.back().content = piece.bytes;
+        normalized.back().content = pipeline.spellings[id] = piece.bytes;
       });
     } else {
       raw.push_back(std::move(token));

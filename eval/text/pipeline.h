@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <set>
 
 #include "eval/io/files.h"
 #include "eval/text/added_tokens.h"
@@ -23,7 +22,7 @@ struct Pipeline {
 
   Decoder decoder;
   std::unordered_map<Token, std::string> spellings;
-  std::set<Token> special_ids;
+  std::unordered_map<Token, std::string> special_contents;
   AddedTokens special_tokens;  // As they are spelt, whatever is around them.
 };
 

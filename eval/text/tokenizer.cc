@@ -84,7 +84,7 @@ std::string Tokenizer::plain(std::string_view text) const {
   pipeline_->special_tokens.split(
       {text},
       [&](Token id, size_t) {
-        const std::string& spelling = pipeline_->spellings.at(id);
+        const std::string& spelling = pipeline_->special_contents.at(id);
         const size_t first = text::character_size(spelling.front());
         if (first < spelling.size()) changed += spelling.substr(0, first);
         changed += " " + spelling.substr(first);
@@ -102,7 +102,7 @@ Tokenizer Tokenizer::for_plain_text() const {
 std::string Tokenizer::decode(std::span<const Token> ids, Special special) const {
   std::vector<std::string> tokens;
   for (const Token id : ids) {
-    if (special == Special::skipped && pipeline_->special_ids.contains(id)) continue;
+    if (special == Special::skipped && pipeline_->special_contents.contains(id)) continue;
     if (const auto found = pipeline_->spellings.find(id); found != pipeline_->spellings.end())
       tokens.push_back(found->second);
   }

@@ -7,6 +7,7 @@ the run held out are left out. Without --run, the model's own config applies to 
 """
 
 import argparse
+import json
 import random
 import sys
 from pathlib import Path
@@ -20,6 +21,9 @@ from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 def own_window(config: Any) -> int:
     """The length that the model had before any YaRN or longrope."""
+    record = Path(config.name_or_path) / "ropesearch_original.json"
+    if record.exists():
+        return int(json.loads(record.read_bytes())["original_length"])
     rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
     rope = rope.get("full_attention", rope)
     window: int = config.max_position_embeddings

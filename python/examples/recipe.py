@@ -83,7 +83,7 @@ class Recipe:
         return result
 
     def export(self, name: str, scaling: object, model: Path, *more: object) -> Path:
-        target = ("--engine", "transformers", "--model", model)
+        target = ("--engine", "transformers", "--switching", "--model", model)
         return self.step(name, self.options.program, "export", scaling, *target, *more)
 
     def yarn(self, name: str, model: Path, ratio: int) -> Path:

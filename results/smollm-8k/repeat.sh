@@ -27,4 +27,5 @@ python "$(dirname "$0")/../../tools/search/judge.py" \
   --window 2048 --length 8192 --facts 30 --generate 128 --out "$work/judged.json"
 
 "$program" validate --model $model --data "${texts[@]}" --lengths 8k --samples 5 --text-samples 1 \
+  --tasks passkey,needle,multi-needle,distractors,ordering,versions,code,citation,tables,languages,numbers,low-overlap \
   --scaling "$work/run/gains.safetensors" "$work/run" tailspline:4 --out "$work/validation"

@@ -43,7 +43,9 @@ void copy_files(const fs::path& from, const std::vector<fs::path>& names, const 
   for (const fs::path& name : left) {
     // The source's mode may shut out the user that a server runs as.
     const fs::perms mode = fs::status(to / name).permissions();
-    fs::copy_file(from / name, to / name, fs::copy_options::overwrite_existing);
+    std::error_code failure;
+    fs::copy_file(from / name, to / name, fs::copy_options::overwrite_existing, failure);
+    if (failure) throw std::system_error(failure, (to / name).string());
     fs::permissions(to / name, mode);
     Descriptor(to / name, O_RDONLY).sync();
   }

@@ -182,3 +182,11 @@ def test_an_export_stands_alone_once_its_source_and_the_cache_are_gone(hub, tmp_
     shutil.rmtree(tmp_path / "home")
     assert score(model=out).stdout == expected
     assert (out / "README.md").read_text().startswith("# A model\n")
+
+
+def test_the_chat_template_is_fetched_though_the_weights_are_cached(hub):
+    score()
+    shutil.rmtree(hub.cache / ".no_exist")
+    hub.commits[OLD] = FILES | {"chat_template.jinja": b"{{ messages[0].content }}"}
+    score()
+    assert cached(hub) == hub.commits[OLD]

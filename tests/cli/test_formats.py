@@ -48,7 +48,7 @@ def result_files(folder):
 
 
 def exported(scaling, out):
-    run([PROGRAM, "export", scaling, "--engine", "transformers", "--out", out])
+    run([PROGRAM, "export", scaling, "--engine", "transformers", "--switching", "--out", out])
     return (out / "config.json").read_bytes()
 
 

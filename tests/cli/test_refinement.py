@@ -168,7 +168,7 @@ def test_the_cost_counts_reading_a_context_once_and_a_step_as_a_fraction(text_on
 
 def test_a_step_from_an_extended_model_protects_and_reports_its_window(text_only, tmp_path):
     model = tmp_path / "model"
-    run([PROGRAM, "export", text_only, "--engine", "transformers", "--out", model])
+    run([PROGRAM, "export", text_only, "--engine", "transformers", "--switching", "--out", model])
     out, options = tmp_path / "run", {"objective": "ppl", "max_evals": 8, "holdout_samples": 2}
     done = search(out, model=model, data=TEXTS[8:], target_length=2048, **options)
     summary = read(out / "summary.json")

@@ -206,5 +206,5 @@ def test_a_changed_held_out_sample_is_noticed_and_made_again(copy, finished):
 
 def test_all_tasks_stay_all_beside_a_name(tmp_path):
     run(validate_command(tmp_path / "v", tasks="all,needle", samples=1, lengths=256))
-    assert len(read(tmp_path / "v/summary.json")["tasks"]) == 12
+    assert len(read(tmp_path / "v/summary.json")["tasks"]) == 17
     assert "none goes with" in run(validate_command(tmp_path, tasks="none,needle"), 2).stderr

@@ -205,7 +205,7 @@ def test_a_chat_template_surrounds_the_needles_of_a_search_too(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"lengths": "1k,"}, "--lengths"),
+        ({"lengths": "1q"}, "--lengths"),
         ({"lengths": "1M"}, "too little text"),
         ({"tasks": "neddle"}, "expected some of"),
         ({"scaling": "yarn:x"}, "yarn:x"),

@@ -1,7 +1,6 @@
 """The README's figures are those of the files in results/."""
 
 import json
-import math
 from pathlib import Path
 from statistics import median
 
@@ -56,10 +55,11 @@ def test_the_miss_of_validates_bar():
     validation = result("smollm-8k/validation.json")
     [gains] = having(validation["scalings"], name="work/run/gains.safetensors")
     tasks = {name: task for name, task in validation["tasks"].items() if task["measurable"]}
-    cells = [gains["tasks"][name]["lengths"]["8192"] for name in tasks]
-    right, items = (sum(cell[key] for cell in cells) for key in ("right", "items"))
-    bar = math.ceil(0.85 * sum(task["short_control"]["right"] for task in tasks.values()))
-    assert f"{right} of {items} items are right with gains, and the bar is {bar}." in README
+    kept = sum(
+        gains["tasks"][name]["lengths"]["8192"]["right"] >= 0.85 * task["short_control"]["right"]
+        for name, task in tasks.items()
+    )
+    assert f"{kept} of its {len(tasks)} measurable tasks keep their score." in README
 
 
 @pytest.mark.parametrize("ratio", [4, 8])

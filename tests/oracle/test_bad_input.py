@@ -78,8 +78,8 @@ def test_a_damaged_shard(tmp_path, damage, cause):
         ({"num_key_value_heads": 3}, "not a multiple"),
         ({"num_hidden_layers": 3}, "no tensor model.layers.2."),
         ({"intermediate_size": 78}, "config.json implies [78, 44]"),
-        ({"rope_scaling": {"rope_type": "magic"}}, 'unknown type "magic"'),
-        ({"rope_scaling": {"rope_type": "linear", "factor": 0}}, "a number above 0"),
+        ({"rope_scaling": {"rope_type": "magic"}, "rope_theta": 1000}, 'unknown type "magic"'),
+        ({"rope_scaling": {"type": "linear", "factor": 0}, "rope_theta": 1000}, "a number above 0"),
     ],
     ids=str,
 )

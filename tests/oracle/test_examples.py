@@ -100,14 +100,14 @@ def test_a_checkpoint_has_the_scaling_and_can_be_exported(base, run, tmp_path, s
     config, expected = read_json(tmp_path / "tuned/config.json"), read_json(run / "config.json")
     assert config["rope_parameters"]["long_factor"] == expected["rope_scaling"]["long_factor"]
     assert config["max_position_embeddings"] == 2 * WINDOW
-    target = ("--engine", "transformers", "--out", tmp_path / "export")
+    target = ("--engine", "transformers", "--switching", "--out", tmp_path / "export")
     ropesearch("export", run, "--model", tmp_path / "tuned", *target)
     assert read_json(tmp_path / "export/config.json")["rope_scaling"] == expected["rope_scaling"]
 
 
 @pytest.mark.filterwarnings("error:a PEFT checkpoint")
 def test_lora_on_an_export_needs_no_adapter_to_load(run, tmp_path):
-    ropesearch("export", run, "--engine", "transformers", "--out", tmp_path / "base")
+    ropesearch("export", run, "--engine", "transformers", "--switching", "--out", tmp_path / "base")
     model = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
     apply(model, read_search(run).exportable)
     model = get_peft_model(model, LoraConfig(init_lora_weights=False)).train()

@@ -14,6 +14,7 @@ import pytest
 import reference
 from models import WINDOW, edit_json, make_model, random_ids
 from reference import PROGRAM, TOLERANCE, our_losses, read_json, ropesearch, write_tokens
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig
 
 DEMO = Path(__file__).parents[2] / "configs/demo"
@@ -93,18 +94,19 @@ def test_the_losses_tell_the_forms_apart(llama, run, tmp_path):
     assert min(abs(a - b) for a, b in zip(long_only, plain, strict=True)) > 5 * TOLERANCE
 
 
-@pytest.mark.parametrize("static", [False, True])
+@pytest.mark.parametrize("switching", [False, True])
 @pytest.mark.parametrize("engine", ["transformers", "transformers4", "vllm", "llama.cpp"])
-def test_an_export_gives_our_loss_on_both_sides_of_the_window(llama, run, tmp_path, engine, static):
-    found = export_and_run(engine, llama, run, tmp_path, *["--static"] * static)
-    long_only = static or not engine.startswith("transformers")
+def test_an_export_gives_our_loss_on_both_sides_of_the_window(
+    llama, run, tmp_path, engine, switching
+):
+    found = export_and_run(engine, llama, run, tmp_path, *["--switching"] * switching)
+    long_only = not (switching and engine.startswith("transformers"))
     assert agrees(found, our_means(llama, run, tmp_path, long_only))
 
 
 def test_mlx_gets_the_attention_factor_that_it_implies(llama, run, tmp_path):
     assert "--engine mlx" in refusal(run, "--engine", "mlx", "--out", tmp_path / "no")
     fitted = search(llama, tmp_path / "run", "--engine", "mlx")
-    assert "--static" in refusal(fitted, "--engine", "mlx", "--static", "--out", tmp_path / "no")
     assert not (tmp_path / "no").exists()
     ropesearch("export", fitted, "--engine", "tensorrt-llm", "--out", tmp_path / "trt")
     found = export_and_run("mlx", llama, fitted, tmp_path)
@@ -147,10 +149,10 @@ def test_a_shipped_scaling_is_folded_into_every_candidate(llama, tmp_path):
     assert min(rope["short_factor"] + rope["long_factor"]) >= 3
 
 
-def test_the_folder_links_the_weights_and_leaves_the_source_alone(llama, run, tmp_path):
+def test_a_linked_folder_leaves_the_source_alone(llama, run, tmp_path):
     before = {path: path.read_bytes() for path in llama.iterdir()}
     out = tmp_path / "it's here"
-    serve = ropesearch("export", run, "--engine", "vllm", "--out", f"{out}/")["serve"]
+    serve = ropesearch("export", run, "--engine", "vllm", "--link", "--out", f"{out}/")["serve"]
     assert shlex.split(serve)[2:] == [f"{out}/", "--max-model-len", str(LENGTH)]
     assert os.path.realpath(out / "model.safetensors") == str(llama / "model.safetensors")
     assert read_json(out / "tokenizer_config.json")["model_max_length"] == LENGTH
@@ -160,9 +162,12 @@ def test_the_folder_links_the_weights_and_leaves_the_source_alone(llama, run, tm
 
 
 def test_a_fine_tuned_checkpoint_is_taken_and_another_shape_is_not(run, tmp_path):
-    tuned = make_searchable(tmp_path / "tuned", num_hidden_layers=1)
+    tuned = make_searchable(tmp_path / "tuned")
+    weights = load_file(tuned / "model.safetensors")
+    weights["model.layers.0.mlp.up_proj.weight"] *= 2
+    save_file(weights, tuned / "model.safetensors", {"format": "pt"})
     found = export_and_run("transformers", tuned, run, tmp_path, "--model", tuned)
-    assert agrees(found, our_means(tuned, run, tmp_path))
+    assert agrees(found, our_means(tuned, run, tmp_path, long_only=True))
     other = make_model(tmp_path / "other", head_dim=12)
     target = ("--engine", "vllm", "--out", tmp_path / "no")
     assert "8 rotary pairs" in refusal(run, "--model", other, *target)

@@ -86,7 +86,7 @@ def test_validate_gives_an_answer_the_loss_that_transformers_does(family, tmp_pa
     )
     out = tmp_path / "out"
     summary = ropesearch("validate", *source, *own, "--lengths", LENGTH, "--out", out)
-    item = read_json(out / "items.jsonl")
+    item = json.loads((out / "items.jsonl").read_text().splitlines()[-1])
     [cell] = summary["scalings"][0]["tasks"]["ruler:own"]["lengths"].values()
     expected = theirs(family, item["input_ids"])[item["answer_begin"] - 1 :].sum().item()
     assert cell["answer_loss"] == pytest.approx(expected, abs=TOLERANCE)
@@ -100,7 +100,8 @@ def test_a_search_and_its_export_round_trip(family, tmp_path):
         return
     summary = ropesearch(*search_command(family, out))
     sample = read_json(out / "samples/holdout-0000.jsonl")["input_ids"]
-    ropesearch("export", out, "--engine", "transformers", "--out", tmp_path / "export")
+    target = ("--engine", "transformers", "--switching", "--out", tmp_path / "export")
+    ropesearch("export", out, *target)
     assert theirs(tmp_path / "export", sample).mean().item() == pytest.approx(
         summary["holdout"]["searched"], abs=1e-4
     )

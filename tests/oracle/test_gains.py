@@ -130,7 +130,7 @@ def test_an_export_and_the_adapter_give_the_losses_that_were_scored(tmp_path, na
 @pytest.mark.parametrize("static", [False, True])
 def test_a_run_is_exported_with_its_gains_and_scored(llama, searched, expected, tmp_path, static):
     before = {path: path.read_bytes() for path in llama.iterdir()}
-    options = ("--gains", *["--static"] * static, *TO_TRANSFORMERS, tmp_path / "out")
+    options = ("--gains", *["--switching"] * (not static), *TO_TRANSFORMERS, tmp_path / "out")
     found = ropesearch("export", searched, *options)["rescored"]
     assert before == {path: path.read_bytes() for path in llama.iterdir()}
     assert largest_gap(theirs(tmp_path / "out"), expected) < TOLERANCE
@@ -149,7 +149,7 @@ def test_a_run_is_exported_with_its_gains_and_scored(llama, searched, expected, 
 
 def test_an_export_without_gains_mentions_them_and_a_run_without_is_refused(searched, tmp_path):
     assert "--gains" in refusal("export", searched, *TO_TRANSFORMERS, tmp_path / "out", code=0)
-    assert (tmp_path / "out/model.safetensors").is_symlink()
+    assert "folded_head_gains" not in read_json(tmp_path / "out/config.json")
     old = DEMO.parents[1] / "tests/cli/format_1/finished"
     assert "--no-gains" in refusal("export", old, "--gains", *TO_TRANSFORMERS, tmp_path / "no")
     assert "run folder" in refusal("export", "yarn:2", "--gains", *TO_TRANSFORMERS, tmp_path / "no")
@@ -183,8 +183,11 @@ def test_shards_keep_their_type_and_no_other_weights_come_along(tmp_path, dtype)
     for name in (*others, "params.json"):
         (model / name).write_text("{}")
 
-    ropesearch("export", gains, "--model", model, *TO_TRANSFORMERS, out)
-    assert {path.name for path in out.iterdir()} == names
+    ropesearch("export", gains, "--model", model, "--link", *TO_TRANSFORMERS, out)
+    assert {path.name for path in out.iterdir()} == names | {
+        "README.md",
+        "ropesearch_original.json",
+    }
     torch.testing.assert_close(tensors_in(out), wanted, rtol=0, atol=0)
     for shard in out.glob("*.safetensors"):
         changed = any("q_proj" in name or "o_proj" in name for name in load_file(shard))
@@ -250,7 +253,7 @@ def test_llama_cpp_takes_gains_by_the_steps_that_its_refusal_gives(tmp_path):
         target = ("--engine", "llama.cpp", "--gguf", plain, "--out", tmp_path / "long.gguf")
         return ("export", gains, "--model", source, *target)
 
-    assert "--model folded/" in refusal(*to_gguf(model))
+    assert "--model folded" in refusal(*to_gguf(model))
     ropesearch("export", gains, "--model", model, *TO_TRANSFORMERS, folded)
     load_family(folded).config.save_pretrained(folded)  # As write_gguf reads it.
     ropesearch(*to_gguf(folded))
@@ -266,7 +269,7 @@ def test_a_copy_of_any_name_is_read_and_takes_dual_chunks(llama, searched, expec
     assert "--model" in refusal("export", copy, *TO_TRANSFORMERS, tmp_path / "no")
     options = ("--model", llama, *TO_TRANSFORMERS, tmp_path / "out")
     assert "Dual Chunk" in refusal("export", f"{copy}+dca", *options)
-    ropesearch("export", copy, *options)
+    ropesearch("export", copy, "--switching", *options)
     chunked = ours(llama, "--scaling", f"{copy}+dca")
     assert largest_gap(chunked, ours(tmp_path / "out", "--scaling", "dca")) < TOLERANCE
     assert largest_gap(chunked, expected) > 50 * TOLERANCE

@@ -1,21 +1,15 @@
 """Default exports under generation with a cache, from within the old window to past it."""
 
 import json
-import socket
-import subprocess
-import time
-import urllib.error
-import urllib.request
-from contextlib import contextmanager
 
 import engines
 import pytest
 import torch
+from llama_server import NEEDS_SERVER, llama_server, post
 from reference import ropesearch
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 DEMO = engines.ROOT / "configs/demo"
-SERVER = engines.ROOT / "build/llama/bin/llama-server"
 TOKENIZER = PreTrainedTokenizerFast(tokenizer_file=str(DEMO / "model/tokenizer.json"))
 STEPS = 48
 
@@ -64,41 +58,14 @@ def test_transformers_generates_what_was_scored_unless_the_form_switches(run, tm
         assert all(are_our_choices(run, tmp_path, in_transformers(tmp_path / name))) == (not flags)
 
 
-@contextmanager
-def llama_server(model, batch):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    exact = ("--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off")
-    sizes = ("--ctx-size", 1024, "--batch-size", batch, "--ubatch-size", batch, "--threads", 1)
-    command = [SERVER, "--model", model, "--host", "127.0.0.1", "--port", port, *exact, *sizes]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def complete(text):
-        body = {"prompt": text, "n_predict": STEPS, "temperature": 0, "return_tokens": True}
-        request = (f"http://127.0.0.1:{port}/completion", json.dumps(body).encode())
-        for _ in range(600):
-            try:
-                return json.load(opener.open(*request, timeout=60))
-            except urllib.error.URLError:  # It is still loading.
-                assert process.poll() is None
-                time.sleep(0.1)
-        raise TimeoutError
-
-    with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as process:
-        try:
-            yield complete
-        finally:
-            process.kill()
-
-
-@pytest.mark.skipif(not SERVER.exists(), reason="llama.cpp is not installed; see docs/engines.md")
+@NEEDS_SERVER
 @pytest.mark.parametrize("batch", [32, 512])
 def test_llama_server_generates_what_was_scored(run, tmp_path, batch):
     plain = engines.write_gguf(DEMO / "model", tmp_path / "plain.gguf")
     out = tmp_path / "long.gguf"
     ropesearch("export", run, "--engine", "llama.cpp", "--gguf", plain, "--out", out)
-    with llama_server(out, batch) as complete:
-        answers = [complete(text) for text, _ in PROMPTS]
+    greedy = {"n_predict": STEPS, "temperature": 0, "return_tokens": True}
+    with llama_server(out, batch=batch) as url:
+        answers = [post(f"{url}/completion", greedy | {"prompt": text}) for text, _ in PROMPTS]
     assert [one["tokens_evaluated"] for one in answers] == [len(ids) for _, ids in PROMPTS]
     assert all(are_our_choices(run, tmp_path, [one["tokens"] for one in answers]))

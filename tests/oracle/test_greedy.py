@@ -1,10 +1,12 @@
-"""`validate`'s first choices are those of transformers."""
+"""First choices and generated tokens are those of transformers."""
 
 import json
 from pathlib import Path
 
 import pytest
 import torch
+from families import FAMILIES, WRAPPERS, load_family, make_family, run_passes
+from models import make_model, random_ids
 from reference import ropesearch
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
@@ -35,6 +37,54 @@ def test_teacher_forced_matches_agree_with_greedy_decoding(tmp_path):
     assert len(ours) >= 200
     assert 30 < sum(ours) < len(ours) - 30
     assert ours == [writes_the_answer(item) for item in items]
+
+
+@pytest.mark.parametrize("name", ["llama", *FAMILIES, *WRAPPERS])
+def test_many_prompts_generate_at_once_as_each_does_alone(tmp_path, name):
+    folder = make_model(tmp_path) if name == "llama" else make_family(tmp_path, name)
+    model, context = load_family(folder), random_ids(203)
+    prompts = [(203, random_ids(11)), (203, context[40:47]), (160, random_ids(1))]
+
+    @torch.inference_mode()
+    def greedy(ids):
+        begin = len(ids)
+        for _ in range(10):
+            logits = model(input_ids=torch.tensor([ids]), use_cache=False).logits
+            ids = [*ids, logits[0, -1].argmax().item()]
+        return ids[begin:]
+
+    whole = [greedy(context[:at] + tokens) for at, tokens in prompts]
+    stop = whole[0][6]
+    stopped = [one[: one.index(stop) + 1] if stop in one else one for one in whole]
+    branches = [{"at": at, "tokens": tokens, "generate": 10} for at, tokens in prompts]
+    asked = {"context": {"tokens": context}, "branches": branches}
+    requests = [{"input": asked}, {"input": asked | {"outputs": {"stop_tokens": [stop]}}}]
+    for device in ("cpu", "host"):
+        results = run_passes(folder, device, requests)
+        found = [[branch["generated"] for branch in one["branches"]] for one in results]
+        assert found == [whole, stopped]
+
+
+def test_validates_outputs_are_those_of_generate(tmp_path):
+    """The demo model copies from its context, so guessed tokens are both taken and dropped."""
+    source = ("--model", DEMO / "model", "--data", DEMO / "text", "--device", "cpu")
+    asked = ("--lengths", 384, "--samples", 5, "--tasks", "needle,tables,multi-query")
+    ropesearch("validate", *source, *asked, "--generate", "--keep-items", "--out", tmp_path)
+    items, outputs = (
+        [json.loads(line) for line in (tmp_path / name).read_text().splitlines()]
+        for name in ("items.jsonl", "outputs.jsonl")
+    )
+    model = AutoModelForCausalLM.from_pretrained(DEMO / "model", dtype=torch.float32)
+    tokenizer = Tokenizer.from_file(str(DEMO / "model/tokenizer.json"))
+    for item, found in zip(items, outputs, strict=True):
+        prompt = item["input_ids"]
+        most = (256 if item["stage"] != "matrix" else 384) - len(prompt)
+        written = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=most)
+        assert len(found["output"]) > len(found["expected"][0])
+        assert tokenizer.decode(written[0, len(prompt) :].tolist()).startswith(found["output"])
+        hits = [part in found["output"] for part in found["expected"]]
+        assert found["score"] == sum(hits) / len(hits)
+    assert {0, 1} <= {found["score"] for found in outputs}
 
 
 def test_the_short_context_under_both_factor_lists(tmp_path):

@@ -8,7 +8,16 @@ from pathlib import Path
 import numpy
 import pytest
 from reference import ropesearch
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    trainers,
+)
 
 PROSE = (Path(__file__).parents[2] / "configs/demo/text/chronicle_00.txt").read_text()
 FRAGMENTS = [
@@ -128,3 +137,26 @@ def test_ids_are_identical(tmp_path, name):
         (tmp_path / "text").write_bytes(text.encode())
         ours = ropesearch("tokenize", tmp_path / "text", "--model", tmp_path)["ids"]
         numpy.testing.assert_array_equal(ours, tokenizer.encode(text, add_special_tokens=False).ids)
+
+
+RESTORE = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+DECODERS = {
+    "smollm2": decoders.ByteLevel(),
+    "llama2": decoders.Sequence([*RESTORE, decoders.Strip(" ", 1, 0)]),
+    "gemma3": decoders.Sequence(RESTORE),
+    "mistral": decoders.Metaspace(prepend_scheme="first"),
+    "pythia": None,
+}
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_decoded_text_is_identical(tmp_path, name):
+    """Random ids cut characters in half, as a generation may."""
+    tokenizer = train(name)
+    tokenizer.decoder = DECODERS[name]
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    drawn = random.Random(3).choices(range(tokenizer.get_vocab_size()), k=20_000)
+    for ids in (*(tokenizer.encode(text).ids for text in (PROSE, MIXED, UNICODE)), drawn, []):
+        (tmp_path / "ids").write_text(" ".join(map(str, ids)))
+        ours = ropesearch("tokenize", tmp_path / "ids", "--model", tmp_path, "--decode")["text"]
+        assert list(ours) == list(tokenizer.decode(ids, skip_special_tokens=False))

@@ -102,6 +102,7 @@ class Gates : public testing::Test {
     request.lengths = {256, 512, 1024};
     request.required_length = 1024;
     found = {.finished = true, .window = 256, .short_loss = 1, .subjects = {{"model"}, {"s"}}};
+    found.scored_text = true;
     subject().spec.supported_length = 1024;
     subject().short_factors.loss = subject().long_factors.loss = 1;
     for (const char* name : {"a", "b", "c", "d", "e", "f"})
@@ -162,7 +163,7 @@ TEST_F(Gates, ALossThatIsNotFiniteFailsWithNoGateAskedFor) {
   subject().loss_by_position = {1, 2};
   EXPECT_THAT(run().failures, IsEmpty());
   for (double* loss : {&subject().loss_by_position[1], &subject().long_factors.loss,
-                       &subject().cells["f"][512].answer_loss, &found.short_loss}) {
+                       &subject().cells["f"][512].answer_loss.emplace(), &found.short_loss}) {
     for (const double bad : {double{NAN}, double{INFINITY}}) {
       const double before = std::exchange(*loss, bad);
       EXPECT_THAT(run().failures, ElementsAre(HasSubstr("not a finite number")));

@@ -114,7 +114,7 @@ TEST(Needles, AValueThatTheTextHoldsIsDrawnAgain) {
   const auto value = [](const Tokens& text) {
     Random random(0, "value");
     const Needle needle = draw_needles({1}, 0, text, tokenizer(), random).at(0);
-    return Tokens(&needle.tokens[needle.value_begin], &needle.tokens[needle.value_end]);
+    return Tokens(needle.asked.begin() + needle.value_begin, needle.asked.end());
   };
   EXPECT_EQ(value({1, 2, 3}), value({}));
   EXPECT_NE(value(value({})), value({}));

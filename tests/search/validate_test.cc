@@ -1,7 +1,8 @@
 // The acceptance tasks' items, and the statistics over them.
 #include <nlohmann/json.hpp>
+#include <sstream>
 
-#include "eval/acceptance/ruler.h"
+#include "eval/acceptance/own_items.h"
 #include "eval/text/corpus.h"
 #include "search/report/report.h"
 #include "search/validate/statistics.h"
@@ -61,6 +62,11 @@ class EachTask : public testing::TestWithParam<size_t> {
 TEST_P(EachTask, HoldsItsAnswerOnceAtItsDepth) {
   for_items(false, [](const Draft& draft, const ItemContext& context, const Item& item) {
     const std::span<const Token> tokens = context.input.context.tokens;
+    for (const std::string& part : draft.parts) {
+      EXPECT_THAT(draft.answer, HasSubstr(part));
+      EXPECT_THAT(tokenizer().decode(tokens), HasSubstr(part));
+    }
+    if (draft.fact.empty()) return;
     const Tokens fact = tokenizer().encode(draft.fact);
     EXPECT_THAT(draft.fact, HasSubstr(draft.value));
     EXPECT_THAT(draft.answer, HasSubstr(draft.value));
@@ -85,7 +91,8 @@ TEST_P(EachTask, AsksInABranchOfItsOwnAndScoresOnlyItsAnswer) {
     const auto asks = [&](const Branch& other) {
       return std::ranges::equal(std::span(other.tokens).first(other.first_scored), question);
     };
-    EXPECT_EQ(std::ranges::count_if(context.input.branches, asks), 1 + draft.decoys.size());
+    EXPECT_EQ(std::ranges::count_if(context.input.branches, asks),
+              1 + draft.decoys.size() + draft.alternatives.size());
   });
 }
 
@@ -98,12 +105,39 @@ TEST_P(EachTask, HasNoAnswerWithoutItsFact) {
 
 INSTANTIATE_TEST_SUITE_P(, EachTask, testing::Range(size_t{0}, all_tasks().size()));
 
+// The words of a list, as a reader would count them.
+TEST(Items, TheAnswerOfAListIsItsThreeCommonestWords) {
+  for (const Task& task : all_tasks()) {
+    for (int64_t seed = 0; task.name.ends_with("-words") && seed < 20; ++seed) {
+      Random random(seed, "lists");
+      const std::vector<Draft> drafts = task.draft_context({}, {{0.5}}, random);
+      const auto context = lay_out(drafts, {random.between(400, 4000)}, {}, tokenizer(), random);
+      if (!context) FAIL() << "it does not fit";
+      std::istringstream text(tokenizer().decode(context->input.context.tokens));
+      std::map<std::string, int> counts;
+      for (std::string word; text >> word;) ++counts[word];
+      int least = INT32_MAX;
+      for (const std::string& part : drafts[0].parts)
+        least = std::min(least, std::exchange(counts[part], 0));
+      for (const auto& [word, count] : counts) EXPECT_LT(count, least) << task.name << " " << word;
+    }
+  }
+}
+
+TEST(Items, AnOutputScoresTheShareOfItsPartsInAnyLetterCase) {
+  Item item{.parts = {"Ab", "12", "cd", "34"}};
+  EXPECT_EQ(item.score("It is aB, and 0123"), 0.5);
+  item.any_one = true;
+  EXPECT_EQ(item.score("CD"), 1);
+  EXPECT_EQ(item.score(""), 0);
+}
+
 TEST(Items, AChatTemplateGoesAroundTheContext) {
   Random random(0, "chat");
   const std::vector<Draft> drafts = all_tasks()[0].draft_context({}, {{0.0}}, random);
   const Draft& draft = drafts[0];
   const auto context =
-      lay_out(drafts, {200, false, {"User:", "\nBot:"}}, book(), tokenizer(), random);
+      lay_out(drafts, {200, false, {{"User:", "\nBot:"}}}, book(), tokenizer(), random);
   if (!context) FAIL() << "it does not fit";
   const Tokens tokens = context->tokens_of(0);
   ASSERT_EQ(tokens.size(), 200);
@@ -116,13 +150,13 @@ TEST(Ruler, TheAnswerIsAllOutputsAfterThePrefix) {
   const TempFolder folder;
   const fs::path file = folder.write(
       "a.jsonl", R"({"input": "Text.", "answer_prefix": " They are ", "outputs": ["12", "34"]})");
-  const ItemContext context = read_ruler(file, {}, tokenizer()).at(0);
+  const ItemContext context = read_own_items(file, {}, tokenizer()).at(0);
   EXPECT_EQ(context.tokens_of(0), tokenizer().encode("Text. They are 12, 34"));
   EXPECT_EQ(context.input.branches.at(0).scored_tokens(), tokenizer().encode(" 12, 34").size());
   folder.write("a.jsonl",
                "\n"
                R"({"input": "Text.", "outputs": "12"})");
-  EXPECT_THAT([&] { read_ruler(file, {}, tokenizer()); },
+  EXPECT_THAT([&] { read_own_items(file, {}, tokenizer()); },
               Refuses("a.jsonl:2: expected \"outputs\""));
 }
 
@@ -130,7 +164,7 @@ TEST(Ruler, AQuestionTakesAnyOneOfItsOutputsWithoutTheirSpaces) {
   const TempFolder folder;
   const auto asked = [&](const char* name, const std::string& outputs) {
     const fs::path file = folder.write(name, R"({"input": "It is", "outputs": )" + outputs + "}");
-    const ItemContext context = read_ruler(file, {}, tokenizer()).at(0);
+    const ItemContext context = read_own_items(file, {}, tokenizer()).at(0);
     EXPECT_EQ(context.items.at(0).alternatives + 1, context.input.branches.size());
     std::vector<Tokens> all;
     for (int64_t i = 0; i < std::ssize(context.input.branches); ++i)
