@@ -59,7 +59,7 @@ def test_the_miss_of_validates_bar():
         gains["tasks"][name]["lengths"]["8192"]["right"] >= 0.85 * task["short_control"]["right"]
         for name, task in tasks.items()
     )
-    assert f"{kept} of its {len(tasks)} measurable tasks keep their score." in README
+    assert f"{kept} of its {len(tasks)} measurable tasks keeps 85%" in README
 
 
 @pytest.mark.parametrize("ratio", [4, 8])
