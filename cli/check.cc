@@ -24,7 +24,9 @@ void declare(po::options_description& options) {
 // docs/engines.md gives the fields.
 Json json_of(const Check& check, const Engine& engine) {
   const auto describe = [](const Scaling& scaling) {
-    return Json{{"factors", scaling.factors}, {"attention_factor", scaling.attention_factor}};
+    return Json{{"factors", scaling.factors},
+                {"attention_factor", scaling.attention_factor},
+                {"softmax_factor", scaling.softmax_factor}};
   };
   Json json = {{"engine", engine.name},
                {"version", engine.version},
@@ -35,6 +37,7 @@ Json json_of(const Check& check, const Engine& engine) {
                  {"base", reading->base},
                  {"original_length", reading->original_length},
                  {"max_length", reading->max_length},
+                 {"length", reading->length()},
                  {"short", describe(reading->at_short)},
                  {"long", describe(reading->at_long)},
                  {"ignored_keys", reading->ignored_keys},
@@ -63,7 +66,7 @@ std::string text_of(const Check& check, const Engine& engine) {
   };
   if (const auto& reading = check.reading) {
     line("type", fmt::format("{}, base {}", name_of(reading->type), reading->base));
-    line("length", fmt::format("{}, from {}", reading->max_length, reading->original_length));
+    line("length", fmt::format("{}, from {}", reading->length(), reading->original_length));
     line("short inputs", describe(reading->at_short));
     line("long inputs", describe(reading->at_long));
     if (reading->type == RopeType::longrope)

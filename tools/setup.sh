@@ -59,6 +59,7 @@ build() {
   compile
 } >&2
 
+# With ROPESEARCH_ENGINES, those are installed while it builds.
 build_with_tests() {
   install_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
   # A cluster has its own MPI.
@@ -76,8 +77,15 @@ build_with_tests() {
     "${pip[@]}" -r requirements.txt &
     installing=$!
   fi
+  local engines installing_engines=""
+  read -ra engines <<<"${ROPESEARCH_ENGINES:-}"
+  if ((${#engines[@]})); then
+    tools/oracle/install_engines.sh "${engines[@]}" &
+    installing_engines=$!
+  fi
   local arrow=("$PWD"/.venv/lib/python3*/site-packages/pyarrow)
   build -DROPESEARCH_TESTS=ON -DARROW_ROOT="${arrow[0]}" "$@"
+  [[ -z $installing_engines ]] || wait "$installing_engines"
   if [[ -n $installing ]]; then
     wait "$installing"
     cp requirements.txt .venv/requirements.txt

@@ -1,9 +1,25 @@
 // What a config alone says of a model, also for families that the evaluator cannot run.
 #pragma once
 
+#include <map>
+
 #include "eval/model/size.h"
 
 namespace ropesearch {
+
+// How a config is written, which matters to engines and not to the mathematics.
+struct Spelling {
+  struct Number {
+    double value = 0;
+    bool has_point = false;
+  };
+  // Those that the text config itself states, without its family's defaults.
+  std::map<std::string, Number, std::less<>> numbers;
+  bool nested = false;        // As a `text_config`.
+  bool whole_factor = false;  // The scaling's has no point.
+  bool empty_scaling = false;
+  bool stray_scaling = false;  // Beside a `text_config` that does not have it.
+};
 
 struct Architecture {
   std::string model_type;  // The text model's.
@@ -12,6 +28,7 @@ struct Architecture {
   int64_t layers = 0;
   int64_t rotary_width = 0;
   bool states_head_dim = false;
+  Spelling spelling;
   RopeSettings rope_settings;
   ModelSize size;
   bool estimated = false;  // Its family does not run here, so its size is read as a Llama's.

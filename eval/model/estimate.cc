@@ -60,7 +60,7 @@ void count_parameters(const Fields& config, double attention, ModelSize& size) {
   };
   const double hidden = config.number("hidden_size");
   const double layers = config.number("num_hidden_layers");
-  const double width = config.number("intermediate_size");
+  const double width = config.number("intermediate_size", 0);  // Absent if all layers are sparse.
   const double experts =
       number("n_routed_experts", number("num_local_experts", number("num_experts", 0)));
   const double sparse_layers = experts > 0 ? layers - number("first_k_dense_replace", 0) : 0;

@@ -8,11 +8,29 @@ constexpr EngineSupport kVector{Takes::vector};
 constexpr EngineSupport kYarn{Takes::yarn};
 constexpr EngineSupport kNothing{Takes::nothing};
 constexpr EngineSupport kNoExport{Takes::no_export};
+constexpr EngineSupport kNoModel{Takes::no_model};
 
-// The longrope modules of vLLM, SGLang and TensorRT-LLM take only pairs that lie half a head apart.
+// vLLM and SGLang have no model of their own for these, and run transformers'.
+constexpr EngineSupport kThroughTransformers{Takes::vector, RotaryCode::transformers};
+// SGLang's Llama, and the models built like it, copy the top-level length into the dict.
+constexpr EngineSupport kLikeLlamaInSglang{.takes = Takes::vector,
+                                           .original_length = LengthPlace::top_then_inner};
+// The config classes of transformers 4 that are newer than the key `type`.
+constexpr EngineSupport kNeedsRopeType{.takes = Takes::vector, .needs = {"rope_type"}};
+constexpr EngineSupport kNeedsBase{.takes = Takes::vector, .needs_base = true};
+constexpr EngineSupport kNeedsHeadDim{.takes = Takes::vector, .needs_head_dim = true};
+constexpr EngineSupport kOnlyBase{.takes = Takes::nothing, .needs_base = true};
+constexpr Words kPhi3Types{"default longrope su"};
+
+// The longrope modules of mlx and TensorRT-LLM take only pairs that lie half a head apart.
 constexpr EngineSupport kYarnForAdjacentPairs = kYarn;
-// TensorRT-LLM's Qwen models do not load with a longrope dict.
-constexpr EngineSupport kYarnForQwen = kYarn;
+constexpr EngineSupport kDeepSeekInVllm{.takes = Takes::yarn,
+                                        .code = RotaryCode::own_yarn,
+                                        .types = {"default yarn llama3 longrope su"},
+                                        .needs = {"factor"}};
+constexpr EngineSupport kDeepSeekInSglang{Takes::yarn, RotaryCode::own_yarn};
+// TensorRT-LLM's Qwen models look the type up among the kinds of position embedding.
+constexpr EngineSupport kYarnForQwen{.takes = Takes::yarn, .types = {"default yarn mrope"}};
 // llama.cpp keeps DeepSeek's softmax factor under keys and rules of its own.
 constexpr EngineSupport kDeepSeekInGguf = kNoExport;
 
@@ -43,8 +61,9 @@ const std::vector<Family>& families() {
      .llama_like = true,
      .keys = {"attention_bias mlp_bias"},
      .nested_defaults = sizes(32000, 4096, 11008, 32, 32, nullptr, 2048),
-     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
-                 .sglang = kVector, .llama_cpp = kVector, .mlx = kVector, .tensorrt_llm = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kThroughTransformers,
+                 .sglang = kLikeLlamaInSglang, .llama_cpp = kVector, .mlx = kVector,
+                 .tensorrt_llm = kVector}},
 
     {.model_type = "mistral",
      .llama_like = true,
@@ -53,7 +72,8 @@ const std::vector<Family>& families() {
      .defaults = {{"sliding_window", 4096}},
      .nested_defaults = sizes(32000, 4096, 14336, 32, 32, 8, 131072),
      .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
-                 .sglang = kVector, .llama_cpp = kVector, .mlx = kVector, .tensorrt_llm = kVector}},
+                 .sglang = kLikeLlamaInSglang, .llama_cpp = kVector, .mlx = kVector,
+                 .tensorrt_llm = kVector}},
 
     {.model_type = "qwen2",
      .llama_like = true,
@@ -62,9 +82,9 @@ const std::vector<Family>& families() {
      .always_qkv_bias = true,
      .defaults = {{"sliding_window", 4096}, {"max_window_layers", 28}},
      .nested_defaults = sizes(151936, 4096, 22016, 32, 32, 32, 32768),
-     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
-                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kVector,
-                 .tensorrt_llm = kYarnForQwen}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kThroughTransformers,
+                 .sglang = kVector, .llama_cpp = kYarn,
+                 .mlx = {.takes = Takes::vector, .base = 1e6}, .tensorrt_llm = kYarnForQwen}},
 
     {.model_type = "qwen3",
      .keys = {"attention_bias use_sliding_window sliding_window layer_types "
@@ -73,7 +93,9 @@ const std::vector<Family>& families() {
      .sliding = Sliding::from_max_window_layers,
      .defaults = {{"sliding_window", 4096}, {"max_window_layers", 28}, {"head_dim", 128}},
      .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
-                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kVector,
+                 .sglang = kVector, .llama_cpp = kYarn,
+                 .mlx = {.takes = Takes::vector, .dicts = Dicts::rope_scaling_first,
+                         .needs_base = true},
                  .tensorrt_llm = kYarnForQwen}},
 
     {.model_type = "phi3",
@@ -82,12 +104,17 @@ const std::vector<Family>& families() {
      .sliding = Sliding::all,
      .rope = {.original_length = 4096, .yarn_means_longrope = true},
      .defaults = {{"rms_norm_eps", 1e-5}},
-     .engines = {.transformers = kVector,
-                 .transformers4 = {.takes = Takes::vector, .bare_longrope = true},
-                 .vllm = kVector, .sglang = kVector,
+     .engines = {.transformers = {.takes = Takes::vector, .types = kPhi3Types},
+                 .transformers4 = {.takes = Takes::vector, .types = kPhi3Types, .needs = {"type"},
+                                   .bare_longrope = true},
+                 .vllm = {.takes = Takes::vector, .code = RotaryCode::transformers,
+                          .types = kPhi3Types},
+                 .sglang = {.takes = Takes::vector,
+                            .original_length = LengthPlace::top_then_inner, .types = kPhi3Types},
                  .llama_cpp = {.takes = Takes::vector, .converts_longrope = true},
-                 .mlx = {.takes = Takes::vector, .original_length = LengthPlace::top},
-                 .tensorrt_llm = kVector}},
+                 .mlx = {.takes = Takes::vector, .original_length = LengthPlace::top,
+                         .types = kPhi3Types, .needs = {"type"}},
+                 .tensorrt_llm = {.takes = Takes::vector, .types = kPhi3Types}}},
 
     {.model_type = "smollm3",
      .keys = {"attention_bias mlp_bias use_sliding_window sliding_window layer_types "
@@ -95,8 +122,9 @@ const std::vector<Family>& families() {
      .sliding = Sliding::those_without_rope,
      .rope = {.base = 2e6},
      .defaults = {{"tie_word_embeddings", true}, {"no_rope_layer_interval", 4}},
-     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
-                 .llama_cpp = kYarn, .mlx = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kThroughTransformers,
+                 .sglang = kThroughTransformers, .llama_cpp = kYarn,
+                 .mlx = {.takes = Takes::vector, .base = 1e4}}},
 
     {.model_type = "gpt_neox",
      .keys = {"attention_bias partial_rotary_factor use_parallel_residual rotary_pct "
@@ -107,16 +135,19 @@ const std::vector<Family>& families() {
      .rope = {.partial_rotary_factor = 0.25, .neox_keys = true},
      .defaults = {{"hidden_act", "gelu"}, {"attention_bias", true},
                   {"use_parallel_residual", true}},
-     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
-                 .llama_cpp = kYarn, .mlx = kNothing}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kThroughTransformers,
+                 .sglang = kThroughTransformers, .llama_cpp = kYarn, .mlx = kOnlyBase}},
 
     {.model_type = "olmo2",
      .keys = {"attention_bias"},
      .norms = NormPlaces::after,
      .qk_norm = QkNorm::all_heads,
      .defaults = {{"rms_norm_eps", 1e-5}},
-     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
-                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kVector}},
+     .engines = {.transformers = kVector,
+                 .transformers4 = {.takes = Takes::no_export, .types = {"default linear dynamic"},
+                                   .needs = {"type"}, .most_keys = 2},
+                 .vllm = kThroughTransformers, .sglang = kVector, .llama_cpp = kYarn,
+                 .mlx = kVector}},
 
     {.model_type = "olmo3",
      .keys = {"attention_bias sliding_window layer_types"},
@@ -126,12 +157,16 @@ const std::vector<Family>& families() {
      // A top-level `rope_theta` reaches only the full layers.
      .rope = {.base = 5e5, .local_base = 5e5},
      .defaults = {{"rms_norm_eps", 1e-5}, {"sliding_window", 4096}, {"sliding_window_pattern", 4}},
-     .engines = {.transformers = {.takes = Takes::vector, .original_length = LengthPlace::inner},
-                 .transformers4 = {.takes = Takes::vector, .one_base = true},
-                 .vllm = {.takes = Takes::vector, .original_length = LengthPlace::inner},
-                 .sglang = {.takes = Takes::vector, .one_base = true},
+     .engines = {.transformers = {.takes = Takes::vector, .original_length = LengthPlace::inner,
+                                  .ignores_type_key = true},
+                 .transformers4 = {.takes = Takes::vector, .needs = {"rope_type"}, .base = 1e4,
+                                   .one_base = true},
+                 .vllm = {.takes = Takes::vector, .code = RotaryCode::transformers,
+                          .original_length = LengthPlace::inner, .needs = {"rope_type"}},
+                 .sglang = {.takes = Takes::vector, .dicts = Dicts::rope_scaling_only,
+                            .base = 1e4, .one_base = true},
                  .llama_cpp = {.takes = Takes::yarn, .one_base = true},
-                 .mlx = {.takes = Takes::vector, .one_base = true}}},
+                 .mlx = {.takes = Takes::vector, .needs_base = true, .one_base = true}}},
 
     {.model_type = "gemma2",
      .keys = {"attention_bias sliding_window layer_types query_pre_attn_scalar "
@@ -165,13 +200,16 @@ const std::vector<Family>& families() {
                   {"max_position_embeddings", 131072}},
      .nested_defaults = sizes(262208, 2304, 9216, 26, 8, 4, 131072),
      .engines = {.transformers = {.takes = Takes::vector, .original_length = LengthPlace::inner,
-                                  .longrope_warning = "Gemma 3 can raise on its second long pass"},
-                 .transformers4 = kVector, .vllm = kVector,
-                 // It never takes the long factors.
-                 .sglang = kYarn,
+                                  .longrope_warning = "Gemma 3 can raise on its second long pass",
+                                  .ignores_type_key = true},
+                 .transformers4 = kNeedsRopeType,
+                 .vllm = {.takes = Takes::vector, .original_length = LengthPlace::inner,
+                          .needs = {"rope_type"}, .keeps_length = true},
+                 .sglang = {.takes = Takes::yarn, .code = RotaryCode::transformers_once,
+                            .ignores_type_key = true, .keeps_length = true},
                  // It gives the attention factor to the sliding layers too.
                  .llama_cpp = {Takes::plain_yarn},
-                 .mlx = kVector, .tensorrt_llm = kVector}},
+                 .mlx = kVector, .tensorrt_llm = {.takes = Takes::vector, .keeps_length = true}}},
 
     {.model_type = "mixtral",
      .keys = {"sliding_window num_experts num_local_experts"},
@@ -179,8 +217,8 @@ const std::vector<Family>& families() {
      .sliding = Sliding::all,
      .rope = {.base = 1e6},
      .defaults = {{"rms_norm_eps", 1e-5}, {"num_experts", 8}, {"num_experts_per_tok", 2}},
-     .engines = {.transformers = {.takes = Takes::vector, .needs_head_dim = true},
-                 .transformers4 = kVector, .vllm = kVector, .sglang = kNothing,
+     .engines = {.transformers = kNeedsHeadDim, .transformers4 = kNeedsHeadDim,
+                 .vllm = kVector, .sglang = kNothing,
                  .llama_cpp = kVector, .mlx = kNothing, .tensorrt_llm = kVector}},
 
     {.model_type = "qwen3_moe",
@@ -192,7 +230,7 @@ const std::vector<Family>& families() {
      .defaults = {{"sliding_window", 4096}, {"num_experts", 128}, {"num_experts_per_tok", 8},
                   {"moe_intermediate_size", 768}},
      .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
-                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kNothing,
+                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kOnlyBase,
                  .tensorrt_llm = kYarnForQwen}},
 
     {.model_type = "deepseek_v2",
@@ -202,8 +240,12 @@ const std::vector<Family>& families() {
      .adjacent_pairs = true,
      .defaults = {{"q_lora_rank", 1536}, {"kv_lora_rank", 512}, {"num_experts", 64},
                   {"moe_intermediate_size", 1407}, {"n_shared_experts", 2}},
-     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kYarnForAdjacentPairs,
-                 .sglang = kYarnForAdjacentPairs, .llama_cpp = kDeepSeekInGguf, .mlx = kYarn}},
+     .engines = {.transformers = kVector,
+                 .transformers4 = {.takes = Takes::vector, .no_softmax_factor = true},
+                 .vllm = kDeepSeekInVllm, .sglang = kDeepSeekInSglang,
+                 .llama_cpp = kDeepSeekInGguf,
+                 .mlx = {.takes = Takes::yarn, .code = RotaryCode::own_yarn,
+                         .types = {"linear dynamic yarn llama3 longrope"}, .needs = {"factor"}}}},
 
     {.model_type = "deepseek_v3",
      .keys = {"attention_bias kv_lora_rank num_experts num_local_experts n_routed_experts "
@@ -212,8 +254,10 @@ const std::vector<Family>& families() {
      .experts = ExpertStyle::deepseek_v3,
      .adjacent_pairs = true,
      .defaults = deepseek_v3_defaults(),
-     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kYarnForAdjacentPairs,
-                 .sglang = kYarnForAdjacentPairs, .llama_cpp = kDeepSeekInGguf, .mlx = kYarn,
+     .engines = {.transformers = kVector,
+                 .transformers4 = {.takes = Takes::vector, .needs = {"factor"}},
+                 .vllm = kDeepSeekInVllm, .sglang = kDeepSeekInSglang,
+                 .llama_cpp = kDeepSeekInGguf, .mlx = kYarnForAdjacentPairs,
                  .tensorrt_llm = kYarnForAdjacentPairs}},
 
     {.model_type = "deepseek_v32",
@@ -224,9 +268,9 @@ const std::vector<Family>& families() {
      .adjacent_pairs = true,
      .defaults = deepseek_v3_defaults(
          {{"index_topk", 2048}, {"index_head_dim", 128}, {"index_n_heads", 64}}),
-     .engines = {.transformers = kVector, .vllm = kYarnForAdjacentPairs,
-                 .sglang = kYarnForAdjacentPairs, .llama_cpp = kDeepSeekInGguf, .mlx = kYarn,
-                 .tensorrt_llm = kYarnForAdjacentPairs}},
+     .engines = {.transformers = kVector, .transformers4 = kNoModel, .vllm = kDeepSeekInVllm,
+                 .sglang = kDeepSeekInSglang, .llama_cpp = kDeepSeekInGguf,
+                 .mlx = kYarnForAdjacentPairs, .tensorrt_llm = kYarnForAdjacentPairs}},
 
     {.model_type = "llama4_text",
      .keys = {"attention_bias attention_chunk_size layer_types no_rope_layers use_qk_norm "
@@ -241,8 +285,13 @@ const std::vector<Family>& families() {
                   {"use_qk_norm", true}, {"attention_chunk_size", 8192},
                   {"no_rope_layer_interval", 4}, {"attn_temperature_tuning", true}},
      .nested_defaults = sizes(202048, 5120, 8192, 48, 40, 8, 131072),
-     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kYarnForAdjacentPairs,
-                 .sglang = kYarnForAdjacentPairs, .llama_cpp = kNoExport, .mlx = kNothing,
+     .engines = {.transformers = kVector,
+                 .transformers4 = {.takes = Takes::no_export, .types = {"default llama3"}},
+                 // They reorder the weights, so that pairs lie half a head apart.
+                 .vllm = kVector,
+                 .sglang = kVector, .llama_cpp = kNoExport,
+                 .mlx = {.takes = Takes::no_export, .needs_base = true,
+                         .only_as_text_config = true},
                  .tensorrt_llm = kYarnForAdjacentPairs}},
 
     {.model_type = "qwen3_next",
@@ -256,9 +305,9 @@ const std::vector<Family>& families() {
      .defaults = {{"full_attention_interval", 4}, {"head_dim", 256}, {"num_experts", 512},
                   {"num_experts_per_tok", 10}, {"moe_intermediate_size", 512},
                   {"shared_expert_intermediate_size", 512}, {"norm_topk_prob", true}},
-     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
-                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kVector,
-                 .tensorrt_llm = kYarnForQwen}},
+     .engines = {.transformers = kVector, .transformers4 = kNeedsRopeType, .vllm = kVector,
+                 .sglang = {.takes = Takes::vector, .dicts = Dicts::rope_scaling_only},
+                 .llama_cpp = kYarn, .mlx = kNeedsBase, .tensorrt_llm = kYarnForQwen}},
 
     {.model_type = "minimax",
      .keys = {"sliding_window num_experts num_local_experts"},
@@ -268,18 +317,20 @@ const std::vector<Family>& families() {
      .sliding = Sliding::all,
      .rope = {.base = 1e6},
      .defaults = {{"rms_norm_eps", 1e-5}, {"num_experts", 8}, {"num_experts_per_tok", 2}},
-     .engines = {.transformers = {.takes = Takes::vector, .needs_head_dim = true},
-                 .transformers4 = kVector, .llama_cpp = kNoExport, .mlx = kNothing}},
+     .engines = {.transformers = kNeedsHeadDim, .transformers4 = kNeedsHeadDim,
+                 .llama_cpp = kNoExport,
+                 .mlx = kNothing}},
 
     {.model_type = "granite",
      .runs = false,
-     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
-                 .sglang = kVector, .llama_cpp = kVector, .mlx = kYarn}},
+     .engines = {.transformers = kVector, .transformers4 = kNeedsRopeType, .vllm = kVector,
+                 .sglang = kLikeLlamaInSglang, .llama_cpp = kVector, .mlx = kNeedsBase}},
 
     {.model_type = "minicpm",
      .runs = false,
      .engines = {.vllm = kVector, .sglang = kVector,
-                 .llama_cpp = {.takes = Takes::vector, .converts_longrope = true}, .mlx = kYarn}},
+                 .llama_cpp = {.takes = Takes::vector, .converts_longrope = true},
+                 .mlx = {.takes = Takes::vector, .base = 1e6}}},
 
     // Its dict also holds a temperature for the queries, which an exported config would lose.
     {.model_type = "ministral3",

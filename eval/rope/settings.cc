@@ -11,7 +11,7 @@ namespace {
 constexpr std::pair<std::string_view, RopeType> kTypeNames[] = {
     {"default", RopeType::plain}, {"linear", RopeType::linear}, {"dynamic", RopeType::dynamic},
     {"yarn", RopeType::yarn},     {"llama3", RopeType::llama3}, {"longrope", RopeType::longrope},
-    {"su", RopeType::longrope}};
+    {"su", RopeType::longrope},   {"mrope", RopeType::plain}};
 
 void read(const Fields& from, const std::string& key, std::optional<std::string>& value) {
   value = from.text(key);

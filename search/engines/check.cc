@@ -4,6 +4,7 @@
 
 #include "eval/model/model.h"
 #include "kernels/error.h"
+#include "search/engines/length_faults.h"
 #include "search/engines/tokenizer_faults.h"
 #include "search/results/original.h"
 
@@ -45,25 +46,32 @@ void compare_with_export(const Engine& engine, const Reading& reading, const Ori
     findings.faults.push_back(fmt::format(
         "{} will not run the scaling that was exported; export it again, for that engine",
         engine.name));
-  } else if (reading.max_length > original.length) {
+  } else if (reading.length() > original.length) {
     findings.faults.push_back(fmt::format("the length is {}, but the scaling was exported for {}",
-                                          reading.max_length, original.length));
+                                          reading.length(), original.length));
   }
 }
 
-void compare_with_baseline(const Reading& reading, const RopeConfig& baseline, Findings& findings) {
+void compare_with_baseline(const Architecture& model, const Reading& reading,
+                           const RopeConfig& baseline, Findings& findings) {
   const Scaling before = baseline.scaling(baseline.window());
   if (before.factors.size() != reading.at_long.factors.size()) {
     throw InputError("--baseline has {} rotary pairs, and the model {}; it is another model",
                      before.factors.size(), reading.at_long.factors.size());
   }
+  if (reading.type == RopeType::dynamic && model.rope_settings.max_positions > baseline.window()) {
+    findings.faults.push_back(
+        fmt::format("dynamic NTK is made to scale only past {}; set it back to {}", kLengthKey,
+                    baseline.window()));
+    return;
+  }
   const Scaling now = compose(base_scaling(baseline.rotary, reading.base), reading.at_long);
-  if (reading.max_length <= baseline.window() ||
+  if (reading.length() <= baseline.window() ||
       std::ranges::max(now.factors) > std::ranges::max(before.factors))
     return;
   findings.faults.push_back(
       fmt::format("the length is {}, where the baseline's is {}, but no position is scaled further",
-                  reading.max_length, baseline.window()));
+                  reading.length(), baseline.window()));
 }
 
 }  // namespace
@@ -72,7 +80,7 @@ Check check_model(const fs::path& folder, const Engine& engine,
                   const std::optional<fs::path>& baseline) {
   const Architecture model = read_architecture(folder);
   auto [reading, findings] = diagnose(engine, model);
-  const int64_t length = reading ? reading->max_length : 0;
+  const int64_t length = reading ? reading->length() : 0;
   if (model.size.full_layers + model.size.linear_layers == 0 && model.size.window < length) {
     findings.warnings.push_back(
         fmt::format("every layer slides over {} tokens, so nothing further back is seen directly",
@@ -80,18 +88,20 @@ Check check_model(const fs::path& folder, const Engine& engine,
   }
   find_dead_links(folder, findings);
   find_tokenizer_faults(folder, model.vocabulary, length, findings);
+  if (reading) find_overriding_files(folder, engine, model, *reading, findings);
   std::optional<RopeConfig> before;
   const std::optional<Original> original = read_original(folder);
   if (original) before = original->rope;
   if (baseline) before = read_architecture(*baseline).rope();
   if (reading && before && findings.faults.empty()) {
     if (original) compare_with_export(engine, *reading, *original, findings);
-    if (baseline) compare_with_baseline(*reading, *before, findings);
+    if (baseline) compare_with_baseline(model, *reading, *before, findings);
   }
   if (findings.faults.empty()) find_weight_faults(folder, findings);
   const std::string path = engine.takes_gguf ? "MODEL.gguf" : folder.string();
   return {.family = model.model_type,
-          .known = engine.support(model.model_type).takes != Takes::unknown,
+          .known = engine.support(model.model_type).takes != Takes::unknown &&
+                   (reading || !findings.faults.empty()),
           .reading = reading,
           .serve = reading ? engine.serve_command(path, length) : "",
           .findings = findings,

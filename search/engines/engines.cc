@@ -15,13 +15,20 @@ constexpr Words kMscales{"short_mscale long_mscale"};
 constexpr Words kAllYarnKeys{"beta_fast beta_slow mscale mscale_all_dim attention_factor truncate"};
 constexpr Words kPlainYarnKeys{"beta_fast beta_slow mscale mscale_all_dim"};
 
+constexpr Words kUsualTypes{"default linear dynamic yarn llama3 longrope"};
+constexpr RotaryRules kTransformersRotary{.longrope_keys = {"attention_factor factor"},
+                                          .yarn_keys = kAllYarnKeys,
+                                          .misses_truncate_by_layer_type = true};
+
 constexpr Engine kEngines[] = {
     {.name = "transformers",
      .version = "5.27",
      .column = &Engines::transformers,
-     .longrope_keys = {"attention_factor factor"},
-     .yarn_keys = kAllYarnKeys,
-     .misses_truncate_by_layer_type = true,
+     .types = kUsualTypes,
+     .other_types = {"proportional"},
+     .checks_config = true,
+     .rules = kTransformersRotary,
+     .reads_generation_length = true,
      .has_short_factors = true,
      .longrope_warning = "cached generation that crosses the original length goes wrong there, "
                          "since the factors switch",
@@ -31,42 +38,70 @@ constexpr Engine kEngines[] = {
      .version = "4.57",
      .column = &Engines::transformers4,
      .dicts = Dicts::rope_scaling_only,
-     .longrope_length = LengthPlace::top,
-     .yarn_length = LengthPlace::inner,
-     .lengths_override_factor = true,
-     .longrope_keys = {"attention_factor factor"},
-     .yarn_keys = kAllYarnKeys,
+     .prefers_type = true,
+     .reads_inner_base = false,
+     .types = kUsualTypes,
+     .needs_inner_length = {"llama3"},
+     .needs_type = true,
+     .rules = {.longrope_length = LengthPlace::top,
+               .yarn_length = LengthPlace::inner,
+               .lengths_override_factor = true,
+               .longrope_keys = {"attention_factor factor"},
+               .yarn_keys = kAllYarnKeys},
+     .reads_generation_length = true,
      .has_short_factors = true,
      .long_factors_apply = "to every position of a call that is longer than the original length",
      .serve = "transformers serve --force-model {path}"},
     {.name = "vllm",
-     .version = "0.35",
+     .version = "0.36",
      .column = &Engines::vllm,
+     .types = {"default linear dynamic yarn llama3 longrope su mrope"},
+     .other_types = {"proportional ntk deepseek_yarn"},
+     .checks_config = true,
+     .rules = {.longrope_keys = kMscales,
+               .yarn_keys = kAllYarnKeys,
+               .latent_yarn_keys = kPlainYarnKeys,
+               .attention_factor_of_1_drops_softmax = true,
+               .dynamic = Dynamic::never,
+               .fixed_table = true,
+               .needs_float_linear_factor = true,
+               .sections_need_yarn = true},
+     .length_key = LengthKey::least,
      .factor_lengthens = FactorLengthens::linear_and_dynamic,
-     .longrope_keys = kMscales,
-     .yarn_keys = kAllYarnKeys,
-     .latent_yarn_keys = kPlainYarnKeys,
-     .has_dual_chunks = true,
+     .params_file = ParamsFile::with_consolidated_weights,
+     .reads_encoder_length = true,
      .long_factors_apply = "to every request, once --max-model-len exceeds the original length",
      .serve = "vllm serve {path} --max-model-len {length}"},
     {.name = "sglang",
      .version = "1.0",
      .column = &Engines::sglang,
-     .longrope_length = LengthPlace::inner,
-     .yarn_length = LengthPlace::inner,
+     .types = kUsualTypes,
+     .other_types = {"proportional deepseek_yarn"},
+     .needs_inner_length = {"su"},
+     .checks_config = true,
+     .rules = {.longrope_length = LengthPlace::inner,
+               .yarn_length = LengthPlace::inner,
+               .longrope_keys = kMscales,
+               .yarn_keys = {"beta_fast beta_slow mscale mscale_all_dim attn_factor truncate"},
+               .latent_yarn_keys = {"beta_fast beta_slow mscale mscale_all_dim attn_factor"},
+               .dynamic = Dynamic::always,
+               .needs_float_linear_factor = true,
+               .sections_need_yarn = true},
+     .length_key = LengthKey::first,
      .factor_lengthens = FactorLengthens::without_inner_length,
-     .longrope_keys = kMscales,
-     .yarn_keys = {"beta_fast beta_slow mscale mscale_all_dim attn_factor truncate"},
-     .latent_yarn_keys = {"beta_fast beta_slow mscale mscale_all_dim attn_factor"},
+     .params_file = ParamsFile::with_no_other_weights,
      .has_short_factors = true,
      .switches_by_batch = true,
-     .has_dual_chunks = true,
+     .longrope_warning =
+         "a prompt that is prefilled in chunks gets the short factors for its first "
+         "ones, since each batch chooses",
      .long_factors_apply = "to a whole batch, if any position in it passes the original length",
      .serve = "python -m sglang.launch_server --model-path {path} --context-length {length}"},
     {.name = "llama.cpp",
      .version = "b9222",
      .column = &Engines::llama_cpp,
      .dicts = Dicts::rope_parameters_first,
+     .rules = {.latent_yarn_keys = {"mscale mscale_all_dim"}},
      .takes_gguf = true,
      .long_factors_apply = "to every request, once the context size exceeds the original length",
      .serve = "llama-server --model {path} --ctx-size {length}"},
@@ -75,20 +110,32 @@ constexpr Engine kEngines[] = {
      .column = &Engines::mlx,
      .dicts = Dicts::rope_scaling_only,
      .prefers_type = true,
-     .longrope_length = LengthPlace::inner,
-     .yarn_length = LengthPlace::inner,
-     .needs_inner_length = true,
-     .yarn_keys = kPlainYarnKeys,
-     .takes_mscale_alone = true,
+     .reads_inner_base = false,
+     .types = {"default linear dynamic yarn llama3 longrope mrope"},
+     .other_types = {"proportional deepseek_yarn"},
+     .needs_inner_length = {"longrope"},
+     .rules = {.longrope_length = LengthPlace::inner,
+               .yarn_length = LengthPlace::inner,
+               .yarn_length_otherwise = 4096,
+               .llama3_length_otherwise = 8192,
+               .has_llama3_band = true,
+               .only_long_factors = true,
+               .yarn_keys = kPlainYarnKeys,
+               .takes_mscale_alone = true},
      .long_factors_apply = "always",
      .serve = "mlx_lm.server --model {path}"},
     {.name = "tensorrt-llm",
      .version = "1.x, PyTorch backend",
      .column = &Engines::tensorrt_llm,
      .prefers_type = true,
-     .longrope_length_otherwise = 1024,
-     .yarn_keys = kPlainYarnKeys,
-     .takes_mscale_alone = true,
+     .types = {"default linear dynamic yarn llama3 longrope mrope"},
+     .rules = {.longrope_length_otherwise = 1024,
+               .yarn_length_otherwise = 1024,
+               .llama3_length_otherwise = 1024,
+               .has_llama3_band = true,
+               .yarn_keys = kPlainYarnKeys,
+               .takes_mscale_alone = true},
+     .factor_lengthens = FactorLengthens::linear_and_dynamic,
      .long_factors_apply = "to every request, unless --max_seq_len is within the original length",
      .serve = "trtllm-serve {path} --max_seq_len {length}"},
 };
@@ -108,7 +155,7 @@ std::string way_out(std::string_view family) {
 
 }  // namespace
 
-Words Engine::yarn_keys_for(bool latent) const {
+Words RotaryRules::yarn_keys_for(bool latent) const {
   return latent && !latent_yarn_keys.text.empty() ? latent_yarn_keys : yarn_keys;
 }
 
@@ -116,8 +163,17 @@ EngineSupport Engine::support(std::string_view family) const {
   return column == nullptr ? EngineSupport{} : find_family(family).engines.*column;
 }
 
+RotaryRules Engine::rules_for(std::string_view family) const {
+  const RotaryCode code = support(family).code;
+  if (code == RotaryCode::own || code == RotaryCode::own_yarn) return rules;
+  RotaryRules borrowed = kTransformersRotary;
+  // It is given the one dict of the full layers.
+  if (code == RotaryCode::transformers_once) borrowed.misses_truncate_by_layer_type = false;
+  return borrowed;
+}
+
 bool Engine::takes_attention_factor(std::string_view family) const {
-  return takes_gguf || (!longrope_keys.text.empty() && !support(family).bare_longrope);
+  return takes_gguf || (!rules.longrope_keys.text.empty() && !support(family).bare_longrope);
 }
 
 Restriction Engine::restriction(std::string_view family) const {
@@ -125,6 +181,8 @@ Restriction Engine::restriction(std::string_view family) const {
     case Takes::unknown:
       throw InputError("it is not known whether {} runs a scaling for {}; {}", name, family,
                        way_out(family));
+    case Takes::no_model:
+      throw InputError("{} has no model for {}; {}", name, family, way_out(family));
     case Takes::nothing:
       throw InputError("{} reads no scaling for {}; {}", name, family, way_out(family));
     case Takes::no_export:
@@ -132,10 +190,9 @@ Restriction Engine::restriction(std::string_view family) const {
     case Takes::plain_yarn:
       return Restriction::plain_yarn;
     case Takes::yarn: {
-      const Family& row = find_family(family);
-      const Words keys = yarn_keys_for(row.attention == &kLatentAttention);
-      // SGLang's Gemma 3 goes through transformers' YaRN, which can miss the key there.
-      if (keys.has("truncate") && !row.rope.by_layer_type()) return Restriction::untruncated_yarn;
+      const bool latent = find_family(family).attention == &kLatentAttention;
+      const Words keys = rules_for(family).yarn_keys_for(latent);
+      if (keys.has("truncate")) return Restriction::untruncated_yarn;
       return keys.has("beta_fast") ? Restriction::truncated_yarn : Restriction::usual_betas_yarn;
     }
     case Takes::vector:

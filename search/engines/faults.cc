@@ -2,35 +2,15 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "kernels/error.h"
+#include "search/engines/config_faults.h"
+#include "search/engines/length_faults.h"
+#include "search/engines/load_faults.h"
 
 namespace ropesearch {
 namespace {
-
-// Keys that contradict each other, in any engine.
-void find_conflicts(const RopeSettings& settings, Findings& findings) {
-  const RopeParameters dict = dict_for(kLiteral, settings);
-  const auto compare = [&](const char* what, const auto& one, const auto& other) {
-    if (!one || !other || one == other) return;
-    findings.faults.push_back(
-        fmt::format("{} conflict: {:.60} and {:.60}; engines choose differently", what,
-                    fmt::to_string(*one), fmt::to_string(*other)));
-  };
-  if (settings.rope_scaling && settings.rope_parameters && settings.malformed.empty()) {
-    findings.faults.emplace_back(
-        "rope_scaling and rope_parameters are both present, and engines disagree on which counts; "
-        "keep one");
-  }
-  compare("type and rope_type", dict.type, dict.rope_type);
-  compare("the two rope_theta", settings.rope_theta, dict.rope_theta);
-  compare("the two original_max_position_embeddings", settings.original_length,
-          dict.original_length);
-  compare("attention_factor and long_mscale", dict.attention_factor, dict.long_mscale);
-  if (dict.start_tokens.value_or(0) != 0) {
-    findings.faults.emplace_back(
-        "no engine reads start_tokens; export the run's exportable winner");
-  }
-}
 
 void compare_readings(const Engine& engine, const Reading& meant, const Reading& real,
                       Findings& findings) {
@@ -58,60 +38,64 @@ void compare_readings(const Engine& engine, const Reading& meant, const Reading&
   if (differ(real.at_long.attention_factor, meant.at_long.attention_factor)) {
     fault("the attention factor", real.at_long.attention_factor, meant.at_long.attention_factor);
   }
-  if (real.max_length > meant.max_length && meant.original_length < meant.max_length) {
-    fault("the length", real.max_length, meant.max_length);
-  }
+  if (differ(real.at_long.softmax_factor, meant.at_long.softmax_factor))
+    fault("the softmax factor", real.at_long.softmax_factor, meant.at_long.softmax_factor);
 }
 
 void find_longrope_faults(const Engine& engine, const Architecture& model, const Reading& reading,
                           Findings& findings) {
-  auto& [faults, warnings] = findings;
   const EngineSupport support = engine.support(model.model_type);
-  const RopeParameters dict = dict_for(engine, model.rope_settings);
-  if (support.takes == Takes::yarn || support.takes == Takes::plain_yarn) {
-    faults.push_back(
-        fmt::format("{} takes no factor vector for {}; use YaRN", engine.name, model.model_type));
-  }
-  if (support.bare_longrope && dict.keys.size() != 3) {
-    faults.push_back(fmt::format("{} in {} takes exactly type, short_factor and long_factor",
-                                 model.model_type, engine.name));
-  }
-  if (engine.needs_inner_length && support.original_length != LengthPlace::top &&
-      !dict.original_length) {
-    faults.push_back(
-        fmt::format("{} needs {} inside rope_scaling", engine.name, kOriginalLengthKey));
-  }
+  const bool switches = reading.original_length < reading.length();
+  const bool yarn_only = support.takes == Takes::yarn || support.takes == Takes::plain_yarn;
   const char* warning =
       support.longrope_warning != nullptr ? support.longrope_warning : engine.longrope_warning;
-  if (warning != nullptr && reading.original_length < reading.max_length)
-    warnings.push_back(fmt::format("{}; `export --static` avoids that", warning));
+  if (support.code == RotaryCode::transformers_once) {
+    if (!switches) return;
+    findings.faults.push_back(fmt::format("{} never takes the long factors for {}; use YaRN",
+                                          engine.name, model.model_type));
+  } else if (yarn_only) {
+    findings.faults.push_back(
+        fmt::format("{} takes no factor vector for {}; use YaRN", engine.name, model.model_type));
+  } else if (warning != nullptr && switches) {
+    findings.warnings.push_back(fmt::format("{}; `export --static` avoids that", warning));
+  }
 }
 
 void find_engine_faults(const Engine& engine, const Architecture& model, const Reading& reading,
                         Findings& findings) {
   auto& [faults, warnings] = findings;
-  const EngineSupport support = engine.support(model.model_type);
-  const bool scaled = reading.type != RopeType::plain;
-  if (support.takes == Takes::unknown && (scaled || model.estimated)) {
-    warnings.push_back(
-        fmt::format("it is not known whether {} runs a scaling for {}; this reading follows its "
-                    "rules for other families",
-                    engine.name, model.model_type));
-  }
   if (reading.type == RopeType::longrope) find_longrope_faults(engine, model, reading, findings);
-  if (support.needs_head_dim && scaled && !model.states_head_dim)
-    faults.emplace_back("this family needs head_dim written out to take a scaling");
   if (const auto fault = find_base_fault(engine, model, reading.base)) faults.push_back(*fault);
-  if (model.rope_settings.dual_chunks && !engine.has_dual_chunks) {
-    warnings.push_back(fmt::format("{} ignores {}, and runs ordinary attention at every length",
-                                   engine.name, kDualChunkKey));
-  }
-  if (reading.type == RopeType::yarn && reading.max_length == reading.original_length &&
-      reading.at_long.factors.back() > 1) {
+  if (reading.type != RopeType::dynamic) return;
+  const Dynamic dynamic = engine.rules_for(model.model_type).dynamic;
+  if (dynamic == Dynamic::never) {
+    faults.push_back(fmt::format("{} does not scale {} under dynamic NTK; use YaRN", engine.name,
+                                 model.model_type));
+  } else if (dynamic == Dynamic::always) {
     warnings.push_back(fmt::format(
-        "YaRN's factor applies, but {} is still the original {}; raise it to use the longer window",
-        kLengthKey, reading.max_length));
+        "{} scales short inputs too under dynamic NTK, as much as the longest", engine.name));
   }
+}
+
+// No family that has them has a row, and they all share this code.
+void find_ignored_sections(const Engine& engine, const Architecture& model, const Reading& reading,
+                           Findings& findings) {
+  if (!engine.rules_for(model.model_type).sections_need_yarn || reading.type == RopeType::plain ||
+      reading.type == RopeType::yarn ||
+      std::ranges::count(dict_for(engine, model).keys, "mrope_section") == 0)
+    return;
+  findings.faults.push_back(fmt::format("{} ignores mrope_section under {}; YaRN keeps it",
+                                        engine.name, name_of(reading.type)));
+}
+
+// What follows from the engine's rules for other families is only a doubt about an unknown one.
+void add(const Engine& engine, const Architecture& model, Findings by_rules, Findings& findings) {
+  const bool known = engine.support(model.model_type).takes != Takes::unknown;
+  for (const std::string& fault : by_rules.faults) {
+    (known ? findings.faults : findings.warnings)
+        .push_back(known ? fault : "as for other families, " + fault);
+  }
+  std::ranges::move(by_rules.warnings, std::back_inserter(findings.warnings));
 }
 
 }  // namespace
@@ -119,15 +103,31 @@ void find_engine_faults(const Engine& engine, const Architecture& model, const R
 Diagnosis diagnose(const Engine& engine, const Architecture& model) {
   Diagnosis diagnosis;
   Findings& findings = diagnosis.findings;
-  find_conflicts(model.rope_settings, findings);
+  find_config_faults(model, findings);
+  if (const auto type = unmodelled_type(engine, model)) {
+    findings.warnings.push_back(
+        fmt::format("it is not known what {} does with the type {:.60}", engine.name, *type));
+    return diagnosis;
+  }
+  Findings by_rules;
+  find_load_faults(engine, model, by_rules);
   try {
-    const Reading meant = read_as(kLiteral, model);
     const Reading& real = diagnosis.reading.emplace(read_as(engine, model));
-    compare_readings(engine, meant, real, findings);
-    find_engine_faults(engine, model, real, findings);
+    if (engine.support(model.model_type).takes == Takes::unknown &&
+        (real.type != RopeType::plain || model.estimated)) {
+      findings.warnings.push_back(
+          fmt::format("it is not known whether {} runs a scaling for {}; this reading follows its "
+                      "rules for other families",
+                      engine.name, model.model_type));
+    }
+    compare_readings(engine, read_as(kLiteral, model), real, by_rules);
+    find_engine_faults(engine, model, real, by_rules);
+    find_ignored_sections(engine, model, real, findings);
+    find_length_faults(engine, model, real, findings);
   } catch (const InputError& error) {
     findings.faults.emplace_back(error.what());
   }
+  add(engine, model, std::move(by_rules), findings);
   return diagnosis;
 }
 

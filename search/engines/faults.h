@@ -11,7 +11,7 @@ struct Findings {
 };
 
 struct Diagnosis {
-  std::optional<Reading> reading;  // Without one, there is a fault.
+  std::optional<Reading> reading;  // Without one, there is a fault or a type that we do not know.
   Findings findings;
 };
 

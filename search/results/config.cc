@@ -57,6 +57,8 @@ Json yarn_dict(const YarnFit& fit, bool latent) {
     const double root = std::sqrt(double{fit.scaling.softmax_factor});
     dict["mscale"] = mscale_for(attention * root, fit.factor);
     dict["mscale_all_dim"] = mscale_for(root, fit.factor);
+    // vLLM takes exactly 1 to mean that there is no softmax factor. The two mscales imply it.
+    if (attention == 1) dict.erase("attention_factor");
   }
   return dict;
 }

@@ -23,8 +23,10 @@ PLAIN = {
 }
 LISTS = {"short_factor": [1] * 8, "long_factor": [4] * 8}
 LONGROPE = {"type": "longrope", L0: 4096, **LISTS}
-YARN = {"type": "yarn", "factor": 4.0, L0: 32768}
+YARN = {"type": "yarn", "rope_type": "yarn", "factor": 4.0, L0: 32768}
 LLAMA3 = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, L0: 8192}
+DYNAMIC = {"type": "dynamic", "factor": 4.0}
+SECTIONS = {"mrope_section": [2, 3, 3]}
 MLA = {"kv_lora_rank": 8, "qk_nope_head_dim": 8, "qk_rope_head_dim": 16, "v_head_dim": 8}
 
 
@@ -63,6 +65,18 @@ def engines_that_say(folder, kind, words):
         {"model_type": "qwen2", "sliding_window": 4, "use_sliding_window": False},
         {"model_type": "gpt_neox", "rope_theta": None, "rotary_emb_base": 1e4, "rotary_pct": 0.25},
         {"model_type": "gemma3", "text_config": PLAIN | {"model_type": "gemma3_text"}},
+        {
+            "model_type": "llava",
+            "text_config": PLAIN | {"rope_scaling": YARN},
+            "rope_scaling": YARN,
+        },
+        {"rope_scaling": YARN, "max_sequence_length": 131072},
+        {"model_type": "qwen3", "rope_scaling": YARN},
+        {
+            "model_type": "deepseek_v3",
+            **MLA,
+            "rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0},
+        },
     ],
 )
 def test_a_clean_config_passes_everywhere(tmp_path, changes):
@@ -80,17 +94,22 @@ FAULTS = {
     "attention_factor alone": (
         longrope(attention_factor=1.05),
         "attention factor 1.19",
+        NO_KEY | {"sglang"},
+    ),
+    "attention_factor alone, in vllm's own model": (
+        longrope(attention_factor=1.05) | {"model_type": "mistral"},
+        "attention factor 1.19",
         NO_KEY | {"vllm", "sglang"},
     ),
     "mscales alone": (
         longrope(**MSCALES),
         "attention factor 1.19",
-        NO_KEY | {"transformers", "transformers4"},
+        NO_KEY | {"transformers", "transformers4", "vllm"},
     ),
     "two attention factors": (longrope(attention_factor=1.1, **MSCALES), "conflict", ENGINES),
     "inner length only": ({"rope_scaling": LONGROPE}, "original length 131072", {"transformers4"}),
     "top length only": (
-        {L0: 4096, "rope_scaling": {"type": "longrope", **LISTS}},
+        {"model_type": "qwen3", L0: 4096, "rope_scaling": {"type": "longrope", **LISTS}},
         "original length 131072",
         {"sglang", "mlx"},
     ),
@@ -100,9 +119,9 @@ FAULTS = {
         {"tensorrt-llm"},
     ),
     "gemma 3's length": (
-        {"model_type": "gemma3_text", L0: 4096, "rope_scaling": {"type": "longrope", **LISTS}},
+        {"model_type": "gemma3_text", L0: 4096, "rope_scaling": {"rope_type": "longrope", **LISTS}},
         "original length 131072",
-        {"transformers", "sglang", "mlx"},
+        {"transformers", "vllm", "mlx"},
     ),
     "two original lengths": (longrope() | {L0: 8192}, "conflict", ENGINES),
     "two types": ({"rope_scaling": YARN | {"rope_type": "linear"}}, "conflict", ENGINES),
@@ -126,13 +145,37 @@ FAULTS = {
     "deepseek's vector": (
         longrope() | {"model_type": "deepseek_v3", **MLA},
         "no factor vector",
-        {"vllm", "sglang", "mlx", "tensorrt-llm"},
+        {"mlx", "tensorrt-llm"},
+    ),
+    "deepseek's vector is run as yarn": (
+        longrope(factor=32.0) | {"model_type": "deepseek_v3", **MLA},
+        "the type yarn",
+        {"vllm", "sglang"},
+    ),
+    "deepseek's softmax factor": (
+        {
+            "model_type": "deepseek_v3",
+            **MLA,
+            "rope_scaling": YARN | {"attention_factor": 1.0, "mscale": 1.0, "mscale_all_dim": 1.0},
+        },
+        "the softmax factor 1,",
+        {"vllm"},
+    ),
+    "qwen's vector does not load": (
+        longrope() | {"model_type": "qwen2"},
+        "has no type longrope",
+        {"tensorrt-llm"},
+    ),
+    "gemma 3's long list": (
+        longrope(rope_type="longrope") | {"model_type": "gemma3_text"},
+        "never takes the long factors",
+        {"sglang"},
     ),
     "qwen's vector": (longrope() | {"model_type": "qwen2"}, "the type default", {"llama.cpp"}),
     "mixtral's head width": (
         {"model_type": "mixtral", "head_dim": None, "rope_scaling": YARN},
         "head_dim",
-        {"transformers"},
+        {"transformers", "transformers4"},
     ),
     "yarn's attention_factor": (
         {"rope_scaling": YARN | {"attention_factor": 1.0}},
@@ -165,11 +208,59 @@ FAULTS = {
         {"mlx", "tensorrt-llm"},
     ),
     "yarn's betas": ({"rope_scaling": YARN | {"beta_fast": 4}}, "beta_fast", {"llama.cpp"}),
-    "length times factor": (
-        {L0: 32768, "rope_scaling": {"type": "yarn", "factor": 4.0}},
-        "the length 524288",
-        {"sglang"},
+    "a length with a point": (
+        {"max_position_embeddings": 1024.0},
+        "written 1024, with no point",
+        {"transformers", "vllm", "sglang"},
     ),
+    "a default base of its own": (
+        {"model_type": "qwen2", "rope_theta": None},
+        "the base 1000000, where the config says 10000",
+        {"mlx"},
+    ),
+    "a default original length of its own": (
+        {"rope_scaling": {"type": "yarn", "factor": 4.0}},
+        "where the config says 131072",
+        {"mlx", "tensorrt-llm"},
+    ),
+    "yarn short of the length": (
+        {"model_type": "qwen3", "rope_scaling": YARN | {"factor": 2.0}},
+        "table for 65536",
+        {"vllm"},
+    ),
+    "dynamic that never scales": (
+        {"model_type": "qwen3", "rope_scaling": DYNAMIC},
+        "does not scale",
+        {"vllm"},
+    ),
+    "dynamic with the length raised": ({"rope_scaling": DYNAMIC | {L0: 32768}}, "back to", ENGINES),
+    "backwards": ({"rope_scaling": {"type": "linear", "factor": 0.25}}, "use 4", ENGINES),
+    "backwards lists": (longrope(long_factor=[0.25] * 8), "shortens the window", ENGINES),
+    "no type": ({"rope_scaling": {"factor": 4.0}}, "no rope_type", ENGINES),
+    "beside text_config": (
+        {"model_type": "llava", "text_config": PLAIN, "rope_scaling": YARN},
+        "move it into text_config",
+        ENGINES,
+    ),
+    "dual chunks": (
+        {
+            "model_type": "qwen2",
+            "dual_chunk_attention_config": {"chunk_size": 4096, "local_size": 64, L0: 4096},
+        },
+        "serve at most 4096",
+        ENGINES,
+    ),
+    "multimodal sections": (
+        longrope(**SECTIONS) | {"model_type": "qwen2_5_vl"},
+        "ignores mrope_section",
+        {"vllm", "sglang"},
+    ),
+    "an older length key": (
+        {"rope_scaling": YARN, "max_sequence_length": 32768},
+        "takes its length from max_sequence_length",
+        {"vllm", "sglang"},
+    ),
+    "a length key of vllm alone": ({"rope_scaling": YARN, "seq_len": 32768}, "seq_len", {"vllm"}),
 }
 
 
@@ -185,6 +276,15 @@ def test_a_fault_is_found_for_the_engines_that_have_it(tmp_path, name):
         ({"model_type": "mistral", "sliding_window": 4096}, "every layer slides", ENGINES),
         ({"rope_scaling": YARN | {L0: 131072}}, "still the original", ENGINES),
         (longrope(), "cached generation", {"transformers"}),
+        (longrope(), "prefilled in chunks", {"sglang"}),
+        ({"rope_scaling": DYNAMIC}, "scales short inputs too", {"sglang"}),
+        ({"rope_scaling": DYNAMIC}, "if it was raised", ENGINES),
+        ({"max_sequence_length": 2048}, "takes its length from", {"vllm", "sglang"}),
+        (
+            {"rope_scaling": {"type": "linear", "factor": 4.0, L0: 32768}},
+            "accepts 524288 tokens unless",
+            {"vllm", "tensorrt-llm"},
+        ),
     ],
 )
 def test_warnings(tmp_path, changes, words, expected):
@@ -197,7 +297,7 @@ def test_warnings(tmp_path, changes, words, expected):
         ({"model_type": "a_new_family"}, ENGINES),
         ({"model_type": "a_new_family", "rope_scaling": YARN}, ENGINES),
         ({"model_type": "granite", "rope_scaling": YARN}, {"tensorrt-llm"}),
-        ({"model_type": "olmo2", "rope_scaling": YARN}, {"tensorrt-llm"}),
+        ({"model_type": "smollm3", "rope_scaling": YARN}, {"tensorrt-llm"}),
         ({"rope_scaling": YARN}, set()),
     ],
 )
@@ -227,6 +327,56 @@ def test_an_export_needs_an_engine_that_is_known_to_run_it(tmp_path, family, eng
     command = [PROGRAM, "export", *source, "--engine", engine, "--out", out]
     assert (refusal or "Wrote") in run(command, 2 if refusal else 0).stderr
     assert out.exists() == (refusal is None)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"rope_scaling": {"type": "mrope", **SECTIONS}},
+        {"rope_scaling": {"type": "mrope", "rope_type": "default", **SECTIONS}},
+        {"rope_scaling": YARN | SECTIONS},
+        {"rope_scaling": {"rope_type": "a_new_type"}},
+        {"rope_theta": None, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}},
+        longrope(**MSCALES),
+        {"intermediate_size": None, "num_experts": 4, "moe_intermediate_size": 8},
+    ],
+)
+def test_rules_of_other_families_give_an_unknown_one_no_fault(tmp_path, changes):
+    folder = folder_with(tmp_path, changes | {"model_type": "a_new_family"})
+    for engine in ENGINES:
+        report = check(folder, engine)
+        assert (report["known"], report["faults"]) == (False, [])
+
+
+def test_those_rules_are_a_warning_there(tmp_path):
+    folder = folder_with(tmp_path, longrope(**MSCALES) | {"model_type": "a_new_family"})
+    assert "as for other families, transformers will use" in " ".join(check(folder)["warnings"])
+
+
+def test_a_type_that_we_have_no_formula_for_is_not_known(tmp_path):
+    folder = folder_with(tmp_path, {"rope_scaling": {"rope_type": "ntk", "factor": 2.0}})
+    report = check(folder, "vllm")
+    assert (report["known"], report["faults"], "long" in report) == (False, [], False)
+    assert "has no type ntk" in " ".join(check(folder)["faults"])
+
+
+def test_gemma_3_is_served_at_the_length_that_it_states(tmp_path):
+    linear = {"rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+    text = PLAIN | linear | {"model_type": "gemma3_text"}
+    for engine in ("vllm", "sglang", "tensorrt-llm"):
+        gemma = folder_with(tmp_path, {"model_type": "gemma3", "text_config": text})
+        assert check(gemma, engine)["serve"].endswith(" 131072")
+        assert check(folder_with(tmp_path, linear), engine)["serve"].endswith(" 1048576")
+
+
+def test_a_baseline_shows_that_dynamic_ntks_length_was_raised(tmp_path):
+    (tmp_path / "old").mkdir()
+    baseline = folder_with(tmp_path / "old", {"max_position_embeddings": 32768})
+    command = [PROGRAM, "check", "--model", tmp_path, "--baseline", baseline, "--engine", "vllm"]
+    folder_with(tmp_path, {"rope_scaling": DYNAMIC})
+    assert "set it back to 32768" in run(command, 1).stdout
+    folder_with(tmp_path, {"rope_scaling": DYNAMIC, "max_position_embeddings": 32768})
+    assert "No fault found" in run(command).stdout
 
 
 def test_what_each_engine_uses_for_short_inputs(tmp_path):

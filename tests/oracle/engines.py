@@ -1,39 +1,65 @@
-"""Gives exported models to other engines. Run as a script, it is the process that hosts one."""
+"""Gives models to other engines, each in a process of its own that `hosts` runs."""
 
-import importlib.util
 import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
-from unittest.mock import MagicMock
+
+import pytest
+from hosts import torch_models
 
 ROOT = Path(__file__).parents[2]
 # tools/oracle/install_engines.sh fills it.
 INSTALLED = ROOT / "build/engines"
 LLAMA_CPP = ROOT / "build/llama_cpp_loss"
+# No engine may look for a GPU, the hub or this machine's address.
+SETTINGS = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "HF_HUB_OFFLINE": "1",
+    "OMP_NUM_THREADS": "1",
+    "SGLANG_HOST_IP": "127.0.0.1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_TARGET_DEVICE": "cpu",
+}
 
 
 def is_installed(engine):
-    return (LLAMA_CPP if engine == "llama.cpp" else INSTALLED / engine).exists()
+    if engine == "transformers":
+        return True
+    found = (LLAMA_CPP if engine == "llama.cpp" else INSTALLED / engine).exists()
+    if not found and engine in os.environ.get("ROPESEARCH_NEEDS_ENGINES", "").split():
+        pytest.fail(f"{engine} is not installed, and ROPESEARCH_NEEDS_ENGINES forbids a skip")
+    return found
+
+
+def need(engine):
+    if not is_installed(engine):
+        pytest.skip(f"{engine} is not installed; see docs/development.md")
+
+
+def output(*command, **options):
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def in_host(engine, task, jobs):
+    path = os.pathsep.join(str(folder) for folder in (INSTALLED / engine, Path(__file__).parent))
+    settings = SETTINGS | {"PYTHONPATH": path, "VLLM_CACHE_ROOT": str(INSTALLED / "vllm/cache")}
+    job = json.dumps([engine, task, jobs], default=str)
+    return output(sys.executable, "-m", "hosts", input=job, env=os.environ | settings)
 
 
 def mean_losses(engine, model, length, sequences):
     """`length` is what the engine is set up for."""
-
-    def output(*command, **options):
-        words = [str(word) for word in command]
-        done = subprocess.run(words, capture_output=True, text=True, check=False, **options)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout.splitlines()[-1])
-
     if engine == "llama.cpp":
         return [output(LLAMA_CPP, model, length, *ids) for ids in sequences]
-    path = {"PYTHONPATH": str(INSTALLED / engine), "OMP_NUM_THREADS": "1"}
-    job = json.dumps([engine, str(model), length, sequences])
-    return output(sys.executable, __file__, input=job, env=os.environ | path)
+    return in_host(engine, "mean_loss", [(model, length, ids) for ids in sequences])
 
 
 def add_tokenizer(writer, folder):
@@ -105,67 +131,5 @@ def write_gguf(folder, path, extra=lambda writer: None):
     return path
 
 
-def in_transformers(folder, ids, prepare=lambda model: None):
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    prepare(model)
-    with torch.inference_mode():
-        return model(torch.tensor([ids]), labels=torch.tensor([ids]), use_cache=False).loss.item()
-
-
-def in_transformers4(folder, length, ids):
-    import transformers
-
-    assert transformers.__version__.startswith("4.")
-    return in_transformers(folder, ids)
-
-
-def in_mlx(folder, length, ids):
-    import mlx.core as mx
-    from mlx.nn.losses import cross_entropy
-    from mlx_lm.utils import load_model
-
-    model, _ = load_model(Path(folder))
-    model.set_dtype(mx.float32)
-    return cross_entropy(model(mx.array([ids[:-1]]))[0], mx.array(ids[1:])).mean().item()
-
-
-def in_vllm(folder, length, ids):
-    """vLLM's longrope module alone, inside transformers' Llama. The rest of vLLM needs a GPU."""
-    import torch
-    from transformers.models.llama import modeling_llama
-
-    settings = SimpleNamespace(model_config=SimpleNamespace(max_model_len=length))
-    package = "vllm.model_executor.layers.rotary_embedding"
-    sys.modules["vllm.config"] = SimpleNamespace(get_current_vllm_config=lambda: settings)
-    sys.modules["vllm.logger"] = MagicMock()
-    sys.modules[f"{package}.common"] = SimpleNamespace(rotate_neox=modeling_llama.rotate_half)
-    file = INSTALLED / "vllm" / package.replace(".", "/") / "phi3_long_rope_scaled_rope.py"
-    spec = importlib.util.spec_from_file_location(f"{package}.{file.stem}", file)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-
-    def prepare(model):
-        config, rope = model.config, model.config.rope_parameters
-        keys = ("short_factor", "long_factor", "short_mscale", "long_mscale")
-        lengths = (config.max_position_embeddings, rope["original_max_position_embeddings"])
-        rotary = module.Phi3LongRoPEScaledRotaryEmbedding(
-            *(config.head_dim, config.head_dim, *lengths, rope["rope_theta"], True, torch.float32),
-            **{key: rope[key] for key in keys},
-        )
-
-        def rotate(query, key, *unused):
-            flat = (heads[0].transpose(0, 1).flatten(1) for heads in (query, key))
-            turned = rotary(torch.arange(len(ids)), *flat)
-            return [one.unflatten(1, (-1, config.head_dim)).transpose(0, 1)[None] for one in turned]
-
-        modeling_llama.apply_rotary_pos_emb = rotate
-
-    return in_transformers(folder, ids, prepare)
-
-
-if __name__ == "__main__":
-    engine, folder, length, sequences = json.load(sys.stdin)
-    print(json.dumps([globals()[f"in_{engine}"](folder, length, ids) for ids in sequences]))
+def in_transformers(folder, ids):
+    return torch_models.mean_loss(folder, ids)

@@ -312,8 +312,7 @@ ELSEWHERE = [
 
 @pytest.mark.parametrize(("engine", "name", "changes"), ELSEWHERE)
 def test_a_search_for_another_engine_runs_there(tmp_path, engine, name, changes):
-    if not engines.is_installed(engine):
-        pytest.skip(f"{engine} is not installed; see docs/engines.md")
+    engines.need(engine)
     model, out = make_family(tmp_path / "model", name, **changes), tmp_path / "run"
     ropesearch(*search_command(model, out, "--engine", engine))
     gguf = (

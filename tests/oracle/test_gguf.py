@@ -7,7 +7,6 @@ import shutil
 import subprocess
 
 import engines
-import gguf
 import numpy
 import pytest
 from models import WINDOW, make_model, random_ids

@@ -20,23 +20,20 @@ def write_ramp(path, low, high):
 
 
 @pytest.mark.parametrize(
-    ("name", "engine", "reads_truncate"),
+    ("name", "engine"),
     [
-        ("gemma3_text", "sglang", False),
-        ("llama4_text", "vllm", True),
-        ("deepseek_v2-lite", "vllm", False),
-        ("deepseek_v2-lite", "sglang", False),
-        ("deepseek_v2-lite", "mlx", False),
-        ("qwen2", "tensorrt-llm", False),
+        ("deepseek_v2-lite", "vllm"),
+        ("deepseek_v2-lite", "sglang"),
+        ("deepseek_v2-lite", "mlx"),
+        ("qwen2", "tensorrt-llm"),
     ],
 )
-def test_a_band_is_exported_as_far_as_the_engine_reads_it(tmp_path, name, engine, reads_truncate):
+def test_a_band_is_exported_as_far_as_the_engine_reads_it(tmp_path, name, engine):
     model, out = make_family(tmp_path / "model", name), tmp_path / "out"
     options = ("--model", model, "--target-length", LENGTH, "--engine", engine, "--out", out)
     ramp = write_ramp(tmp_path / "ramp.json", 1.3, 5.6)
-    if not reads_truncate:
-        assert "only YaRN's parameters" in run("export", ramp, *options).stderr
-        write_ramp(ramp, 2, 7)
+    assert "only YaRN's parameters" in run("export", ramp, *options).stderr
+    write_ramp(ramp, 2, 7)
     assert ropesearch("export", ramp, *options)["form"] == "yarn"
     scored = ours(model, "--scaling", ramp)
     assert largest_gap(theirs(out), scored) < TOLERANCE
