@@ -13,7 +13,7 @@ import pytest
 
 SERVER = engines.ROOT / "build/llama/bin/llama-server"
 NEEDS_SERVER = pytest.mark.skipif(
-    not SERVER.exists(), reason="llama.cpp is not installed; see docs/engines.md"
+    not SERVER.exists(), reason="llama.cpp is not installed; see docs/development.md"
 )
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -64,8 +64,7 @@ def our_means(model, scaling, tmp_path, long_only=False):
 
 
 def export_and_run(engine, model, scaling, tmp_path, *options):
-    if engine != "transformers" and not engines.is_installed(engine):
-        pytest.skip(f"{engine} is not installed; see docs/engines.md")
+    engines.need(engine)
     out = tmp_path / "an export"
     if engine == "llama.cpp":
         options += ("--gguf", engines.write_gguf(model, tmp_path / "plain.gguf"))

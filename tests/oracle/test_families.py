@@ -323,7 +323,8 @@ def test_a_search_for_another_engine_runs_there(tmp_path, engine, name, changes)
     ropesearch("export", out, "--engine", engine, "--out", tmp_path / "export", *gguf)
     found = engines.mean_losses(engine, tmp_path / "export", LENGTH, [IDS])[0]
     assert found == pytest.approx(ours(model, "--scaling", out).mean().item(), abs=TOLERANCE)
-    assert found != pytest.approx(ours(model).mean().item(), abs=TOLERANCE)
+    # An engine that ignored the export would run no scaling, since the shipped one is replaced.
+    assert found != pytest.approx(ours(model, "--scaling", "none").mean().item(), abs=TOLERANCE)
 
 
 def test_an_engine_that_would_run_something_else_is_refused(tmp_path):

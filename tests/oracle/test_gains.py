@@ -258,7 +258,7 @@ def test_llama_cpp_takes_gains_by_the_steps_that_its_refusal_gives(tmp_path):
     load_family(folded).config.save_pretrained(folded)  # As write_gguf reads it.
     ropesearch(*to_gguf(folded))
     if not engines.is_installed("llama.cpp"):
-        pytest.skip("llama.cpp is not installed; see docs/engines.md")
+        pytest.skip("llama.cpp is not installed; see docs/development.md")
     [found] = engines.mean_losses("llama.cpp", tmp_path / "long.gguf", LENGTH, [IDS])
     assert found == pytest.approx(float(ours(model, "--scaling", gains).mean()), abs=TOLERANCE)
 

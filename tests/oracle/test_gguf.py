@@ -19,7 +19,8 @@ IDS = random_ids(LENGTH - 1)
 RAMP = numpy.array([1.3**i for i in range(8)], numpy.float32)
 
 needs_llama_cpp = pytest.mark.skipif(
-    not engines.is_installed("llama.cpp"), reason="llama.cpp is not installed; see docs/engines.md"
+    not engines.is_installed("llama.cpp"),
+    reason="llama.cpp is not installed; see docs/development.md",
 )
 
 
