@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
+#include <sys/sendfile.h>
 
 #include <utility>
 
@@ -18,6 +19,18 @@ bool reflink(const fs::path& from, const fs::path& to) {
   const Descriptor source(from, O_RDONLY);
   const Descriptor target(to, O_WRONLY | O_CREAT | O_EXCL);
   return ::ioctl(target.get(), FICLONE, source.get()) == 0;
+}
+
+// fs::copy_file would call a full disk an I/O error, and take over the source's mode, which may
+// shut out the user that a server runs as.
+void fill(const fs::path& from, const fs::path& to) {
+  const Descriptor source(from, O_RDONLY);
+  const Descriptor target(to, O_WRONLY);
+  for (ssize_t sent = 0; (sent = ::sendfile(target.get(), source.get(), nullptr, 1 << 30)) != 0;) {
+    if (sent < 0 && errno != EINTR)
+      throw std::system_error(errno, std::generic_category(), to.string());
+  }
+  target.sync();
 }
 
 }  // namespace
@@ -40,15 +53,7 @@ void copy_files(const fs::path& from, const std::vector<fs::path>& names, const 
     more_bytes += static_cast<int64_t>(fs::file_size(from / name));
   }
   require_space(to, more_bytes);
-  for (const fs::path& name : left) {
-    // The source's mode may shut out the user that a server runs as.
-    const fs::perms mode = fs::status(to / name).permissions();
-    std::error_code failure;
-    fs::copy_file(from / name, to / name, fs::copy_options::overwrite_existing, failure);
-    if (failure) throw std::system_error(failure, (to / name).string());
-    fs::permissions(to / name, mode);
-    Descriptor(to / name, O_RDONLY).sync();
-  }
+  for (const fs::path& name : left) fill(from / name, to / name);
 }
 
 }  // namespace ropesearch

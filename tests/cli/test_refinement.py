@@ -32,10 +32,22 @@ def journal(out):
 
 
 @pytest.fixture(scope="module")
-def text_only(tmp_path_factory):
+def thirds(tmp_path_factory):
+    """A verdict needs several held-out documents to be clear."""
+    folder = tmp_path_factory.mktemp("thirds")
+    for path in TEXTS[:8]:
+        text = path.read_text()
+        for part in range(3):
+            piece = text[part * len(text) // 3 : (part + 1) * len(text) // 3]
+            (folder / f"{part}-{path.name}").write_text(piece)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def text_only(thirds, tmp_path_factory):
     """Four times the window, on text alone, where even the demo model's losses are clear."""
     out = tmp_path_factory.mktemp("text")
-    search(out, data=TEXTS[:8], target_length=1024, objective="ppl", holdout_samples=6)
+    search(out, data=thirds, target_length=1024, objective="ppl", holdout_samples=6)
     return out
 
 
@@ -132,10 +144,10 @@ def test_the_verdicts_facts_are_of_kinds_and_wordings_that_the_search_never_saw(
     assert {one["input_ids"][0] for one in held_out}.isdisjoint(one["input_ids"][0] for one in seen)
 
 
-def test_only_a_clearly_beaten_rival_stops_early_and_its_row_says_so(text_only):
+def test_only_a_clearly_beaten_rival_stops_early_and_its_row_says_so(text_only, thirds):
     summary = read(text_only / "summary.json")
     table = search(
-        text_only, data=TEXTS[:8], target_length=1024, objective="ppl", holdout_samples=6
+        text_only, data=thirds, target_length=1024, objective="ppl", holdout_samples=6
     ).stdout
     stopped = summary["stopped_after"].keys() - {"searched_with_start_tokens"}
     assert "linear" in stopped

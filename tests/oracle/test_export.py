@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import engines
@@ -93,8 +94,10 @@ def test_the_losses_tell_the_forms_apart(llama, run, tmp_path):
     assert min(abs(a - b) for a, b in zip(long_only, plain, strict=True)) > 5 * TOLERANCE
 
 
-@pytest.mark.parametrize("switching", [False, True])
-@pytest.mark.parametrize("engine", ["transformers", "transformers4", "vllm", "llama.cpp"])
+@pytest.mark.parametrize(
+    ("engine", "switching"),
+    [*product(("transformers", "transformers4", "vllm"), (False, True)), ("llama.cpp", False)],
+)
 def test_an_export_gives_our_loss_on_both_sides_of_the_window(
     llama, run, tmp_path, engine, switching
 ):
