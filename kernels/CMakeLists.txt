@@ -6,9 +6,11 @@ add_library(ropesearch_kernels STATIC
   cuda/attention_gradients.cc
   cuda/cuda_backend.cc
   cuda/driver.cc
+  cuda/packing.cc
   cuda/weight_store.cc
   devices/devices.cc
-  devices/selftest.cc)
+  devices/selftest.cc
+  quantisation.cc)
 target_link_libraries(ropesearch_kernels
   PUBLIC ropesearch_options ropesearch_cpu
   PRIVATE Eigen3::Eigen ${CMAKE_DL_LIBS})

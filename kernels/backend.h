@@ -16,7 +16,7 @@ using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
 // A model's weights on the host, grouped by when a pass needs them. Entries may be empty.
 struct WeightGroups {
-  std::vector<Weight> shared;  // Needed throughout. Entries with equal `data` are one tensor.
+  std::vector<Weight> shared;  // Needed throughout. Entries may be one tensor.
   std::vector<std::vector<Weight>> layers;
   // Holds the entries that are not in the checkpoint as a pass takes them.
   std::vector<std::shared_ptr<const std::vector<std::byte>>> copies;
@@ -55,7 +55,7 @@ class Backend {
   virtual Buffer allocate(int64_t bytes) = 0;
   // Host memory that `upload` and `download` reach at their best speed.
   virtual Buffer allocate_pinned(int64_t bytes) = 0;
-  // Layers from `resident_layers` on stay in host memory and are streamed in every pass.
+  // Layers from `resident_layers` on are streamed from the host in every pass.
   virtual std::unique_ptr<WeightStore> load(const WeightGroups& weights,
                                             int64_t resident_layers) = 0;
   virtual void reserve(const PassShape& shape) = 0;

@@ -3,6 +3,8 @@
 #include <Eigen/Core>
 #include <cstring>
 
+#include "kernels/cpu/expand.h"
+
 namespace ropesearch {
 namespace {
 
@@ -36,6 +38,16 @@ void convert(const void* from, Dtype from_dtype, void* to, Dtype to_dtype, int64
       }
     });
   });
+}
+
+std::vector<float> floats_of(const Weight& weight) {
+  std::vector<float> values(weight.elements());
+  if (weight.quantised()) {
+    cpu::expand(weight, {0, weight.rows}, {0, weight.cols}, values.data(), weight.cols);
+  } else {
+    convert(weight.data, weight.dtype, values.data(), Dtype::f32, weight.elements());
+  }
+  return values;
 }
 
 }  // namespace ropesearch

@@ -11,11 +11,6 @@ namespace ropesearch {
 void convert(const void* from, Dtype from_dtype, void* to, Dtype to_dtype, int64_t count);
 
 // Of a weight on the host.
-inline std::vector<float> floats_of(const Weight& weight) {
-  std::vector<float> values(weight.elements());
-  if (!weight.empty())
-    convert(weight.data, weight.dtype, values.data(), Dtype::f32, weight.elements());
-  return values;
-}
+std::vector<float> floats_of(const Weight& weight);
 
 }  // namespace ropesearch

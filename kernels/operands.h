@@ -57,8 +57,9 @@ struct PassShape {
   int64_t intermediate = 0;  // Outputs of a `gated_linear`.
   int64_t vocabulary = 0;
   AttentionShape attention;
-  int64_t index_heads = 0;    // Of a KeyIndex.
-  int64_t gradient_rows = 0;  // Of any one operation of the backward pass.
+  int64_t index_heads = 0;         // Of a KeyIndex.
+  int64_t gradient_rows = 0;       // Of any one operation of the backward pass.
+  int64_t quantised_elements = 0;  // Of the largest quantised weight.
 };
 
 // What a rotary table is made from. The pointers are into the backend's memory.

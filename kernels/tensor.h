@@ -32,6 +32,18 @@ constexpr std::optional<Dtype> parse_dtype(std::string_view name) {
 constexpr int64_t ceil_div(int64_t n, int64_t divisor) { return (n + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t n, int64_t multiple) { return ceil_div(n, multiple) * multiple; }
 
+struct Quantisation;
+
+// Which of a quantised tensor's rows a weight has. The stored rows from `first` on are taken from
+// the order [head][piece][run] to [piece][head][run], and the weight starts `skipped` rows in.
+struct RowMap {
+  int64_t first = 0;
+  int64_t skipped = 0;
+  int32_t heads = 1;
+  int32_t pieces = 1;
+  int32_t run = 1;
+};
+
 // A row-major parameter, [outputs, inputs] as checkpoints store it. A vector has one row, and an
 // absent bias has none. On the host `data` points into a mapped file and may be misaligned.
 struct Weight {
@@ -39,11 +51,27 @@ struct Weight {
   Dtype dtype = Dtype::f32;
   int64_t rows = 0;
   int64_t cols = 0;
+  // In place of `data` and `dtype`. It is on the host, and points into the weight's own memory.
+  const Quantisation* quantisation = nullptr;
+  RowMap stored;
 
   bool empty() const { return rows == 0; }
+  bool quantised() const { return quantisation != nullptr; }
   int64_t elements() const { return rows * cols; }
+  // These two are for a weight that is not quantised.
   int64_t bytes() const { return elements() * size_of(dtype); }
   const std::byte* row(int64_t index) const { return data + index * cols * size_of(dtype); }
+
+  Weight slice(int64_t first, int64_t count) const {
+    Weight part = *this;
+    part.rows = count;
+    if (quantised()) {
+      part.stored.skipped += first;
+    } else {
+      part.data = row(first);
+    }
+    return part;
+  }
 };
 
 // All sizes but the last make up the rows.

@@ -65,7 +65,7 @@ struct TransposedUse : TileUse {
 };
 
 // A task's activations, packed once, and multiplied by any rows of a weight. Weights are read where
-// the checkpoint is mapped: a panel is widened into L1 and then used for every block.
+// the checkpoint is mapped: a panel is widened or expanded into L1, and then used for every block.
 template <class Precision>
 class Product {
  public:
@@ -118,15 +118,15 @@ class Product {
   void apply_transposed(const Weight& weight, Range outputs, bool add, float* out,
                         int64_t stride) const {
     HWY_ALIGN float panel[kTransposedInputs * kBlockRows] = {};
-    const int64_t size = size_of(weight.dtype);
+    const int64_t size = bytes_ahead(weight);
     for (int64_t col = 0; col < cols_; col += kTransposedInputs) {
       const int64_t inputs = std::min(kTransposedInputs, cols_ - col);
       const int64_t next_col = std::min(col + kTransposedInputs, cols_ - 1);
       for (int64_t first = outputs.begin; first < outputs.end; first += kSliceOutputs) {
         const Range slice{first, std::min(first + kSliceOutputs, outputs.end)};
-        for (int64_t i = 0; i < inputs; ++i) widen(weight, col + i, slice, panel + i * kBlockRows);
+        widen_rows(weight, {col, col + inputs}, slice, panel, kBlockRows);
         Precision::pack_columns(panel, inputs, panel);
-        const std::byte* next_panel = weight.row(next_col) + first * size;
+        const std::byte* next_panel = ahead(weight, next_col, first);
         for (int64_t b = 0; b < blocks_; ++b) {
           const float* in = in_[b] + words(col) * kBlockRows;
           const float* next_block = in + words(inputs) * kBlockRows;
@@ -145,21 +145,35 @@ class Product {
     }
   }
 
+  static HWY_INLINE void widen_rows(const Weight& weight, Range rows, Range cols, float* to,
+                                    int64_t stride) {
+    if (weight.quantised()) return expand(weight, rows, cols, to, stride);
+    for (int64_t row = rows.begin; row < rows.end; ++row, to += stride)
+      widen(weight, row, cols, to);
+  }
+
   static HWY_INLINE void pack(const Weight& weight, Range rows, Range cols, float* panel) {
-    for (int64_t row = rows.begin; row < rows.end; ++row, panel += kPanelCols) {
-      widen(weight, row, cols, panel);
+    widen_rows(weight, rows, cols, panel, kPanelCols);
+    for (int64_t row = rows.begin; row < rows.end; ++row, panel += kPanelCols)
       Precision::pack_row(panel, cols.size(), panel);
-    }
+  }
+
+  // Where prefetching starts, and its step for one element. A quantised weight's rows need not be
+  // contiguous, so it stays on a line that is in the cache.
+  static HWY_INLINE const std::byte* ahead(const Weight& weight, int64_t row, int64_t col) {
+    if (weight.quantised()) return reinterpret_cast<const std::byte*>(weight.quantisation);
+    return weight.row(std::min(row, weight.rows - 1)) + col * size_of(weight.dtype);
+  }
+  static HWY_INLINE int64_t bytes_ahead(const Weight& weight) {
+    return weight.quantised() ? 0 : size_of(weight.dtype);
   }
 
   // Each block's product fetches two rows of the next panel, from `row` on.
   template <bool kAdd>
   static HWY_INLINE PanelUse<kAdd> use(const Weight& weight, int64_t row, int64_t col) {
-    const int64_t size = size_of(weight.dtype);
     return {{},
-            {weight.row(std::min(row, weight.rows - 1)) + col * size,
-             weight.row(std::min(row + 1, weight.rows - 1)) + col * size},
-            size * Precision::kPerWord};
+            {ahead(weight, row, col), ahead(weight, row + 1, col)},
+            bytes_ahead(weight) * Precision::kPerWord};
   }
 
   void add_bias(const Weight& bias, Range outputs, float* out, int64_t stride) const {

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <numbers>
 
+#include "kernels/cpu/expand.h"
 #include "kernels/cpu/tasks.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -98,6 +99,7 @@ HWY_INLINE void widen_halves(const std::byte* from, int64_t count, float* to) {
 
 // Part of one row of a weight, as floats.
 HWY_INLINE void widen(const Weight& weight, int64_t row, Range cols, float* to) {
+  if (weight.quantised()) return expand(weight, {row, row + 1}, cols, to, 0);
   const std::byte* from = weight.row(row) + cols.begin * size_of(weight.dtype);
   if (weight.dtype == Dtype::bf16) {
     widen_halves<hwy::bfloat16_t>(from, cols.size(), to);

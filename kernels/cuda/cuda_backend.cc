@@ -63,8 +63,8 @@ class CudaBackend final : public Backend {
     Arena columns;
     if (const AttentionShape& heads = shape.attention; shape.gradient_rows > 0)
       columns.array<float>(heads.heads * std::max(heads.head_dim, heads.value_dim()));
-    return std::max({gate.bytes(), logits.bytes(), attention.bytes(), index.bytes(),
-                     backward.bytes(), columns.bytes()});
+    return expanded_bytes(shape) + std::max({gate.bytes(), logits.bytes(), attention.bytes(),
+                                             index.bytes(), backward.bytes(), columns.bytes()});
   }
 
   Buffer allocate(int64_t bytes) override { return device_->allocate(bytes); }
@@ -77,10 +77,11 @@ class CudaBackend final : public Backend {
 
   void reserve(const PassShape& shape) override {
     scratch_memory_.reset();
-    scratch_ = Arena{nullptr, 0};
+    scratch_ = expanded_ = Arena{nullptr, 0};
     const int64_t bytes = scratch_bytes(shape);
     scratch_memory_ = allocate(bytes);
     scratch_ = Arena{scratch_memory_.get(), bytes};
+    expanded_ = Arena{scratch_.take(expanded_bytes(shape)), expanded_bytes(shape)};
     reserved_ = shape;
   }
 
@@ -111,6 +112,10 @@ class CudaBackend final : public Backend {
   }
 
   void embed(const Weight& table, float scale, const Token* tokens, Matrix residual) override {
+    if (table.quantised()) {
+      return device_->launch(Expand{grid_of(residual), *table.quantisation, table.stored, 0, tokens,
+                                    scale, view_of(residual)});
+    }
     device_->launch(Embed{grid_of(residual), view_of(table), scale, tokens, view_of(residual)});
   }
 
@@ -171,7 +176,7 @@ class CudaBackend final : public Backend {
     const auto [logits, maxima, sums] = LogitScratch(scratch, in.rows, head.rows, settings_.tiles);
     for (int64_t token = 0; token < head.rows; token += logits.stride) {
       const int64_t count = std::min(logits.stride, head.rows - token);
-      project(in, {{head.row(token), head.dtype, count, head.cols}, {}}, false, logits);
+      project(in, {head.slice(token, count)}, false, logits);
       if (cap > 0) device_->launch(SoftCap{{in.rows, count}, cap, logits});
       if (choices != nullptr) {
         device_->launch(
@@ -312,19 +317,51 @@ class CudaBackend final : public Backend {
             .out = {out.data, out.dtype, width}};
   }
 
-  // Read as column-major, each row-major matrix is its transpose: out^T = weight * in^T.
+  // A product runs inside other operations, so this memory is its own.
+  int64_t expanded_bytes(const PassShape& shape) const {
+    const int64_t elements = std::min(shape.quantised_elements, settings_.tiles.expanded);
+    return round_up(elements * size_of(dtype()), kAlignment);
+  }
+
+  // The part of a quantised weight that gives these outputs. It is valid until the next.
+  Weight expand(const Linear& linear, int64_t first, int64_t count) {
+    const Weight part = linear.transposed ? linear.weight : linear.weight.slice(first, count);
+    const int64_t cols = linear.transposed ? count : part.cols;
+    std::byte* tile = Arena(expanded_).take(part.rows * cols * size_of(dtype()));
+    device_->launch(Expand{{part.rows, cols},
+                           *part.quantisation,
+                           part.stored,
+                           linear.transposed ? first : 0,
+                           nullptr,
+                           1,
+                           {tile, dtype(), cols}});
+    return {tile, dtype(), part.rows, cols};
+  }
+
   // The bias goes first, so that the sum is rounded once.
   void project(Matrix in, const Linear& linear, bool add, const View& out) {
     const auto& [weight, bias, transposed] = linear;
     const int64_t outputs = transposed ? weight.cols : weight.rows;
     if (!bias.empty()) device_->launch(Copy{{in.rows, outputs}, view_of(bias), add, out});
+    add = add || !bias.empty();
+    if (!weight.quantised()) return product(in, weight, transposed, add, out);
+    int64_t tile = std::max<int64_t>(settings_.tiles.expanded / in.cols, 1);
+    if (tile > kBlockRows) tile -= tile % kBlockRows;
+    for (int64_t first = 0; first < outputs; first += tile) {
+      product(in, expand(linear, first, std::min(tile, outputs - first)), transposed, add,
+              {out.at({0, first, 0}), out.dtype, out.stride});
+    }
+  }
+
+  // Read as column-major, each row-major matrix is its transpose: out^T = weight * in^T.
+  void product(Matrix in, const Weight& weight, bool transposed, bool add, const View& out) {
     device_->gemm({.transpose_a = !transposed,
-                   .m = outputs,
+                   .m = transposed ? weight.cols : weight.rows,
                    .n = in.rows,
                    .k = in.cols,
                    .dtype = in.dtype,
                    .c_dtype = out.dtype,
-                   .beta = add || !bias.empty() ? 1.0F : 0.0F,
+                   .beta = add ? 1.0F : 0.0F,
                    .a = {weight.data, weight.cols},
                    .b = {in.data, in.cols},
                    .c = {out.data, out.stride}});
@@ -335,6 +372,7 @@ class CudaBackend final : public Backend {
   PassShape reserved_;
   Buffer scratch_memory_;
   Arena scratch_{nullptr, 0};  // Each operation lays its arrays out in a copy of this.
+  Arena expanded_{nullptr, 0};
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ struct Tiles {
   int64_t queries = 1024;  // Of tiled attention.
   int64_t keys = 2048;
   int64_t vocabulary = 4096;
+  int64_t expanded = 1 << 26;  // Elements of a quantised weight; no fewer than its longer side.
 };
 
 struct Settings {

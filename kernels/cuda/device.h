@@ -88,6 +88,8 @@ class Device {
   virtual void download(const std::byte* from, std::byte* to, int64_t bytes) = 0;
   // On the copy queue.
   virtual void prefetch(const std::byte* pinned, std::byte* to, int64_t bytes) = 0;
+  // The host waits for the copy queue, and may then change what was prefetched.
+  virtual void finish_copies() = 0;
   // Later work on `queue` waits for what the other queue has been given so far. The host does not.
   virtual void wait(Queue queue) = 0;
 

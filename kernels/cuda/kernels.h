@@ -11,6 +11,7 @@
 
 #include <variant>
 
+#include "kernels/cuda/expand.h"
 #include "kernels/cuda/gradients.h"
 #include "kernels/cuda/index.h"
 #include "kernels/cuda/maps.h"
@@ -20,7 +21,7 @@
 namespace ropesearch::cuda {
 
 using Kernel =
-    std::variant<Embed, RotaryTable, Rotate, RotateAdjacent, CopyColumns, MoveRows, Scale,
+    std::variant<Embed, Expand, RotaryTable, Rotate, RotateAdjacent, CopyColumns, MoveRows, Scale,
                  ScaleHeads, Copy, Gate, GateRows, SoftCap, ScaleRows, ResumeSoftmax, Normalise,
                  SoftmaxTile, CrossEntropyTile, ChoiceTile, SumHeads, RaiseThreshold, MarkChosen,
                  Convolve, SnapshotInputs, Recur, GateBackward, AddHeads, NormaliseBackward,

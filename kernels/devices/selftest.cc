@@ -7,6 +7,7 @@
 #include <random>
 
 #include "kernels/cuda/cuda_backend.h"
+#include "kernels/quantisation.h"
 #include "kernels/staging.h"
 
 namespace ropesearch {
@@ -14,6 +15,7 @@ namespace {
 
 constexpr cuda::Tiles kTiles;
 constexpr int64_t kRows = 77;
+constexpr int64_t kQuantisedSide = 64;
 constexpr int64_t kHidden = 136;
 constexpr int64_t kIntermediate = 203;
 constexpr int64_t kVocabulary = kTiles.vocabulary + 35;
@@ -313,6 +315,40 @@ void run_attention_gradients(Backend& backend, const AttentionShape& shape,
   outputs.push_back({"moments", backend.read(all.moments)});
 }
 
+// GPTQ's layout, which has every kind of plane, with integers and with small floats as its codes.
+void run_quantised(Backend& backend, std::vector<OperationOutput>& outputs) {
+  constexpr int64_t kSide = kQuantisedSide;
+  constexpr int64_t kGroups = 4;
+  Inputs random;
+  std::vector<uint8_t> bytes(kSide * kSide);
+  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<uint8_t>(i * i / 7 % 251 & 0xBF);
+  const std::vector<float> scales = random(kGroups * kSide);
+  std::vector<int32_t> groups(kSide);
+  for (int32_t col = 0; col < kSide; ++col) groups[col] = col * 7 % kGroups;
+  const auto plane = [](const auto& values, Code code = {}, Axis rows = {}, Axis cols = {}) {
+    const auto all = std::as_bytes(std::span(values));
+    return Plane{all.data(), std::ssize(all), code, rows, cols};
+  };
+  const Quantisation floats{.codes = plane(bytes, Code::e4m3, {4}, {4 * kSide, 2}),
+                            .scales = plane(scales, Code::f32, {1}, {kSide}),
+                            .block_cols = kSide / kGroups};
+  Quantisation integers = floats;
+  integers.codes = plane(bytes, Code::uint4, {8}, {8 * kSide, 3});
+  integers.zeros = plane(bytes, Code::uint4, {1}, {kSide});
+  integers.groups = plane(groups);
+
+  Staging stage(backend);
+  const Matrix in = stage.operand(random(kRows * kSide), kSide);
+  const Matrix out = stage.operand(kRows, kSide);
+  const auto weight = [&](const Quantisation& stored) {
+    return stage.weight({.rows = kSide, .cols = kSide, .quantisation = &stored});
+  };
+  backend.linear(in, {weight(floats)}, out);
+  outputs.push_back({"fp8 weights", backend.read(out)});
+  backend.linear(in, {weight(integers), {}, true}, out);
+  outputs.push_back({"int4 weights", backend.read(out)});
+}
+
 void run_row_gradients(Backend& backend, std::vector<OperationOutput>& outputs) {
   Staging stage(backend);
   Inputs random;
@@ -374,9 +410,11 @@ double largest_error(const std::vector<float>& found, const std::vector<float>& 
 }  // namespace
 
 std::vector<OperationOutput> run_operations(Backend& backend, const AttentionShape& shape) {
-  backend.reserve({kLength, kChunkRows, kIntermediate, kVocabulary, shape, kSmallHeads, kRows});
+  backend.reserve({kLength, kChunkRows, kIntermediate, kVocabulary, shape, kSmallHeads, kRows,
+                   kQuantisedSide * kQuantisedSide});
   std::vector<OperationOutput> outputs;
   run_dense(backend, outputs);
+  run_quantised(backend, outputs);
   run_mixing(backend, outputs);
   run_branch_mixing(backend, outputs);
   run_rotary(backend, shape, outputs);

@@ -24,7 +24,11 @@ float rounded(float value, Dtype dtype) {
 
 // Pinned memory belongs to the process: any device may read it.
 std::mutex pinned_mutex;
-std::map<const std::byte*, int64_t> pinned_sizes;
+struct PinnedBlock {
+  std::weak_ptr<std::byte> memory;
+  int64_t bytes;
+};
+std::map<const std::byte*, PinnedBlock> pinned_blocks;
 
 // Packs go last to first, since a kernel may not depend on their order.
 template <class K>
@@ -95,10 +99,10 @@ Buffer HostDevice::allocate_pinned(int64_t bytes) {
   pinned_bytes_ += bytes;
   const std::shared_ptr<std::byte> memory = reserve_address_space(bytes, false);
   const std::lock_guard lock(pinned_mutex);
-  pinned_sizes[memory.get()] = bytes;
+  pinned_blocks[memory.get()] = {memory, bytes};
   return {memory.get(), [memory](std::byte*) {
             const std::lock_guard freeing(pinned_mutex);
-            pinned_sizes.erase(memory.get());
+            pinned_blocks.erase(memory.get());
           }};
 }
 
@@ -119,9 +123,25 @@ void HostDevice::download(const std::byte* from, std::byte* to, int64_t bytes) {
 void HostDevice::prefetch(const std::byte* pinned, std::byte* to, int64_t bytes) {
   trace += 'p';
   const std::lock_guard lock(pinned_mutex);
-  const auto block = pinned_sizes.find(pinned);
-  require(block != pinned_sizes.end() && bytes <= block->second, "a prefetch from pageable memory");
+  const auto block = pinned_blocks.find(pinned);
+  require(block != pinned_blocks.end() && bytes <= block->second.bytes,
+          "a prefetch from pageable memory");
   memory_.write(to, pinned, bytes, Queue::copy);
+  check_copies();
+  copying_.emplace_back(block->second.memory, std::vector(pinned, pinned + bytes));
+}
+
+void HostDevice::finish_copies() {
+  check_copies();
+  copying_.clear();
+}
+
+void HostDevice::check_copies() const {
+  for (const auto& [source, held] : copying_) {
+    const std::shared_ptr<std::byte> pinned = source.lock();
+    require(!pinned || std::equal(held.begin(), held.end(), pinned.get()),
+            "pinned memory changed under a prefetch");
+  }
 }
 
 void HostDevice::zero(std::byte* data, int64_t bytes) {

@@ -32,6 +32,7 @@ class HostDevice : public Device {
   void upload(const std::byte* from, std::byte* to, int64_t bytes) override;
   void download(const std::byte* from, std::byte* to, int64_t bytes) override;
   void prefetch(const std::byte* pinned, std::byte* to, int64_t bytes) override;
+  void finish_copies() override;
   void wait(Queue queue) override { memory_.order_after_other(queue); }
   void zero(std::byte* data, int64_t bytes) override;
   void copy(const std::byte* from, std::byte* to, int64_t bytes) override;
@@ -42,7 +43,11 @@ class HostDevice : public Device {
  private:
   int64_t first_of(int64_t rows) const { return rows - std::min(rows, last_rows); }
 
+  void check_copies() const;
+
   HostMemory memory_;
+  // Prefetches that the host has not waited for, each with what its source held.
+  std::vector<std::pair<std::weak_ptr<std::byte>, std::vector<std::byte>>> copying_;
   int64_t pinned_bytes_ = 0;
 };
 

@@ -116,6 +116,18 @@ TEST_P(Pass, GivesTheSameLossesHoweverManyLayersAreStreamed) {
   }
 }
 
+// Threads convert it in parts of 4 MiB.
+TEST_P(Pass, ALargeStreamedWeightArrivesWhole) {
+  const Table table = random(2100, 1024);
+  const Weight host{std::as_bytes(std::span(table.values)).data(), Dtype::f32, table.rows,
+                    table.cols};
+  const auto store = backend_->load({{}, {{host}}}, 0);
+  const std::vector<Token> tokens = {0, 1023, 1024, 2047, 2048, 2099};
+  const Matrix out = stage_->matrix(std::ssize(tokens), table.cols, Dtype::f32);
+  backend_->embed(store->layer(0)[0], 1, stage_->array(tokens), out);
+  EXPECT_TRUE(holds(out, reference::embed(table, tokens), 0));
+}
+
 TEST_P(Pass, BranchesAgreeWithTheCpuAlsoOnAKeptContextUnderAnotherScaling) {
   const Scaling other = yarn_scaling(model_.config.rope.rotary, 4);
   const PassInput input = with_branches(tokens_, 10, random_);
@@ -347,17 +359,12 @@ TEST_F(Planner, APassAllocatesNothingAndWaitsOnlyAtItsEnds) {
   }
 }
 
-TEST_F(Planner, DevicesStreamFromOneCopyOnTheHost) {
+TEST_F(Planner, StreamingLocksTwoLayersOfHostMemoryHoweverManyItStreams) {
   const Model model = small_model();
-  const MemoryPlan plan = small_plan(model, *backend(), 3);
-  const auto other = std::make_shared<cuda::HostDevice>();
-  Evaluator first(model, backend(), plan);
-  Evaluator second(model, cuda::make_backend(other, {}), plan);
-  EXPECT_GT(device_->pinned_bytes(), 0);
-  EXPECT_EQ(other->pinned_bytes(), 0);
-  const std::vector<Token> tokens = random_tokens(model.config, 40, 1);
-  const Scaling scaling = no_scaling(model.config.rope.rotary);
-  EXPECT_EQ(token_losses(second, tokens, scaling), token_losses(first, tokens, scaling));
+  const int64_t layer_bytes = backend()->weight_bytes({{}, {model.weights.layers[0]}}, 1);
+  Evaluator evaluator(model, backend(), small_plan(model, *backend(), 5));
+  token_losses(evaluator, random_tokens(model.config, 40, 1), no_scaling(model.config.rope.rotary));
+  EXPECT_EQ(device_->pinned_bytes(), 2 * layer_bytes);
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ int main(int count, char** arguments) try {
       request.scaling = model.config.rope.scaling(std::ssize(request.input.context.tokens));
   }
   const Dtype dtype = parse_dtype(arguments[3]).value();
-  const cuda::Tiles tiles{.queries = 64, .keys = 128, .vocabulary = 192};
+  const cuda::Tiles tiles{.queries = 64, .keys = 128, .vocabulary = 192, .expanded = 2048};
   const bool fused = dtype != Dtype::f32 && model.config.attention.cap == 0;
   auto backend =
       std::string_view(arguments[2]) == "cpu"

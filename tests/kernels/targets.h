@@ -11,7 +11,8 @@
 namespace ropesearch {
 
 // Small, so that small tests span several.
-inline constexpr cuda::Tiles kSmallTiles{.queries = 64, .keys = 128, .vocabulary = 192};
+inline constexpr cuda::Tiles kSmallTiles{
+    .queries = 64, .keys = 128, .vocabulary = 192, .expanded = 8192};
 
 struct Target {
   enum Kind { cpu, host_device, gpu };

@@ -144,6 +144,11 @@ class Gpu final : public Device {
           "cudaMemcpyAsync");
   }
 
+  void finish_copies() override {
+    select();
+    check(cudaStreamSynchronize(stream_of(Queue::copy)), "cudaStreamSynchronize");
+  }
+
   // A wait holds on to the event as it was then, so one event a queue is enough.
   void wait(Queue queue) override {
     select();
