@@ -42,9 +42,12 @@ std::string format_plan(const Plan& plan) {
   return fmt::format(
       "The model, the data and the output folder are fine.\neligible documents {}\nmemory {} for "
       "each of {} "
-      "workers\npass equivalents {}, and {} for the verdict\nestimated hours {:.3g}\n",
+      "workers\npass equivalents {}, and {} for the verdict\nestimated hours {:.3g}{}\n",
       plan.documents, format_bytes(plan.bytes_per_worker), plan.workers, plan.passes,
-      plan.verdict_passes, plan.hours);
+      plan.verdict_passes, plan.hours,
+      plan.streamed_bytes > 0
+          ? fmt::format(", of which {:.3g} stream the weights", plan.streaming_hours)
+          : "");
 }
 
 void declare(po::options_description& options) {

@@ -9,7 +9,8 @@ add_library(ropesearch_search STATIC
   engines/check.cc engines/config_faults.cc engines/engines.cc engines/faults.cc
   engines/gguf_reading.cc engines/length_faults.cc engines/lengths.cc engines/load_faults.cc
   engines/reading.cc engines/tokenizer_faults.cc
-  export/copy.cc export/export.cc export/folded_weights.cc export/form.cc export/gguf_scaling.cc
+  export/copy.cc export/export.cc export/folded_scales.cc export/folded_weights.cc export/form.cc
+  export/gguf_scaling.cc
   export/gguf_weights.cc export/model_card.cc export/model_files.cc export/model_folder.cc
   export/rescore.cc export/source.cc
   results/config.cc results/decide.cc results/decision.cc results/gains.cc results/hdf5.cc

@@ -72,8 +72,9 @@ void download_missing(hub::Repository& repository, const std::string& name, Mode
   if (files == ModelFiles::tokenizer) return;
   // An export carries these, but their absence is no reason to need the network.
   const bool cached = repository.has_cached(kWeights) || repository.has_cached(kIndex);
-  for (const char* file : {"generation_config.json", "special_tokens_map.json", "tokenizer.model",
-                           "README.md", "LICENSE"}) {
+  for (const char* file :
+       {"generation_config.json", "special_tokens_map.json", "tokenizer.model",
+        "hf_quant_config.json", "quantize_config.json", "README.md", "LICENSE"}) {
     if (!cached && !hub::is_offline()) repository.fetch(file);
   }
   if (files == ModelFiles::without_weights) return;

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "eval/model/layer_kinds.h"
+#include "eval/model/quantisation_config.h"
 #include "eval/model/text_config.h"
 #include "eval/model/unimplemented.h"
 #include "kernels/error.h"
@@ -95,11 +96,7 @@ ModelConfig parse_config(const Json& json, const std::string& source) {
   }
   const TextConfig text = read_text_config(json, source);
   const Fields config = text.fields();
-  // mlx writes the second key.
-  for (const char* key : {"quantization_config", "quantization"}) {
-    if (!whole.has(key) && !config.has(key)) continue;
-    throw InputError("{}: the weights are quantised; use the bf16, f16 or f32 checkpoint", source);
-  }
+  parse_quantisation(json, source);  // For its refusals.
   refuse_unimplemented(text);
 
   ModelConfig model = read_shape(text);

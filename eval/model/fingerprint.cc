@@ -2,13 +2,12 @@
 // of it: add only at a list's end, and only what no earlier model has.
 #include "eval/model/fingerprint.h"
 
-#include <tbb/parallel_for.h>
-
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
 
 #include "eval/io/hash.h"
+#include "eval/model/weight_hashes.h"
 
 namespace ropesearch {
 namespace {
@@ -114,11 +113,7 @@ Group ordered_weights(const Model& model) {
 }  // namespace
 
 std::string fingerprint(const Model& model) {
-  const Group all = ordered_weights(model);
-  std::vector<uint64_t> hashes(all.size());
-  tbb::parallel_for(size_t{0}, all.size(), [&](size_t i) {
-    hashes[i] = hash_bytes({all[i].data, static_cast<size_t>(all[i].bytes())}, all[i].rows);
-  });
+  const std::vector<uint64_t> hashes = weight_hashes(ordered_weights(model));
   const ModelConfig& config = model.config;
   std::vector<double> numbers = departures(config);
   numbers.insert(numbers.end(), {static_cast<double>(config.attention.head_dim),

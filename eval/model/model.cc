@@ -44,8 +44,8 @@ Model load_model(const fs::path& folder) {
     const Weight head = checkpoint->get(stored(kHeadName), {config.vocabulary, config.hidden});
     const Weight table =
         checkpoint->get(stored(embedding_name(config)), {config.vocabulary, config.hidden});
-    config.tied_embeddings =
-        head.dtype == table.dtype && std::memcmp(head.data, table.data, head.bytes()) == 0;
+    config.tied_embeddings = !head.quantised() && !table.quantised() && head.dtype == table.dtype &&
+                             std::memcmp(head.data, table.data, head.bytes()) == 0;
   }
   model.weights = gather_weights(config, [&](const std::string& name, const auto& shape) {
     const std::string own = stored(head_only && name == embedding_name(config) ? kHeadName : name);

@@ -13,7 +13,8 @@ struct Model {
   std::shared_ptr<const void> storage;  // Keeps alive what the weights point into.
 };
 
-// Maps a Hugging Face folder without reading the tensors. Throws InputError.
+// Maps a Hugging Face folder and reads no tensor but a quantised weight's scales. Throws
+// InputError.
 Model load_model(const fs::path& folder);
 
 }  // namespace ropesearch

@@ -93,7 +93,7 @@ std::vector<std::string> SafetensorsFile::names() const {
 
 Weight SafetensorsFile::get(const std::string& name, const std::vector<int64_t>& shape) const {
   if (!has(name)) throw InputError("{}: it has no tensor {}", source_, name);
-  const Tensor& tensor = tensors_.at(name);
+  const StoredTensor& tensor = tensors_.at(name);
   static const std::map<std::string, Dtype> kDtypes = {
       {"F32", Dtype::f32}, {"BF16", Dtype::bf16}, {"F16", Dtype::f16}};
   if (!kDtypes.contains(tensor.dtype)) {
@@ -104,8 +104,9 @@ Weight SafetensorsFile::get(const std::string& name, const std::vector<int64_t>&
     throw InputError("{}: {}: its shape is {}, but config.json implies {}", source_, name,
                      tensor.shape, shape);
   }
-  const Weight weight = shaped(reinterpret_cast<const std::byte*>(tensor.bytes.data()),
-                               kDtypes.at(tensor.dtype), shape);
+  const Weight weight =
+      shaped(reinterpret_cast<const std::byte*>(tensor.bytes.data()), kDtypes.at(tensor.dtype),
+             shape.empty() ? std::vector<int64_t>{1} : shape);
   const int64_t elements = std::ssize(tensor.bytes) / size_of(weight.dtype);
   if (elements / weight.cols != weight.rows || elements % weight.cols != 0) {
     throw InputError("{}: {}: {} bytes do not hold the shape {} in {}", source_, name,
@@ -114,11 +115,9 @@ Weight SafetensorsFile::get(const std::string& name, const std::vector<int64_t>&
   return weight;
 }
 
-Checkpoint::Checkpoint(const fs::path& folder)
-    : folder_(folder),
-      // In transformers' order, since an index may be left over from an earlier save.
-      indexed_(!fs::exists(folder / kSingleFile) && fs::exists(folder / kShardIndexFile)) {
-  if (!indexed_) {
+Shards::Shards(const fs::path& folder) : folder_(folder) {
+  // In transformers' order, since an index may be left over from an earlier save.
+  if (fs::exists(folder / kSingleFile) || !fs::exists(folder / kShardIndexFile)) {
     for (const std::string& name : open(kSingleFile).names()) file_of_[name] = kSingleFile;
     return;
   }
@@ -134,7 +133,7 @@ Checkpoint::Checkpoint(const fs::path& folder)
   }
 }
 
-const SafetensorsFile& Checkpoint::open(const std::string& name) {
+const SafetensorsFile& Shards::open(const std::string& name) {
   const fs::path path = folder_ / name;
   if (!files_.contains(name) && !fs::is_regular_file(path)) {
     throw InputError("{}: this weights file is missing; download it, in safetensors format",
@@ -143,9 +142,13 @@ const SafetensorsFile& Checkpoint::open(const std::string& name) {
   return files_.try_emplace(name, path, "download it again").first->second;
 }
 
-Weight Checkpoint::get(const std::string& name, const std::vector<int64_t>& shape) const {
+const SafetensorsFile& Shards::file_of(const std::string& name) const {
   if (!has(name)) throw InputError("{}: the weights have no tensor {}", folder_.string(), name);
-  return files_.at(file_of_.at(name)).get(name, shape);
+  return files_.at(file_of_.at(name));
+}
+
+std::string Shards::source_of(const std::string& name) const {
+  return has(name) ? file_of(name).source() : folder_.string();
 }
 
 }  // namespace ropesearch

@@ -1,8 +1,8 @@
 // Where a checkpoint keeps a tensor, which depends on the release of transformers that saved it.
 #pragma once
 
+#include "eval/model/checkpoint.h"
 #include "eval/model/config.h"
-#include "eval/model/safetensors.h"
 
 namespace ropesearch {
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "kernels/quantisation.h"
+
 namespace ropesearch {
 namespace {
 
@@ -70,7 +72,8 @@ void LayerTensors::split(int64_t slot, const std::vector<int64_t>& widths) {
 
 void LayerTensors::regroup(int64_t slot, int64_t heads, int64_t pieces) {
   for (Weight& fused : std::span(group_).subspan(slot, 2)) {
-    if (fused.empty()) continue;
+    if (fused.quantised()) fused = regrouped(fused, heads, pieces);
+    if (fused.empty() || fused.quantised()) continue;
     const int64_t bytes = fused.bytes() / (pieces * heads);
     const auto copy = std::make_shared<std::vector<std::byte>>(fused.bytes());
     for (int64_t i = 0; i < pieces * heads; ++i) {
@@ -89,7 +92,7 @@ Weight LayerTensors::zeros(int64_t width) {
 }
 
 Weight rows_of(const Weight& weight, int64_t first, int64_t count) {
-  return weight.empty() ? weight : Weight{weight.row(first), weight.dtype, count, weight.cols};
+  return weight.empty() ? weight : weight.slice(first, count);
 }
 
 const char* embedding_name(const ModelConfig& config) {

@@ -13,14 +13,31 @@ int64_t rows_of(const PassLimits& limits) {
   return round_up(std::max<int64_t>(limits.length, 1), kBlockRows) + limits.branch_rows;
 }
 
+int64_t largest_quantised(const WeightGroups& weights) {
+  int64_t largest = 0;
+  const auto visit = [&](const std::vector<Weight>& group) {
+    for (const Weight& weight : group) {
+      if (weight.quantised()) largest = std::max(largest, weight.elements());
+    }
+  };
+  visit(weights.shared);
+  std::ranges::for_each(weights.layers, visit);
+  return largest;
+}
+
 // With no kept context on the device.
 MemoryPlan measure(const Model& model, const Backend& backend, const PassLimits& limits,
                    int64_t chunk_rows, int64_t resident_layers) {
   const ModelConfig& config = model.config;
   const Workspace work(config, limits, chunk_rows, backend.operand_dtype(), nullptr);
-  const PassShape shape{work.rows,           chunk_rows,       work.widest_gated,
-                        config.vocabulary,   config.attention, config.indexer.heads,
-                        limits.gradient_rows};
+  const PassShape shape{work.rows,
+                        chunk_rows,
+                        work.widest_gated,
+                        config.vocabulary,
+                        config.attention,
+                        config.indexer.heads,
+                        limits.gradient_rows,
+                        largest_quantised(model.weights)};
   return {.limits = limits,
           .shape = shape,
           .resident_layers = resident_layers,

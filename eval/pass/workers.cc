@@ -8,6 +8,7 @@
 #include <atomic>
 #include <future>
 
+#include "eval/pass/mapped_bytes.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/host_memory.h"
 
@@ -34,29 +35,36 @@ Workers::Workers(const Model& model, const WorkerRequest& request, const PassLim
     const auto cpu = make_cpu_backend(dtype);
     const int64_t bytes = limit(*cpu);
     const MemoryPlan plan = plan_memory(model, *cpu, limits, bytes);
+    const int64_t weights = MappedBytes(model.weights).size();
+    // The file cache drops the pages used longest ago, which are those that a pass needs next.
+    if (weights + plan.total_bytes() > bytes) streamed_bytes_ = weights;
     // Whole passes side by side need no synchronisation, and threads with none left help the
-    // others. Half the memory stays free for the file cache that holds the weights.
-    const int64_t count = std::min(
-        {most, int64_t{tbb::this_task_arena::max_concurrency()}, bytes / 2 / plan.total_bytes()});
+    // others. The weights, and at least half the memory, are left to the file cache.
+    const int64_t count = std::min({most, int64_t{tbb::this_task_arena::max_concurrency()},
+                                    std::min(bytes / 2, bytes - weights) / plan.total_bytes()});
     do {
       evaluators_.push_back(std::make_unique<Evaluator>(model, make_cpu_backend(dtype), plan));
     } while (size() < count);
   } else {
     evaluators_.resize(std::min(most, std::ssize(gpus)));
-    // Half stays free for streamed layers, and for the file cache that holds the weights.
+    // Half stays free for the file cache that holds the weights.
     const int64_t host_share = free_host_bytes() / 2 / request.device.shares / size();
     on_own_threads(size(), [&](int64_t i) {
       const MemoryPlan plan = plan_memory(model, *gpus[i], limits, limit(*gpus[i]), host_share);
       evaluators_[i] = std::make_unique<Evaluator>(model, std::move(gpus[i]), plan);
     });
+    streamed_bytes_ = MappedBytes(model.weights, front().plan().resident_layers).size();
   }
   const Backend& backend = front().backend();
   const MemoryPlan& plan = front().plan();
   std::string line = fmt::format("Device: {}, {}, {} attention; {} worker{} of {}", backend.name(),
                                  name_of(backend.dtype()), backend.attention_path(), size(),
                                  size() == 1 ? "" : "s", format_bytes(plan.total_bytes()));
-  if (const int64_t streamed = model.config.layers - plan.resident_layers; streamed > 0)
+  if (const int64_t streamed = model.config.layers - plan.resident_layers; streamed > 0) {
     line += fmt::format(", streaming {} layers", streamed);
+  } else if (streamed_bytes_ > 0) {
+    line += ", streaming the weights";
+  }
   if (plan.host_contexts() > 0)
     line += fmt::format(", with {} of {} kept contexts in host memory", plan.host_contexts(),
                         limits.kept_contexts);

@@ -22,6 +22,8 @@ class Workers {
 
   int64_t size() const { return std::ssize(evaluators_); }
   Evaluator& front() const { return *evaluators_.front(); }
+  // Of the weights that the first worker reads from their files in each pass.
+  int64_t streamed_bytes() const { return streamed_bytes_; }
 
   // Calls `task` for 0..count-1, in parallel, starting them in order. After a task has returned
   // false or thrown, no other starts.
@@ -32,6 +34,7 @@ class Workers {
 
  private:
   std::vector<std::unique_ptr<Evaluator>> evaluators_;
+  int64_t streamed_bytes_ = 0;
 };
 
 }  // namespace ropesearch

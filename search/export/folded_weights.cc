@@ -6,6 +6,7 @@
 #include "eval/model/stored_name.h"
 #include "kernels/convert.h"
 #include "kernels/error.h"
+#include "search/export/folded_scales.h"
 
 namespace ropesearch {
 namespace {
@@ -63,18 +64,21 @@ void rewrite(std::string_view rest, const Changes& changes, const fs::path& path
 FoldedWeights::FoldedWeights(const Source& source) : checkpoint_(source.folder) {
   const ModelConfig config = read_config(source.folder);
   tensors_ = tensor_gains(config, source.gains);
-  for (TensorGains& tensor : tensors_) tensor.name = stored_name(checkpoint_, config, tensor.name);
+  for (TensorGains& tensor : tensors_) {
+    tensor.name = stored_name(checkpoint_, config, tensor.name);
+    tensor = onto_scales(tensor, checkpoint_);
+  }
 }
 
 bool FoldedWeights::changes(const fs::path& name) const {
-  return std::ranges::any_of(checkpoint_.files(), [&](const auto& file) {
+  return std::ranges::any_of(checkpoint_.shards().files(), [&](const auto& file) {
     return fs::path(file.first).lexically_normal() == name &&
            !changes_in(file.second, tensors_).empty();
   });
 }
 
 void FoldedWeights::write(const fs::path& out) const {
-  for (const auto& [name, file] : checkpoint_.files()) {
+  for (const auto& [name, file] : checkpoint_.shards().files()) {
     const Changes found = changes_in(file, tensors_);
     if (!found.empty()) rewrite(file.bytes(), found, out / name);
   }

@@ -6,6 +6,7 @@
 #include "eval/tasks/random.h"
 #include "eval/tasks/sample.h"
 #include "kernels/error.h"
+#include "kernels/quantisation.h"
 #include "search/run/folder.h"
 #include "search/run/result_folder.h"
 
@@ -79,8 +80,12 @@ Losses losses_of(const Model& model, const Scaling& scaling, const Text& text,
 double tolerance_of(const Model& model, Dtype arithmetic) {
   double tolerance = tolerance_of(arithmetic);
   for (const std::vector<Weight>& layer : model.weights.layers) {
-    for (const LayerWeight slot : {kQuery, kOutput, kQueryNorm})
-      tolerance = std::max(tolerance, tolerance_of(layer[slot].dtype));
+    for (const LayerWeight slot : {kQuery, kOutput, kQueryNorm}) {
+      const Weight& weight = layer[slot];
+      const std::optional<Dtype> folded =
+          weight.quantised() ? dtype_of(weight.quantisation->scales.code) : weight.dtype;
+      tolerance = std::max(tolerance, tolerance_of(folded.value_or(Dtype::f32)));
+    }
   }
   return tolerance;
 }

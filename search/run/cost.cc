@@ -26,9 +26,17 @@ Costs::Costs(const ModelSize& size, int64_t head, int64_t target_length)
       pass_flops_(size.prefill_flops(target_length) +
                   head_flops_ * static_cast<double>(target_length)) {}
 
-double Costs::read(int64_t length) const { return prefill_flops(size_, length) / pass_flops_; }
+Costs Costs::with_sweeps_at(double cost) const {
+  Costs costs = *this;
+  costs.sweep_ = cost;
+  return costs;
+}
 
-double Costs::pass(int64_t length) const { return rows(0, length); }
+double Costs::read(int64_t length) const {
+  return prefill_flops(size_, length) / pass_flops_ + sweep_;
+}
+
+double Costs::pass(int64_t length) const { return rows(0, length) + sweep_; }
 
 double Costs::rows(int64_t at, int64_t count, bool gradient, bool reference) const {
   const double forward =

@@ -14,6 +14,11 @@ class Costs {
 
   double pass_flops() const { return pass_flops_; }
 
+  // The same, where each sweep through the weights costs so much more, however few its rows.
+  // `read` and `pass` then include one, and the others none.
+  Costs with_sweeps_at(double cost) const;
+  double sweeps(int64_t count) const { return static_cast<double>(count) * sweep_; }
+
   // Reading a context to keep it, and scoring all of one.
   double read(int64_t length) const;
   double pass(int64_t length) const;
@@ -30,6 +35,7 @@ class Costs {
   ModelSize size_;
   double head_flops_;
   double pass_flops_;
+  double sweep_ = 0;
 };
 
 // Those that go through the model, by the same rule.

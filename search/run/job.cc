@@ -4,6 +4,7 @@
 
 #include "eval/bench/bench.h"
 #include "eval/io/fields.h"
+#include "eval/pass/mapped_bytes.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
@@ -19,10 +20,9 @@ WorkerRequest pinned(WorkerRequest request, const fs::path& folder) {
   return request;
 }
 
-// Times an eighth of a pass on every worker. The first try warms up.
-double time_a_pass(const Model& model, const Workers& workers, int64_t length) {
+// On every worker at once. The first try warms up.
+double time_tokens(const Model& model, const Workers& workers, int64_t tokens) {
   using Clock = std::chrono::steady_clock;
-  const int64_t tokens = std::max<int64_t>(length / 8, 2);
   const PassRequest request{model.config.rope.folded,
                             {.context = {std::vector<Token>(tokens)}, .sums = {{1, tokens}}}};
   std::chrono::duration<double> took{};
@@ -34,7 +34,24 @@ double time_a_pass(const Model& model, const Workers& workers, int64_t length) {
     });
     took = Clock::now() - began;
   }
-  return took.count() * pass_flops(model.config, length) / pass_flops(model.config, tokens);
+  return took.count();
+}
+
+double time_streaming(const Model& model, const Workers& workers) {
+  if (workers.streamed_bytes() == 0) return 0;
+  // A GPU is sent whole layers, but the CPU reads only the experts that its tokens choose.
+  return workers.front().backend().name() == "cpu" ? MappedBytes(model.weights).seconds_to_read()
+                                                   : time_tokens(model, workers, 2);
+}
+
+// From an eighth of a pass, or from more if streaming would be much of that, since it does not grow
+// with the length.
+double time_a_pass(const Model& model, const Workers& workers, int64_t length, double streaming) {
+  for (int64_t tokens = std::max<int64_t>(length / 8, 2);; tokens = std::min(2 * tokens, length)) {
+    const double took = time_tokens(model, workers, tokens);
+    if (took >= 4 * streaming || tokens >= length)
+      return took * pass_flops(model.config, length) / pass_flops(model.config, tokens);
+  }
 }
 
 // Relative where the model lies inside the run folder, so that the two can move together.
@@ -69,7 +86,14 @@ Job::Job(const Model& model, const RunRequest& request, RunFolder& folder, const
                        {"revision", revision->second.front()}});
   }
   for (const fs::path& path : request.data.paths) (*settings_)["data"].push_back(path.string());
-  pass_seconds_ = time_a_pass(model, cluster_->local(), limits.length);
+  const Workers& workers = cluster_->local();
+  streaming_seconds_ = time_streaming(model, workers);
+  pass_seconds_ = time_a_pass(model, workers, limits.length, streaming_seconds_);
+  if (workers.streamed_bytes() > 0) {
+    observer.notify(fmt::format(
+        "Streaming: each pass, however short, reads {} of weights from their files, in {:.2g} s",
+        format_bytes(workers.streamed_bytes()), streaming_seconds_));
+  }
   if (folder.is_current())
     journal_ = std::make_unique<Journal>(request.out / kJournalFile, observer.notify);
 }

@@ -23,6 +23,8 @@ class Job {
   std::string dtype() const;
   // For one worker, extrapolated from a short pass.
   double pass_seconds() const { return pass_seconds_; }
+  // What streaming the weights adds to a pass of any length. Zero if they are not streamed.
+  double streaming_seconds() const { return streaming_seconds_; }
   double recorded_passes() const;
   const PassLimits& limits() const { return cluster_->local().front().plan().limits; }
 
@@ -44,6 +46,7 @@ class Job {
   std::unique_ptr<Json> settings_;
   std::unique_ptr<Cluster> cluster_;
   double pass_seconds_ = 0;
+  double streaming_seconds_ = 0;
   std::unique_ptr<Journal> journal_;
   std::unique_ptr<Scheduler> scheduler_;
   double next_progress_ = 0;

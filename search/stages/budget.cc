@@ -60,12 +60,14 @@ double cost_of_search(const Workload& work, const Budget& budget) {
 
   const BatchSize size(extension, work.questions);
   const auto on_long = [&](bool gradient) {
-    return work.costs.rows_within(extension.target_length, size.long_rows(), gradient);
+    return work.costs.rows_within(extension.target_length, size.long_rows(), gradient) +
+           work.costs.sweeps(gradient ? 2 : 1);
   };
   const int64_t window = extension.rotary.original_length;
   // Stretches lie evenly over the window.
   const auto on_stretches = [&](int64_t rows, bool gradient) {
-    return times(rows, work.costs.rows(std::min(window * 5 / 8, window - 1), 1, gradient, true));
+    return times(rows, work.costs.rows(std::min(window * 5 / 8, window - 1), 1, gradient, true)) +
+           work.costs.sweeps(gradient ? 3 : 2);
   };
   const auto on_short = [&](bool gradient) { return on_stretches(size.short_rows(), gradient); };
   const double short_reads = 2 * work.costs.read(window);

@@ -22,12 +22,14 @@ struct Plan {
   double hours = 0;
   double pass_equivalents = 0;  // With the verdict.
   std::string method;
-  int64_t steps = 0;  // Of both refinements.
+  int64_t steps = 0;           // Of both refinements.
+  int64_t streamed_bytes = 0;  // In each pass.
+  double streaming_hours = 0;  // Part of `hours`.
 
   static void fields(auto& self, auto&& visit) {
     auto& [its_documents, searched, held_out, its_evaluations, its_passes, verdict, recorded,
-           its_workers, useful, bytes, seconds, its_hours, all_passes, its_method, its_steps] =
-        self;
+           its_workers, useful, bytes, seconds, its_hours, all_passes, its_method, its_steps,
+           streamed, streaming] = self;
     visit("documents", its_documents);
     visit("search_windows", searched);
     visit("holdout_windows", held_out);
@@ -43,6 +45,8 @@ struct Plan {
     visit("pass_equivalents", all_passes);
     visit("method", its_method);
     visit("steps", its_steps);
+    visit("streamed_bytes", streamed);
+    visit("streaming_hours", streaming);
   }
 };
 

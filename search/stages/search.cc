@@ -42,16 +42,36 @@ PassLimits limits_for(Method method, const Extension& extension, const QuestionT
   return limits;
 }
 
-Plan plan_of(const Job& job, const Workload& work, const Budget& budget, double judging) {
+// How often the search and the verdict go through the weights.
+struct Sweeps {
+  double search = 0;
+  double verdict = 0;
+};
+
+Sweeps count_sweeps(const Workload& work, const Budget& budget, int64_t holdout, double passes) {
+  Workload counted = work;
+  counted.costs = work.costs.with_sweeps_at(1);
+  return {budget_for(counted, budget.evaluations).passes - budget.passes,
+          verdict_passes(counted, holdout, passes) - verdict_passes(work, holdout, passes)};
+}
+
+Plan plan_of(const Job& job, const Workload& work, const Budget& budget, double judging,
+             const Sweeps& sweeps = {}) {
   const int64_t side_by_side = work.settings.algorithm->generation_size * work.settings.samples;
   const int64_t workers = job.cluster().size();
   const double all = budget.passes + judging;
-  // Work on a kept context stays with one worker.
-  const double serial = keeps_contexts(work.method) ? budget.passes : 0;
+  const auto hours_of = [&](double searching, double total, double done, double seconds_each) {
+    // Work on a kept context stays with one worker.
+    const double serial = keeps_contexts(work.method) ? searching : 0;
+    const double waited =
+        std::max(serial - done, 0.0) + std::max(total - std::max(serial, done), 0.0) /
+                                           static_cast<double>(std::min(workers, side_by_side));
+    return waited * seconds_each / 3600;
+  };
   const double done = job.recorded_passes();
-  const double waited =
-      std::max(serial - done, 0.0) + std::max(all - std::max(serial, done), 0.0) /
-                                         static_cast<double>(std::min(workers, side_by_side));
+  const double all_sweeps = sweeps.search + sweeps.verdict;
+  const double streaming = hours_of(sweeps.search, all_sweeps,
+                                    all > 0 ? all_sweeps * done / all : 0, job.streaming_seconds());
   return {.evaluations = budget.evaluations,
           .passes = std::llround(std::ceil(budget.passes)),
           .verdict_passes = std::llround(std::ceil(judging)),
@@ -60,10 +80,12 @@ Plan plan_of(const Job& job, const Workload& work, const Budget& budget, double 
           .useful_workers = side_by_side,
           .bytes_per_worker = job.cluster().local().front().plan().total_bytes(),
           .seconds_per_pass = job.pass_seconds(),
-          .hours = waited * job.pass_seconds() / 3600,
+          .hours = hours_of(budget.passes, all, done, job.pass_seconds()) + streaming,
           .pass_equivalents = all,
           .method = std::string(name_of(work.method)),
-          .steps = budget.steps + budget.gain_steps};
+          .steps = budget.steps + budget.gain_steps,
+          .streamed_bytes = job.cluster().local().streamed_bytes(),
+          .streaming_hours = streaming};
 }
 
 Chat chat_for(const SearchRequest& request, const Model& model, const Notify& notify) {
@@ -156,7 +178,8 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
   const double holdout_passes = limits.holdout_samples ? INFINITY : kDefaultHoldoutPasses;
   const OutputWriter outputs(request, extension, budget.evaluations, holdout);
   const std::optional<int64_t> repeated = outputs.earlier_evaluations();
-  Plan plan = plan_of(job, work, budget, verdict_passes(work, holdout, holdout_passes));
+  Plan plan = plan_of(job, work, budget, verdict_passes(work, holdout, holdout_passes),
+                      count_sweeps(work, budget, holdout, holdout_passes));
   plan.documents = std::ssize(documents);
   plan.search_windows = windows.search.size();
   plan.holdout_windows = windows.holdout.size();

@@ -162,6 +162,8 @@ Json run_validation(const Model& model, ValidateRequest request, const Observer&
     plan.update({{"pass_equivalents", passes},
                  {"workers", job.cluster().size()},
                  {"bytes_per_worker", job.cluster().local().front().plan().total_bytes()},
+                 {"streamed_bytes", job.cluster().local().streamed_bytes()},
+                 {"streaming_seconds", job.streaming_seconds()},
                  {"hours", device_hours / static_cast<double>(job.cluster().size())},
                  {"price", request.hourly_price.value_or(NAN) * device_hours}});
     return plan;

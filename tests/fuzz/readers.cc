@@ -5,8 +5,8 @@
 #include <fstream>
 
 #include "eval/io/hash.h"
+#include "eval/model/checkpoint.h"
 #include "eval/model/gguf.h"
-#include "eval/model/safetensors.h"
 #include "eval/text/tokenizer.h"
 #include "kernels/error.h"
 #include "search/run/journal.h"
@@ -30,8 +30,10 @@ void safetensors(std::string_view bytes) {
   const Checkpoint checkpoint(folder());
   const Weight weight =
       checkpoint.has("v") ? checkpoint.get("v", {3}) : checkpoint.get("w", {2, 3});
+  const Plane stored =
+      weight.quantised() ? weight.quantisation->codes : Plane{weight.data, weight.bytes()};
   // A mapping is outside ASan's view, so look for the tensor in the input.
-  const std::string_view found(reinterpret_cast<const char*>(weight.data), weight.bytes());
+  const std::string_view found(reinterpret_cast<const char*>(stored.data), stored.bytes);
   if (bytes.find(found) == std::string_view::npos) std::abort();
 }
 

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "eval/model/checkpoint.h"
 #include "eval/model/fingerprint.h"
 #include "eval/model/model.h"
-#include "eval/model/safetensors.h"
 #include "tests/support/fixtures.h"
 
 namespace ropesearch {
