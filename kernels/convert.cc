@@ -2,8 +2,7 @@
 
 #include <Eigen/Core>
 #include <cstring>
-
-#include "kernels/cpu/expand.h"
+#include <stdexcept>
 
 namespace ropesearch {
 namespace {
@@ -41,12 +40,9 @@ void convert(const void* from, Dtype from_dtype, void* to, Dtype to_dtype, int64
 }
 
 std::vector<float> floats_of(const Weight& weight) {
+  if (weight.quantised()) throw std::logic_error("a quantised weight needs cpu::expand");
   std::vector<float> values(weight.elements());
-  if (weight.quantised()) {
-    cpu::expand(weight, {0, weight.rows}, {0, weight.cols}, values.data(), weight.cols);
-  } else {
-    convert(weight.data, weight.dtype, values.data(), Dtype::f32, weight.elements());
-  }
+  convert(weight.data, weight.dtype, values.data(), Dtype::f32, weight.elements());
   return values;
 }
 

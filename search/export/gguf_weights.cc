@@ -6,6 +6,7 @@
 #include "eval/model/model.h"
 #include "eval/model/slots.h"
 #include "kernels/convert.h"
+#include "kernels/cpu/expand.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
@@ -20,6 +21,13 @@ constexpr double kShrinkage = 0.1;
 // The converter moves no value of these.
 constexpr std::pair<const char*, LayerWeight> kCompared[] = {
     {"attn_output", kOutput}, {"attn_v", kValue}, {"ffn_down", kDown}, {"attn_norm", kMixerNorm}};
+
+std::vector<float> values_of(const Weight& weight) {
+  if (!weight.quantised()) return floats_of(weight);
+  std::vector<float> values(weight.elements());
+  cpu::expand(weight, {0, weight.rows}, {0, weight.cols}, values.data(), weight.cols);
+  return values;
+}
 
 // Over some values of the model, and those stored for them.
 struct Sums {
@@ -88,7 +96,7 @@ void check_same_weights(const Gguf& gguf, const Source& source, const Notify& no
       weight.rows = std::min(weight.rows, kRows);
       const std::vector<float> stored = gguf.values(*tensor, weight.elements());
       if (fits && stored.empty()) continue;
-      std::vector<float> values = floats_of(weight);
+      std::vector<float> values = values_of(weight);
       const auto agrees = [&] {
         return same(values, stored, *find_block_format(tensor->type), weight.cols,
                     slot == kOutput ? weight.cols / model->config.attention.heads : 0);

@@ -196,8 +196,10 @@ TEST(Expansion, APartOfAStackIsRegroupedAndCutAsItsValuesWouldBe) {
       const Table expected = reference::tabulate(heads * run, 9, [&](int64_t row, int64_t col) {
         return stored.expected(rows + (row / run * pieces + piece) * run + row % run, col);
       });
-      RC_ASSERT(all_close(floats_of(second.slice(piece * heads * run, heads * run)),
-                          expected.values, 1e-6));
+      std::vector<float> found(expected.values.size());
+      cpu::expand(second.slice(piece * heads * run, heads * run), {0, heads * run}, {0, 9},
+                  found.data(), 9);
+      RC_ASSERT(all_close(found, expected.values, 1e-6));
     }
   });
 }
