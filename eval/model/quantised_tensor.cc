@@ -181,7 +181,8 @@ class Reader {
   std::vector<Block> any_blocks() const {
     std::vector<Block> blocks = config_.blocks;
     // Of two that give one shape, that which leaves no partial block is meant.
-    std::ranges::stable_partition(blocks, [&](const Block& b) { return cols_ % b.cols == 0; });
+    std::stable_partition(blocks.begin(), blocks.end(),
+                          [&](const Block& b) { return cols_ % b.cols == 0; });
     blocks.insert(blocks.end(), {{1, cols_}, {rows_, cols_}});
     return blocks;
   }

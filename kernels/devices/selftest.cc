@@ -324,7 +324,7 @@ void run_quantised(Backend& backend, std::vector<OperationOutput>& outputs) {
   for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<uint8_t>(i * i / 7 % 251 & 0xBF);
   const std::vector<float> scales = random(kGroups * kSide);
   std::vector<int32_t> groups(kSide);
-  for (int32_t col = 0; col < kSide; ++col) groups[col] = col * 7 % kGroups;
+  for (int64_t col = 0; col < kSide; ++col) groups[col] = static_cast<int32_t>(col * 7 % kGroups);
   const auto plane = [](const auto& values, Code code = {}, Axis rows = {}, Axis cols = {}) {
     const auto all = std::as_bytes(std::span(values));
     return Plane{all.data(), std::ssize(all), code, rows, cols};
