@@ -23,7 +23,11 @@ struct Norm {
   bool centred = false;  // LayerNorm: x first loses its mean.
 };
 
-enum class Activation { silu, gelu, tanh_gelu, sigmoid, identity };
+// `clamped` is gpt-oss's: x sigmoid(kClampedSlope x), of an x that is at most kClampLimit. It also
+// changes what it multiplies, which is held within that limit of zero and then raised by one.
+enum class Activation { silu, gelu, tanh_gelu, sigmoid, identity, clamped };
+inline constexpr float kClampLimit = 7;
+inline constexpr float kClampedSlope = 1.702F;
 
 // y = activation(gate(x)) * up(x). Without an `up`, y = activation(gate(x)).
 struct GatedLinear {
@@ -36,6 +40,7 @@ struct GatedLinear {
 struct Head {
   Weight weight;
   float cap = 0;
+  Weight bias;
 };
 
 struct AttentionShape {
@@ -48,6 +53,8 @@ struct AttentionShape {
   int64_t own_value_dim = 0;  // The width of a head's values and output, if it is not head_dim.
 
   int64_t value_dim() const { return own_value_dim > 0 ? own_value_dim : head_dim; }
+  int64_t query_width() const { return heads * head_dim; }
+  int64_t kv_width() const { return kv_heads * head_dim; }
 };
 
 // The largest operands of a pass, from which a backend sizes its scratch memory.
@@ -113,6 +120,8 @@ struct KeyMask {
   // If the queries are of branches. The keys are then whole blocks of the context's, and the
   // branches' own.
   BranchRows branches;
+  // If given, a score for each head that takes its share of the softmax, and has no value.
+  Weight sinks;
 
   bool can_fuse() const { return chunk == 0 && chosen.data == nullptr; }
   // The queries for each reach of `seen_keys`, and how many of those have any.
@@ -122,8 +131,12 @@ struct KeyMask {
   int reaches() const { return for_chunk_before.data == nullptr ? 1 : 3; }
   // For some of the queries. An absent matrix has no columns, and so stays absent.
   KeyMask slice(int64_t first, int64_t count) const {
-    return {chunk, for_chunk_before.slice(first, count), for_earlier_chunks.slice(first, count),
-            chosen.slice(first, count), branches.from(first)};
+    return {chunk,
+            for_chunk_before.slice(first, count),
+            for_earlier_chunks.slice(first, count),
+            chosen.slice(first, count),
+            branches.from(first),
+            sinks};
   }
 };
 

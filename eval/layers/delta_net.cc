@@ -1,4 +1,4 @@
-// Qwen3-Next's Gated DeltaNet (arXiv 2412.06464).
+// Qwen's Gated DeltaNet (arXiv 2412.06464).
 #include <array>
 #include <cmath>
 
@@ -14,8 +14,9 @@ class DeltaNet final : public Sublayer {
  public:
   DeltaNet(const ModelConfig& model, Allocator& allocator)
       : shape_(model.recurrent),
+        split_(model.family.linear_attention == &kSplitDeltaNet),
         heads_(shape_, allocator),
-        mixed_(allocator.floats(shape_.channels() + shape_.value_width())),
+        mixed_(allocator.floats(shape_.channels() + (split_ ? 0 : shape_.value_width()))),
         piece_(allocator.floats(std::max(shape_.key_width(), shape_.value_width()))),
         steps_(allocator.floats(shape_.heads)),
         strengths_(allocator.floats(shape_.heads)),
@@ -46,8 +47,7 @@ class DeltaNet final : public Sublayer {
 
     const Matrix normed = step.like_out(normed_);
     device.normalise(result, {step.weights[kOutputNorm], {}, step.config.norm_epsilon}, normed);
-    device.multiply(step.needed(take(step, shape_.channels(), shape_.value_width())),
-                    Activation::silu, normed);
+    device.multiply(step.needed(output_gates(step)), Activation::silu, normed);
     device.add_linear(normed, step.linear(kOutput), step.out);
   }
 
@@ -73,10 +73,17 @@ class DeltaNet final : public Sublayer {
     return (shape_.taps - 1) * blocks_before_[which].cols;
   }
 
-  // Each key head's outputs are its query, its key, and its value heads' values and gates. `first`
-  // and `width` count over all heads.
+  Matrix output_gates(const LayerStep& step) const {
+    if (!split_) return take(step, shape_.channels(), shape_.value_width());
+    const Matrix gates{piece_.data, Dtype::f32, step.in.rows, shape_.value_width()};
+    step.device.linear(step.in, {step.weights[kOutputGate]}, gates);
+    return gates;
+  }
+
+  // Unless they are split, each key head's outputs are its query, its key, and its value heads'
+  // values and gates. `first` and `width` count over all heads.
   Matrix take(const LayerStep& step, int64_t first, int64_t width) const {
-    const int64_t heads = shape_.key_heads;
+    const int64_t heads = split_ ? 1 : shape_.key_heads;
     const Matrix piece{piece_.data, Dtype::f32, step.in.rows, width};
     step.device.copy_columns(heads, width / heads,
                              {step.like_in(mixed_), first / heads, mixed_.cols / heads},
@@ -100,6 +107,7 @@ class DeltaNet final : public Sublayer {
   }
 
   RecurrentShape shape_;
+  bool split_;
   RecurrentHeads heads_;
   Matrix mixed_, piece_, steps_, strengths_, normed_;
   std::array<Matrix, 3> blocks_before_;

@@ -8,11 +8,11 @@ namespace ropesearch {
 // The pass's own table already puts keys, and queries within their chunk, at their place in it.
 class DualChunkQueries {
  public:
-  DualChunkQueries(const ModelConfig& model, Allocator& allocator)
+  DualChunkQueries(const ModelConfig& model, int64_t query_width, Allocator& allocator)
       : positions_(allocator.step.array<int64_t>(allocator.chunk_rows)),
         table_(allocator.floats(model.rotary_width)),
-        for_chunk_before_(allocator.operands(model.query_width())),
-        for_earlier_chunks_(allocator.operands(model.query_width())) {}
+        for_chunk_before_(allocator.operands(query_width)),
+        for_earlier_chunks_(allocator.operands(query_width)) {}
 
   // `queries` are not rotated yet.
   KeyMask mask(const LayerStep& step, const HeadPairs& pairs, Matrix queries) const {

@@ -11,13 +11,15 @@ using namespace experts;
 class Experts final : public Sublayer {
  public:
   Experts(const ModelConfig& model, Allocator& allocator)
-      : llama4_(model.family.experts == ExpertStyle::llama4),
+      : shape_(model.experts),
+        weighs_input_(model.family.experts == ExpertStyle::llama4),
         rows_(allocator.step.array<int32_t>(allocator.chunk_rows * model.experts.routing.chosen)),
         weights_(allocator.step.array<float>(allocator.chunk_rows * model.experts.routing.chosen)),
         logits_(allocator.floats(model.experts.routing.experts)),
         routed_(allocator.operands(model.hidden)),
         gated_(allocator.gated(model.experts.width)),
-        gates_and_ups_(allocator.operands(llama4_ ? 2 * gated_.cols : 0)),
+        gates_and_ups_(allocator.operands(shape_.joined ? 2 * gated_.cols : 0)),
+        gates_(allocator.operands(shape_.joined ? gated_.cols : 0)),
         result_(allocator.floats(model.hidden)),
         shared_(allocator.gated(model.experts.shared_width)),
         shared_gate_(allocator.floats(1)),
@@ -30,12 +32,11 @@ class Experts final : public Sublayer {
     Backend& device = step.device;
     const Routes routes = find_routes(step, router_logits(step));
     for_experts(step, routes, [&](std::span<const Weight> expert, int64_t start, int64_t count) {
-      // Llama 4 weighs an expert's input, and the others its output.
       const RowList plain{rows_ + start};
       const RowList weighted{rows_ + start, weights_ + start};
-      device.gather_rows(step.in, llama4_ ? weighted : plain, routed_.slice(0, count));
+      device.gather_rows(step.in, weighs_input_ ? weighted : plain, routed_.slice(0, count));
       run_expert(step, expert, count);
-      device.add_rows(result_.slice(0, count), llama4_ ? plain : weighted, step.out);
+      device.add_rows(result_.slice(0, count), weighs_input_ ? plain : weighted, step.out);
     });
     if (shared_.cols > 0) add_shared(step);
   }
@@ -50,15 +51,18 @@ class Experts final : public Sublayer {
       std::ranges::copy(back_through_expert(step, expert, weighted, count), &d_weights[start]);
       device.add_rows(result_.slice(0, count), weighted, step.out);
     });
+    multiply_by_gains(step, routes, d_weights);
     device.write(route_backward(step.config.experts.routing, logits, routes, d_weights),
                  step.like_in(d_logits_));
-    device.add_linear(step.like_in(d_logits_), back_through({step.weights[kRouter]}), step.out);
+    device.add_linear(step.like_in(d_logits_), back_through({step.weights[kRouter]}),
+                      step.to_route.cols > 0 ? step.d_to_route : step.out);
     if (shared_.cols > 0) back_through_shared(step);
   }
 
  private:
   std::vector<float> router_logits(const LayerStep& step) const {
-    step.device.linear(step.in, {step.weights[kRouter]}, step.like_in(logits_));
+    step.device.linear(step.to_route.cols > 0 ? step.to_route : step.in,
+                       {step.weights[kRouter], step.weights[kLogitBias]}, step.like_in(logits_));
     return step.device.read(step.like_in(logits_));
   }
 
@@ -67,8 +71,19 @@ class Experts final : public Sublayer {
     Routes routes =
         route(step.config.experts.routing, logits, floats_of(step.host_weights[kRouterBias]));
     upload(step.device, routes.rows, rows_);
-    upload(step.device, routes.weights, weights_);
+    std::vector<float> weights = routes.weights;
+    multiply_by_gains(step, routes, weights);
+    upload(step.device, weights, weights_);
     return routes;
+  }
+
+  // Gemma 4 has one for each expert.
+  static void multiply_by_gains(const LayerStep& step, const Routes& routes,
+                                std::vector<float>& entries) {
+    const std::vector<float> gains = floats_of(step.host_weights[kExpertGains]);
+    for (size_t e = 0; e < gains.size(); ++e) {
+      for (int64_t i = routes.starts[e]; i < routes.starts[e + 1]; ++i) entries[i] *= gains[e];
+    }
   }
 
   // Calls visit(weights, first entry, entries) for each expert that has any.
@@ -80,13 +95,27 @@ class Experts final : public Sublayer {
     }
   }
 
-  // For Llama 4, whose gates and ups are one tensor.
+  Linear joined(std::span<const Weight> expert) const {
+    return {expert[kExpertGate], expert[kExpertGateBias], shape_.transposed};
+  }
+  Linear down(std::span<const Weight> expert) const {
+    return {expert[kExpertDown], expert[kExpertDownBias], shape_.transposed};
+  }
+
+  // From `gates_and_ups_` to its two halves, or back.
+  void part(Backend& device, Matrix gates, Matrix ups, bool back) const {
+    const int64_t run = shape_.interleaved ? 1 : gates.cols;
+    for (const auto& [half, first] : {std::pair{gates, int64_t{0}}, {ups, run}}) {
+      const HeadColumns both{gates_and_ups_.slice(0, half.rows), first, 2 * run};
+      const HeadColumns alone{half, 0, run};
+      device.copy_columns(half.cols / run, run, back ? alone : both, back ? both : alone);
+    }
+  }
+
   void project_joined(Backend& device, Matrix in, std::span<const Weight> expert, Matrix gates,
                       Matrix ups) const {
-    const Matrix both = gates_and_ups_.slice(0, in.rows);
-    device.linear(in, {expert[kExpertGate], {}, true}, both);
-    device.copy_columns(1, gates.cols, {both}, {gates});
-    device.copy_columns(1, ups.cols, {both, gates.cols}, {ups});
+    device.linear(in, joined(expert), gates_and_ups_.slice(0, in.rows));
+    part(device, gates, ups, false);
   }
 
   void run_expert(const LayerStep& step, std::span<const Weight> expert, int64_t count) const {
@@ -94,14 +123,13 @@ class Experts final : public Sublayer {
     const Activation activation = step.config.activation;
     const Matrix in = routed_.slice(0, count);
     const Matrix gated = gated_.slice(0, count);
-    if (llama4_) {
-      const Matrix gates = shared_.slice(0, count);  // It is as wide, and not in use yet.
-      project_joined(device, in, expert, gates, gated);
-      device.multiply(gates, activation, gated);
+    if (shape_.joined) {
+      project_joined(device, in, expert, gates_.slice(0, count), gated);
+      device.multiply(gates_.slice(0, count), activation, gated);
     } else {
       device.gated_linear(in, {{expert[kExpertGate]}, {expert[kExpertUp]}, activation}, gated);
     }
-    device.linear(gated, {expert[kExpertDown], {}, llama4_}, result_.slice(0, count));
+    device.linear(gated, down(expert), result_.slice(0, count));
   }
 
   void add_shared(const LayerStep& step) const {
@@ -128,24 +156,35 @@ class Experts final : public Sublayer {
     const Matrix d_weights = d_weights_.slice(0, count);
     const GateGradients gradients = gradients_.cut(count, d_gated.cols);
     device.gather_rows(step.d_result, plain, routed);
-    device.linear(routed, back_through({expert[kExpertDown], {}, llama4_}), d_gated);
-    device.gather_rows(step.in, llama4_ ? weighted : plain, routed);
-    if (llama4_) {
-      const Matrix both = gates_and_ups_.slice(0, count);
+    device.linear(routed, back_through(down(expert)), d_gated);
+    std::vector<float> through_bias(count);
+    if (const Weight& bias = expert[kExpertDownBias]; !bias.empty()) {
+      device.linear(routed, {bias}, d_weights);
+      through_bias = device.read(d_weights);
+    }
+    device.gather_rows(step.in, weighs_input_ ? weighted : plain, routed);
+    if (shape_.joined) {
       project_joined(device, routed, expert, gradients.gates, gradients.ups);
-      device.gate_backward(d_gated, layer.activation, gradients.gates, gradients.ups);
-      device.copy_columns(1, d_gated.cols, {gradients.gates}, {both});
-      device.copy_columns(1, d_gated.cols, {gradients.ups}, {both, d_gated.cols});
-      device.linear(both, {expert[kExpertGate]}, d_in);
-      device.gather_rows(step.in, plain, routed);
-      device.row_products(routed, d_in, d_weights);
     } else {
       gradients.project(device, routed, layer);
+    }
+    if (!weighs_input_)
       gradients.weigh(device, layer.activation, d_gated, spare_like(d_gated), d_weights);
+    if (shape_.joined) {
+      device.gate_backward(d_gated, layer.activation, gradients.gates, gradients.ups);
+      part(device, gradients.gates, gradients.ups, true);
+      device.linear(gates_and_ups_.slice(0, count), back_through(joined(expert)), d_in);
+    } else {
       device.scale(0, d_in);
       gradients.add_input(device, layer, d_gated, d_in);
     }
-    return device.read(d_weights);
+    if (weighs_input_) {
+      device.gather_rows(step.in, plain, routed);
+      device.row_products(routed, d_in, d_weights);
+    }
+    std::vector<float> sums = device.read(d_weights);
+    std::ranges::transform(sums, through_bias, sums.begin(), std::plus());
+    return sums;
   }
 
   void back_through_shared(const BackwardStep& step) const {
@@ -169,10 +208,11 @@ class Experts final : public Sublayer {
 
   Matrix spare_like(Matrix x) const { return {spare_.data, spare_.dtype, x.rows, x.cols}; }
 
-  bool llama4_;
+  ExpertShape shape_;
+  bool weighs_input_;  // Llama 4 does, and the others weigh an expert's output.
   int32_t* rows_;
   float* weights_;
-  Matrix logits_, routed_, gated_, gates_and_ups_, result_, shared_, shared_gate_;
+  Matrix logits_, routed_, gated_, gates_and_ups_, gates_, result_, shared_, shared_gate_;
   GateGradients gradients_;
   Matrix spare_, d_weights_, d_logits_;
 };

@@ -16,12 +16,13 @@ void add_by_head(const LayerStep& step, const std::vector<float>& columns,
 
 }  // namespace
 
-HeadGradients::HeadGradients(const ModelConfig& model, const HeadPairs& pairs, Allocator& allocator)
-    : queries(allocator.gradient_floats(model.query_width())),
-      keys(allocator.gradient_floats(model.kv_width())),
-      values(allocator.gradient_floats(model.attention.kv_heads * model.attention.value_dim())),
+HeadGradients::HeadGradients(const AttentionShape& shape, const HeadPairs& pairs,
+                             Allocator& allocator)
+    : queries(allocator.gradient_floats(shape.query_width())),
+      keys(allocator.gradient_floats(shape.kv_width())),
+      values(allocator.gradient_floats(shape.kv_heads * shape.value_dim())),
       pairs_(pairs),
-      moments_(allocator.gradient_floats(model.query_width())) {}
+      moments_(allocator.gradient_floats(shape.query_width())) {}
 
 void HeadGradients::begin(const BackwardStep& step, Matrix d_attended) const {
   step.gain_outputs(d_attended);

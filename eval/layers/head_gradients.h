@@ -8,7 +8,7 @@ namespace ropesearch {
 // The matrices are f32, with a row for each of the branches'.
 class HeadGradients {
  public:
-  HeadGradients(const ModelConfig& model, const HeadPairs& pairs, Allocator& allocator);
+  HeadGradients(const AttentionShape& shape, const HeadPairs& pairs, Allocator& allocator);
 
   // `d_attended` is for the gained output, and becomes that for the output before its gains.
   void begin(const BackwardStep& step, Matrix d_attended) const;

@@ -29,7 +29,7 @@ class LatentAttention final : public Sublayer {
         latent_queries_(allocator.operands(model.latent.query_rank)),
         queries_(allocator.operands(model.query_width())),
         attended_(allocator.operands(values_.cols)),
-        gradients_(model, pairs_, allocator),
+        gradients_(model.attention, pairs_, allocator),
         unnormed_latent_(allocator.gradient_operands(latent_.cols)),
         unnormed_queries_(allocator.gradient_operands(latent_queries_.cols)),
         d_shared_key_(allocator.gradient_floats(shared_key_.cols)) {

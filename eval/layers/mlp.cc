@@ -7,16 +7,19 @@ namespace {
 class Mlp final : public Sublayer {
  public:
   Mlp(const ModelConfig& model, Allocator& allocator)
-      : gated_(allocator.gated(model.intermediate)), gradients_(model.intermediate, allocator) {}
+      : gated_(allocator.gated(
+            model.intermediate *
+            std::ranges::max(model.kinds, {}, &LayerKind::mlp_multiple).mlp_multiple)),
+        gradients_(gated_.cols, allocator) {}
 
   void run(const LayerStep& step) const override {
-    const Matrix gated = step.like_in(gated_);
+    const Matrix gated = gated_of(step);
     step.device.gated_linear(step.in, step.gated_linear(), gated);
     step.device.add_linear(gated, step.linear(kDown), step.out);
   }
 
   void backward(const BackwardStep& step) const override {
-    const Matrix d_gated = step.like_in(gated_);
+    const Matrix d_gated = gated_of(step);
     const GateGradients gradients = gradients_.cut(d_gated.rows, d_gated.cols);
     gradients.project(step.device, step.in, step.gated_linear());
     step.device.linear(step.d_result, back_through(step.linear(kDown)), d_gated);
@@ -24,6 +27,10 @@ class Mlp final : public Sublayer {
   }
 
  private:
+  Matrix gated_of(const LayerStep& step) const {
+    return {gated_.data, gated_.dtype, step.in.rows, step.weights[kGate].rows};
+  }
+
   Matrix gated_;
   GateGradients gradients_;
 };

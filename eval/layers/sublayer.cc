@@ -8,6 +8,10 @@ std::unique_ptr<Sublayer> make_sublayer(const SublayerKind* kind, const ModelCon
                                         Allocator& allocator) {
   static const std::map<const SublayerKind*, MakeSublayer*> kMakers = {
       {&kSoftmaxAttention, make_attention},
+      {&kLocalAttention, make_local_attention},
+      {&kSplitDeltaNet, make_delta_net},
+      {&kMlpBesideExperts, make_mlp_beside_experts},
+      {&kLayerEmbedding, make_layer_embedding},
       {&kLatentAttention, make_latent_attention},
       {&kDeltaNet, make_delta_net},
       {&kLightning, make_lightning},

@@ -18,8 +18,10 @@ struct Allocator {
   int64_t kept_rows;  // Of a context that is kept, or zero if none is.
   int64_t gradient_rows;
   Dtype operand;
-  Arena layer;  // Only for mixers. It keeps its contents from one chunk of a layer to the next.
-  Arena step;   // It keeps them during one call of `run` or `backward`.
+  // Only for mixers. It keeps its contents from one chunk of a layer to the next and, in a model
+  // that shares keys, from one of the mixer's layers to the next.
+  Arena layer;
+  Arena step;  // It keeps them during one call of `run` or `backward`.
   int64_t widest_gated = 0;
 
   // A row for each of the pass's.
@@ -39,6 +41,8 @@ struct Allocator {
   // A row for each of the branches' in a pass with a gradient.
   Matrix gradient_operands(int64_t cols) { return step.matrix(operand, gradient_rows, cols); }
   Matrix gradient_floats(int64_t cols) { return step.matrix(Dtype::f32, gradient_rows, cols); }
+  // The same, for what a mixer carries from one of its layers to another.
+  Matrix carried_floats(int64_t cols) { return layer.matrix(Dtype::f32, gradient_rows, cols); }
 };
 
 // A pass's rotary embedding.
@@ -56,7 +60,11 @@ struct PassRows {
   std::span<const int64_t> points;  // Where branches may start.
   const int64_t* device_points = nullptr;
   bool keeping = false;  // The context is being read in order to be kept.
+  const Token *context_tokens = nullptr, *branch_tokens = nullptr;  // In the backend's memory.
 
+  const Token* tokens_from(int64_t row) const {
+    return row < context ? context_tokens + row : branch_tokens + (row - context);
+  }
   // Empty for a row of the context.
   BranchRows branches_from(int64_t row) const {
     return row < context ? BranchRows{} : branches.from(row - context);
@@ -66,12 +74,12 @@ struct PassRows {
   }
 };
 
-enum LayerPart { kMixer, kFeedForward };
+enum LayerPart { kMixer, kFeedForward, kOwnEmbedding, kLayerParts };
 
 // What a layer's backward pass cannot cheaply compute again, with a row for each of the branches'.
 struct LayerTape {
   // By LayerPart: the residual that it read, and its result where a norm follows.
-  Matrix inputs[2], results[2];
+  Matrix inputs[kLayerParts], results[kLayerParts];
   Matrix attended, log_sums;  // As `attend` wrote them.
 };
 
@@ -84,12 +92,14 @@ struct LayerStep {
   int64_t layer;
   std::span<const Weight> weights;
   std::span<const Weight> host_weights;  // The same, where the host can read them.
-  int64_t first;                         // Which of the pass's rows `in` begins with.
-  Matrix in;                             // Normalised.
+  std::span<const Weight> shared;
+  int64_t first;  // Which of the pass's rows `in` begins with.
+  Matrix in;      // Normalised.
   // The sublayer adds its result to this, which is f32. In the last layer a mixer's has only the
   // last rows of `in`, or none.
   Matrix out;
   const LayerTape* tape = nullptr;  // Only for the branches of a pass with a gradient.
+  Matrix to_route;                  // If given, what a router reads in place of `in`.
 
   const LayerKind& kind() const { return config.kinds[layer]; }
   Linear linear(int64_t slot) const { return {weights[slot], weights[slot + 1]}; }
@@ -151,6 +161,7 @@ struct BackwardStep : LayerStep {
   Matrix d_result;  // An operand.
   const BackwardTurns& turns;
   ScalingSums& sums;
+  Matrix d_to_route;  // It takes the gradient of `to_route`, as `out` does that of `in`.
 
   // Takes the f32 gradient of a projection of `in` back through it, by way of an operand like it.
   void add_input(Matrix d_projected, Matrix operand, int64_t slot) const {
@@ -194,8 +205,8 @@ std::unique_ptr<Sublayer> make_sublayer(const SublayerKind* kind, const ModelCon
                                         Allocator& allocator);
 
 using MakeSublayer = std::unique_ptr<Sublayer>(const ModelConfig& model, Allocator& allocator);
-MakeSublayer make_attention, make_latent_attention, make_delta_net, make_lightning, make_mlp,
-    make_experts;
+MakeSublayer make_attention, make_local_attention, make_latent_attention, make_delta_net,
+    make_lightning, make_mlp, make_experts, make_mlp_beside_experts, make_layer_embedding;
 
 template <class T>
 void upload(Backend& device, const std::vector<T>& from, T* to) {

@@ -1,6 +1,7 @@
 #include "eval/model/config.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "eval/model/layer_kinds.h"
@@ -12,10 +13,12 @@
 namespace ropesearch {
 namespace {
 
-Activation read_activation(const Fields& config, const char* key) {
+Activation read_activation(const Fields& config, const Family& family) {
+  if (family.experts == ExpertStyle::gpt_oss) return Activation::clamped;
+  const char* key = family.activation_key;
   const std::string name = config.text(key, "silu");
   if (Words{"silu swish"}.has(name)) return Activation::silu;
-  if (name == "gelu") return Activation::gelu;
+  if (name == "gelu") return family.gelu_means_tanh ? Activation::tanh_gelu : Activation::gelu;
   if (Words{"gelu_pytorch_tanh gelu_new gelu_fast"}.has(name)) return Activation::tanh_gelu;
   throw InputError("{}: {} is \"{}\"; expected SiLU or a form of GELU", config.source(), key, name);
 }
@@ -39,25 +42,46 @@ void RecurrentShape::check(const std::string& source) const {
 ModelConfig read_shape(const TextConfig& text) {
   const Fields config = text.fields();
   const Family& family = *text.family;
-  const bool attention_bias = config.flag("attention_bias", false);
+  const auto has = [&](const Bias& bias) {
+    return bias.key == nullptr ? bias.otherwise : config.flag(bias.key, bias.otherwise);
+  };
+  const auto gain = [&](const char* key) {
+    return family.keys.has(key) ? static_cast<float>(config.positive(key, 1)) : 1;
+  };
   ModelConfig model{
       .family = family,
       .vocabulary = config.count("vocab_size"),
       .hidden = config.count("hidden_size"),
       .layers = config.count("num_hidden_layers"),
-      .norm_epsilon = static_cast<float>(family.layer_norm ? config.positive("layer_norm_eps", 1e-5)
-                                                           : config.positive("rms_norm_eps", 1e-6)),
+      .norm_epsilon =
+          static_cast<float>(config.positive(family.epsilon_key, family.layer_norm ? 1e-5 : 1e-6)),
       .logit_cap = read_cap(config, "final_logit_softcapping"),
-      .parallel_residual = config.flag("use_parallel_residual", false),
+      .embedding_gain = family.scaled_embedding
+                            ? std::sqrt(static_cast<float>(config.count("hidden_size")))
+                            : gain("embedding_multiplier"),
+      .logit_gain = gain("logit_scale") / gain("logits_scaling"),
+      .parallel_residual = family.always_parallel || config.flag("use_parallel_residual", false),
       .tied_embeddings = config.flag("tie_word_embeddings", false),
-      .qkv_bias = attention_bias || family.always_qkv_bias,
-      .output_bias = attention_bias,
+      .qkv_bias = has(family.qkv_bias),
+      .output_bias = has(family.output_bias),
+      .mlp_bias = has(family.mlp_bias),
       .local_base = text.rope.local_base};
   if (model.layers > kMaxLayers) {
     throw InputError("{}: {} layers are past the limit of {}", config.source(), model.layers,
                      kMaxLayers);
   }
   family.attention->read(config, model);
+  model.kinds = read_layer_kinds(config, model);
+  for (LayerKind& kind : model.kinds)
+    kind.mixer_gains.branch = kind.feed_forward_gains.branch = gain("residual_multiplier");
+  if (family.keys.has("per_layer_config")) {
+    kLocalAttention.read(config, model);
+    kLayerEmbedding.read(config, model);
+  }
+  if (text.rope.temperature_step > 0) {
+    model.temperature = {static_cast<float>(text.rope.temperature_gain), text.rope.temperature_step,
+                         0, LayerRotary::scaled};
+  }
   // Unless the kind of attention has a key for it.
   if (model.rotary_width == 0)
     model.rotary_width = text.rope.rotary_width(model.attention.head_dim);
@@ -65,11 +89,14 @@ ModelConfig read_shape(const TextConfig& text) {
     throw InputError("{}: the rotary width is {}; expected an even number from 2 on",
                      config.source(), model.rotary_width);
   }
-  model.kinds = read_layer_kinds(config, model);
   if (std::ranges::none_of(model.kinds, &LayerKind::slides)) model.attention.window = 0;
   if (family.linear_attention != nullptr) family.linear_attention->read(config, model);
   kMlp.read(config, model);
-  if (family.experts != ExpertStyle::none) kExperts.read(config, model);
+  if (family.experts == ExpertStyle::gemma4) {
+    kMlpBesideExperts.read(config, model);
+  } else if (family.experts != ExpertStyle::none) {
+    kExperts.read(config, model);
+  }
   return model;
 }
 
@@ -100,7 +127,7 @@ ModelConfig parse_config(const Json& json, const std::string& source) {
   refuse_unimplemented(text);
 
   ModelConfig model = read_shape(text);
-  model.activation = read_activation(config, model.family.activation_key);
+  model.activation = read_activation(config, model.family);
   model.rope = make_rope_config(text.rope, model.rotary_width);
   if (wrapper != nullptr) {
     model.multimodal = true;

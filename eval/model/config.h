@@ -16,11 +16,14 @@ inline constexpr int64_t kMaxHeadDim = 4096;
 // A layer turns by the scaling, by the unscaled local base, or not at all.
 enum class LayerRotary { scaled, local, none };
 
-// residual = input * residual + branch * part(residual). Only NormPlaces::in_stream has them.
+// residual = input * residual + branch * part(residual). Only NormPlaces::in_stream has the first.
 struct ResidualGains {
   float input = 1;
   float branch = 1;
 };
+
+// Later layers may attend to the keys and values of the last one of their kind that has any.
+enum class KeySharing { none, lends, borrows };
 
 struct LayerKind {
   const SublayerKind* mixer = &kSoftmaxAttention;
@@ -29,13 +32,17 @@ struct LayerKind {
   LayerRotary rotary = LayerRotary::scaled;
   ResidualGains mixer_gains;
   ResidualGains feed_forward_gains;
+  KeySharing sharing = KeySharing::none;
+  bool keys_as_values = false;  // One projection gives both.
+  int64_t mlp_multiple = 1;     // Of the MLP's width.
 };
 
-// Queries at position p of a layer with no rotary are multiplied by
-// 1 + gain * ln(1 + floor((p + 1) / step)).
+// Queries at position p are multiplied by 1 + gain * ln(1 + floor((p + offset) / step)).
 struct TemperatureShape {
   float gain = 0;
   int64_t step = 1;
+  int64_t offset = 0;
+  LayerRotary layers = LayerRotary::none;  // Only those of this kind have it.
 };
 
 struct LatentShape {
@@ -81,6 +88,10 @@ struct ExpertShape {
   Routing routing;
   int64_t width = 0;
   int64_t shared_width = 0;  // Of an MLP that every token goes through.
+  // Each expert's gate and up are one tensor, in two halves or interleaved.
+  bool joined = false;
+  bool interleaved = false;
+  bool transposed = false;  // Joined ones are stored as [inputs, outputs].
 };
 
 // The shapes of parts that a family lacks are zero.
@@ -91,9 +102,10 @@ struct ModelConfig {
   int64_t hidden = 0;
   int64_t intermediate = 0;
   int64_t layers = 0;
-  std::vector<LayerKind> kinds;  // One for each layer.
-  AttentionShape attention;      // With the window of the layers that slide.
-  bool chunked = false;          // The window does not move with the query.
+  std::vector<LayerKind> kinds;    // One for each layer.
+  AttentionShape attention;        // With the window of the layers that slide.
+  AttentionShape local_attention;  // Of kLocalAttention.
+  bool chunked = false;            // The window does not move with the query.
   int64_t rotary_width = 0;
   TemperatureShape temperature;
   LatentShape latent;
@@ -103,6 +115,9 @@ struct ModelConfig {
   Activation activation = Activation::silu;
   float norm_epsilon = 0;
   float logit_cap = 0;
+  float embedding_gain = 1;
+  float logit_gain = 1;
+  int64_t layer_embedding = 0;     // The width of each layer's own.
   bool parallel_residual = false;  // The MLP reads the layer's input, and not attention's result.
   bool tied_embeddings = false;
   bool qkv_bias = false;
@@ -111,8 +126,25 @@ struct ModelConfig {
   RopeConfig rope;
   double local_base = 0;  // Zero if no layer has one.
 
-  int64_t query_width() const { return attention.heads * attention.head_dim; }
-  int64_t kv_width() const { return attention.kv_heads * attention.head_dim; }
+  const AttentionShape& heads_of(const SublayerKind* mixer) const {
+    return mixer == &kLocalAttention ? local_attention : attention;
+  }
+  // Radians a position before any scaling. No scaling turns a pair that the model keeps still.
+  double frequency(int64_t pair) const {
+    const bool still = !rope.folded.factors.empty() && pair >= turning_pairs(rope.folded);
+    return still ? 0 : rope.rotary.frequency(pair);
+  }
+  // Of the layers that keep a base of their own, or zero.
+  int64_t local_rotary_width() const {
+    if (local_base == 0) return 0;
+    return local_attention.heads > 0 ? local_attention.head_dim : 2 * rope.rotary.pairs;
+  }
+  // Those before the first that borrows keys.
+  int64_t layers_with_keys() const {
+    return std::ranges::find(kinds, KeySharing::borrows, &LayerKind::sharing) - kinds.begin();
+  }
+  int64_t query_width() const { return attention.query_width(); }
+  int64_t kv_width() const { return attention.kv_width(); }
   // What latent attention expands a latent to: each head's plain key, and its value.
   int64_t expanded_width() const {
     return attention.heads * (attention.head_dim - rotary_width + attention.value_dim());

@@ -24,11 +24,19 @@ void read(const Fields& config, ModelConfig& model) {
 void gather(LayerTensors& layer) {
   const RecurrentShape& shape = layer.config.recurrent;
   const int64_t hidden = layer.config.hidden;
-  layer.projection(kMixed, "linear_attn.in_proj_qkvz", shape.channels() + shape.value_width(),
-                   hidden);
-  layer.projection(kStrength, "linear_attn.in_proj_ba", 2 * shape.heads, hidden);
-  layer.regroup(kStrength, shape.key_heads, 2);
-  layer.split(kStrength, {shape.heads, shape.heads});
+  if (layer.kind.mixer == &kSplitDeltaNet) {
+    layer.projection(kMixed, "linear_attn.in_proj_qkv", shape.channels(), hidden);
+    layer.projection(kStrength, "linear_attn.in_proj_b", shape.heads, hidden);
+    layer.projection(kStepSize, "linear_attn.in_proj_a", shape.heads, hidden);
+    layer[kOutputGate] =
+        layer.tensor("linear_attn.in_proj_z.weight", {shape.value_width(), hidden});
+  } else {
+    layer.projection(kMixed, "linear_attn.in_proj_qkvz", shape.channels() + shape.value_width(),
+                     hidden);
+    layer.projection(kStrength, "linear_attn.in_proj_ba", 2 * shape.heads, hidden);
+    layer.regroup(kStrength, shape.key_heads, 2);
+    layer.split(kStrength, {shape.heads, shape.heads});
+  }
   layer[kStepSize + 1] = layer.tensor("linear_attn.dt_bias", {shape.heads});
   layer[kTaps] = layer.tensor("linear_attn.conv1d.weight", {shape.channels(), 1, shape.taps});
   layer[kLogRates] = layer.tensor("linear_attn.A_log", {shape.heads});
@@ -40,5 +48,6 @@ void gather(LayerTensors& layer) {
 }  // namespace
 
 const SublayerKind kDeltaNet{read, gather};
+const SublayerKind kSplitDeltaNet{read, gather};
 
 }  // namespace ropesearch

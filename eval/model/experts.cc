@@ -9,14 +9,25 @@ using namespace experts;
 
 constexpr int64_t kMaxExperts = 1 << 18;  // Over all layers.
 
-Routing read_routing(const Fields& config, ExpertStyle style, int64_t experts) {
-  const bool v3 = style == ExpertStyle::deepseek_v3;
-  Routing routing{.experts = experts,
-                  .chosen = config.count("num_experts_per_tok"),
-                  .sigmoid = v3 || style == ExpertStyle::llama4,
-                  .renormalise = style == ExpertStyle::mixtral};
-  if (v3 || style == ExpertStyle::qwen) routing.renormalise = config.flag("norm_topk_prob", false);
-  if (v3 || style == ExpertStyle::deepseek_v2) {
+bool is_any(ExpertStyle style, std::initializer_list<ExpertStyle> styles) {
+  return std::ranges::count(styles, style) > 0;
+}
+
+bool is_deepseek(ExpertStyle style) {
+  return is_any(style, {ExpertStyle::deepseek_v2, ExpertStyle::deepseek_v3});
+}
+
+Routing read_routing(const Fields& config, const Family& family, int64_t experts) {
+  using enum ExpertStyle;
+  const ExpertStyle style = family.experts;
+  const bool v3 = style == deepseek_v3;
+  Routing routing{
+      .experts = experts,
+      .chosen = config.count(style == gemma4 ? "top_k_experts" : "num_experts_per_tok"),
+      .sigmoid = is_any(style, {deepseek_v3, llama4, minimax_m2}),
+      .renormalise = family.renormalised || is_any(style, {mixtral, minimax_m2, gpt_oss, gemma4})};
+  if (v3 || style == qwen) routing.renormalise |= config.flag("norm_topk_prob", false);
+  if (is_deepseek(style)) {
     routing.gain = static_cast<float>(config.positive("routed_scaling_factor", 1));
     const std::string method = config.text("topk_method", "greedy");
     if (v3 || method == "group_limited_greedy") {
@@ -44,7 +55,7 @@ std::vector<bool> read_sparse_layers(const Fields& config, const ModelConfig& mo
   const int64_t step = qwen     ? config.count("decoder_sparse_step", 1)
                        : llama4 ? config.count("interleave_moe_layer_step", 1)
                                 : 1;
-  const int64_t dense = model.latent.kv_rank > 0 ? config.count("first_k_dense_replace", 0, 0) : 0;
+  const int64_t dense = is_deepseek(style) ? config.count("first_k_dense_replace", 0, 0) : 0;
   std::vector<bool> sparse(model.layers);
   for (int64_t i = dense; i < model.layers; ++i) sparse[i] = (i + 1) % step == 0;
   if (qwen && config.has("mlp_only_layers")) {
@@ -75,14 +86,24 @@ void read(const Fields& config, ModelConfig& model) {
                      config.source(), count, model.layers, kMaxExperts);
   }
   ExpertShape& shape = model.experts;
-  shape.routing = read_routing(config, style, count);
-  const bool own_width = style != ExpertStyle::mixtral && style != ExpertStyle::llama4;
+  shape.routing = read_routing(config, model.family, count);
+  shape.interleaved = style == ExpertStyle::gpt_oss;
+  shape.joined = shape.transposed =
+      shape.interleaved || style == ExpertStyle::llama4 || model.family.joined_experts;
+  if (style == ExpertStyle::gpt_oss &&
+      (static_cast<float>(config.number("swiglu_limit", kClampLimit)) != kClampLimit ||
+       static_cast<float>(config.number("swiglu_alpha", kClampedSlope)) != kClampedSlope)) {
+    throw InputError("{}: only a swiglu_limit of {} and a swiglu_alpha of {} are implemented",
+                     config.source(), kClampLimit, kClampedSlope);
+  }
+  const bool own_width =
+      is_deepseek(style) || is_any(style, {ExpertStyle::qwen, ExpertStyle::gemma4});
   shape.width = config.count(own_width ? "moe_intermediate_size" : "intermediate_size");
   if (style == ExpertStyle::llama4) {
     shape.shared_width = shape.width;
   } else if (model.family.keys.has("shared_expert_intermediate_size")) {
     shape.shared_width = config.count("shared_expert_intermediate_size", {}, 0);
-  } else if (model.latent.kv_rank > 0) {
+  } else if (is_deepseek(style)) {
     shape.shared_width = shape.width * config.count("n_shared_experts", 0, 0);
   }
   const std::vector<bool> sparse = read_sparse_layers(config, model);
@@ -91,46 +112,70 @@ void read(const Fields& config, ModelConfig& model) {
   }
 }
 
-void gather_llama4(LayerTensors& layer) {
-  const auto& [routing, width, shared_width] = layer.config.experts;
+void gather_router(LayerTensors& layer, const std::string& prefix) {
+  using enum ExpertStyle;
+  const ExpertStyle style = layer.config.family.experts;
+  const int64_t count = layer.config.experts.routing.experts;
+  const char* name = style == gemma4                    ? "router.proj"
+                     : is_any(style, {llama4, gpt_oss}) ? "router"
+                                                        : "gate";
+  layer[kRouter] = layer.tensor(prefix + name + ".weight", {count, layer.config.hidden});
+  const auto take = [&](Slot slot, const char* own) {
+    layer[slot] = layer.tensor(prefix + own, {count});
+  };
+  if (style == deepseek_v3) take(kRouterBias, "gate.e_score_correction_bias");
+  if (style == minimax_m2) take(kRouterBias, "e_score_correction_bias");
+  if (style == gpt_oss) take(kLogitBias, "router.bias");
+  if (style == gemma4) take(kExpertGains, "router.per_expert_scale");
+}
+
+void gather_joined(LayerTensors& layer, const std::string& prefix) {
+  const ExpertShape& shape = layer.config.experts;
+  const int64_t count = shape.routing.experts;
+  const auto share_out = [&](ExpertSlot slot, const char* name, const std::vector<int64_t>& sides) {
+    const Weight all = layer.tensor(prefix + name, sides);
+    const int64_t rows = sides.size() > 2 ? sides[1] : 1;
+    for (int64_t e = 0; e < count; ++e)
+      layer[kFirstExpert + e * kExpertSlots + slot] = rows_of(all, e * rows, rows);
+  };
+  const auto sides = [&](int64_t outputs, int64_t inputs) {
+    return shape.transposed ? std::vector{count, inputs, outputs}
+                            : std::vector{count, outputs, inputs};
+  };
   const int64_t hidden = layer.config.hidden;
-  layer[kRouter] = layer.tensor("feed_forward.router.weight", {routing.experts, hidden});
-  layer.gated_mlp("feed_forward.shared_expert", shared_width);
-  const Weight up =
-      layer.tensor("feed_forward.experts.gate_up_proj", {routing.experts, hidden, 2 * width});
-  const Weight down =
-      layer.tensor("feed_forward.experts.down_proj", {routing.experts, width, hidden});
-  for (int64_t e = 0; e < routing.experts; ++e) {
-    layer[kFirstExpert + e * kExpertSlots + kExpertGate] = rows_of(up, e * hidden, hidden);
-    layer[kFirstExpert + e * kExpertSlots + kExpertDown] = rows_of(down, e * width, width);
-  }
+  share_out(kExpertGate, "experts.gate_up_proj", sides(2 * shape.width, hidden));
+  share_out(kExpertDown, "experts.down_proj", sides(hidden, shape.width));
+  if (layer.config.family.experts != ExpertStyle::gpt_oss) return;
+  share_out(kExpertGateBias, "experts.gate_up_proj_bias", {count, 2 * shape.width});
+  share_out(kExpertDownBias, "experts.down_proj_bias", {count, hidden});
 }
 
 void gather(LayerTensors& layer) {
   const ExpertStyle style = layer.config.family.experts;
-  if (style == ExpertStyle::llama4) return gather_llama4(layer);
-  const auto& [routing, width, shared_width] = layer.config.experts;
+  const ExpertShape& shape = layer.config.experts;
   const int64_t hidden = layer.config.hidden;
-  const bool mixtral = style == ExpertStyle::mixtral;
-  const std::string prefix = mixtral ? "block_sparse_moe." : "mlp.";
-  layer[kRouter] = layer.tensor(prefix + "gate.weight", {routing.experts, hidden});
-  if (style == ExpertStyle::deepseek_v3) {
-    layer[kRouterBias] = layer.tensor("mlp.gate.e_score_correction_bias", {routing.experts});
+  const bool mixtral = is_any(style, {ExpertStyle::mixtral, ExpertStyle::minimax_m2});
+  std::string prefix = mixtral ? "block_sparse_moe." : "mlp.";
+  if (style == ExpertStyle::llama4) prefix = "feed_forward.";
+  if (style == ExpertStyle::gemma4) prefix = "";
+  // The last slot, so that every expert has all of its own.
+  layer[kFirstExpert + shape.routing.experts * kExpertSlots - 1] = {};
+  gather_router(layer, prefix);
+  if (shape.shared_width > 0) {
+    layer.gated_mlp(prefix + (is_deepseek(style) ? "shared_experts" : "shared_expert"),
+                    shape.shared_width);
+    if (style == ExpertStyle::qwen)
+      layer[kSharedGate] = layer.tensor("mlp.shared_expert_gate.weight", {1, hidden});
   }
-  if (shared_width > 0 && style == ExpertStyle::qwen) {
-    layer.gated_mlp("mlp.shared_expert", shared_width);
-    layer[kSharedGate] = layer.tensor("mlp.shared_expert_gate.weight", {1, hidden});
-  } else if (shared_width > 0) {
-    layer.gated_mlp("mlp.shared_experts", shared_width);
-  }
-  for (int64_t e = 0; e < routing.experts; ++e) {
+  if (shape.joined) return gather_joined(layer, prefix);
+  for (int64_t e = 0; e < shape.routing.experts; ++e) {
     const auto take = [&](ExpertSlot slot, const char* name, int64_t rows, int64_t cols) {
       layer[kFirstExpert + e * kExpertSlots + slot] =
           layer.tensor(fmt::format("{}experts.{}.{}.weight", prefix, e, name), {rows, cols});
     };
-    take(kExpertGate, mixtral ? "w1" : "gate_proj", width, hidden);
-    take(kExpertUp, mixtral ? "w3" : "up_proj", width, hidden);
-    take(kExpertDown, mixtral ? "w2" : "down_proj", hidden, width);
+    take(kExpertGate, mixtral ? "w1" : "gate_proj", shape.width, hidden);
+    take(kExpertUp, mixtral ? "w3" : "up_proj", shape.width, hidden);
+    take(kExpertDown, mixtral ? "w2" : "down_proj", hidden, shape.width);
   }
 }
 

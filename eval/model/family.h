@@ -21,14 +21,43 @@ enum class Sliding {
   none,
   all,
   from_max_window_layers,
+  alternate_below_max_window_layers,
   all_but_each_nth,
   those_without_rope,
   those_with_rope
 };
 // Whose names, keys and routing the experts have.
-enum class ExpertStyle { none, mixtral, qwen, deepseek_v2, deepseek_v3, llama4 };
+enum class ExpertStyle {
+  none,
+  mixtral,
+  qwen,
+  deepseek_v2,
+  deepseek_v3,
+  llama4,
+  minimax_m2,
+  gpt_oss,
+  gemma4
+};
 // The tensors' names, and which of them are stored as one.
-enum class TensorLayout { llama, phi3, gpt_neox };
+enum class TensorLayout { llama, phi3, gpt_neox, glm };
+
+// Where they are not Llama's. All but the last are below a layer's name.
+struct TensorNames {
+  const char* output = "self_attn.o_proj";
+  const char* plain_up = nullptr;  // With these two, the MLP has no gate.
+  const char* plain_down = nullptr;
+  // Where norms follow the parts.
+  const char* after_mixer_norm = "post_attention_layernorm";
+  const char* feed_forward_norm = "pre_feedforward_layernorm";
+  const char* after_feed_forward_norm = "post_feedforward_layernorm";
+  const char* final_norm = "model.norm";
+};
+
+// Whether some projections have a bias: by a key, or else whatever the config says.
+struct Bias {
+  const char* key = nullptr;
+  bool otherwise = false;
+};
 
 using ConfigValue = std::variant<std::nullptr_t, bool, int, double, const char*>;
 
@@ -43,22 +72,37 @@ struct Family {
   // With no window and with SiLU, its weights and Llama's keys decide its losses. The fingerprint
   // depends on this, so it must never change for a family.
   bool llama_like = false;
-  Words keys;  // Those that it reads, of the keys that only some families have.
+  Words keys;         // Those that it reads, of the keys that only some families have.
+  Words unread_keys;  // Those of them that its published configs have, and transformers ignores.
   const SublayerKind* attention = &kSoftmaxAttention;
   const SublayerKind* linear_attention = nullptr;
   ExpertStyle experts = ExpertStyle::none;
+  bool joined_experts = false;  // Qwen's are published as ExpertShape::joined has them.
   TensorLayout layout = TensorLayout::llama;
+  TensorNames names;
   NormPlaces norms = NormPlaces::before;
   QkNorm qk_norm = QkNorm::none;
   Sliding sliding = Sliding::none;
-  bool always_qkv_bias = false;
-  bool layer_norm = false;        // With a mean and a bias, in place of RMSNorm.
-  bool plain_mlp = false;         // With biases and no gate.
-  float gain_offset = 0;          // Added to every norm's stored gain.
-  bool scaled_embedding = false;  // By the root of the hidden size.
-  bool adjacent_pairs = false;    // Rotary pairs are (2 i, 2 i + 1).
-  bool gated_attention = false;   // The queries' projection also gives a gate on the output.
+  Bias qkv_bias{"attention_bias"};
+  Bias output_bias{"attention_bias"};
+  Bias mlp_bias{"mlp_bias"};
+  bool head_bias = false;
+  bool layer_norm = false;  // With a mean, in place of RMSNorm.
+  bool norm_bias = false;
+  bool always_parallel = false;    // The residual, whatever the config says.
+  bool one_parallel_norm = false;  // Under a parallel residual, both parts read the same norm.
+  float gain_offset = 0;           // Added to every norm's stored gain.
+  bool scaled_embedding = false;   // By the root of the hidden size.
+  bool adjacent_pairs = false;     // Rotary pairs are (2 i, 2 i + 1).
+  bool gated_attention = false;    // The queries' projection also gives a gate on the output.
+  bool has_sinks = false;
+  bool normed_values = false;  // By a norm with no weights, on each head.
+  bool unscaled_scores = false;
+  bool has_layer_gains = false;  // Each layer ends by multiplying the residual by a stored number.
+  bool renormalised = false;     // Qwen's experts, whatever `norm_topk_prob` says.
+  bool gelu_means_tanh = false;
   const char* activation_key = "hidden_act";
+  const char* epsilon_key = "rms_norm_eps";
   RopeDialect rope;
   // What transformers supplies for an absent key, where that differs from Llama's.
   std::vector<ConfigKey> defaults;

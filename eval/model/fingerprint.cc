@@ -32,17 +32,22 @@ std::vector<double> departures(const ModelConfig& config) {
   std::vector<double> numbers;
   const auto add = [&](auto... values) { (numbers.push_back(static_cast<double>(values)), ...); };
   add(attention.window, attention.scale, attention.cap,
-      place(config.activation, {Activation::silu, Activation::gelu, Activation::tanh_gelu}),
+      place(config.activation,
+            {Activation::silu, Activation::gelu, Activation::tanh_gelu, Activation::clamped}),
       config.logit_cap, config.parallel_residual, config.rope.rotary.pairs, config.local_base);
   for (const LayerKind& kind : config.kinds) {
     add(2 * place(kind.rotary, {LayerRotary::scaled, LayerRotary::local, LayerRotary::none}) +
         (kind.slides ? 1 : 0));
   }
+  if (family.keys.has("logits_scaling") || family.keys.has("logit_scale"))
+    add(config.embedding_gain, config.logit_gain, config.kinds[0].mixer_gains.branch);
+  if (family.rope.has_temperature) add(config.temperature.gain, config.temperature.step);
   if (family.experts == ExpertStyle::none) return numbers;
   const Routing& routing = config.experts.routing;
   add(place(family.experts,
             {ExpertStyle::none, ExpertStyle::mixtral, ExpertStyle::qwen, ExpertStyle::deepseek_v2,
-             ExpertStyle::deepseek_v3, ExpertStyle::llama4}),
+             ExpertStyle::deepseek_v3, ExpertStyle::llama4, ExpertStyle::minimax_m2,
+             ExpertStyle::gpt_oss, ExpertStyle::gemma4}),
       place(family.qk_norm,
             {QkNorm::none, QkNorm::each_head, QkNorm::all_heads, QkNorm::after_rotation}),
       family.adjacent_pairs, attention.heads, config.temperature.gain, config.temperature.step,
@@ -61,9 +66,10 @@ Slots own_slots(const SublayerKind* mixer) {
     return {kLatent,    kLatent + 1, kSharedKey, kSharedKey + 1, kLatentQuery, kLatentQuery + 1,
             kExpansion, kIndexQuery, kIndexKey,  kIndexWeights,  kIndexNorm,   kIndexNormBias};
   }
-  if (mixer == &kDeltaNet) {
+  if (mixer == &kDeltaNet || mixer == &kSplitDeltaNet) {
     using namespace delta_net;
-    return {kMixed, kStrength, kStepSize, kStepSize + 1, kTaps, kLogRates, kOutputNorm};
+    return {kMixed, kStrength, kStepSize,   kStepSize + 1,
+            kTaps,  kLogRates, kOutputNorm, kOutputGate};
   }
   if (mixer == &kLightning)
     return {lightning::kMixed, lightning::kOutputGate, lightning::kOutputNorm};
@@ -78,9 +84,14 @@ Slots optional_slots(const LayerKind& kind, int64_t expert_count) {
   std::ranges::copy(own_slots(kind.mixer), std::back_inserter(slots));
   slots.insert(slots.end(), {kRouter, kRouterBias, kSharedGate});
   for (int64_t e = 0; e < expert_count; ++e) {
-    for (const int64_t part : {kExpertGate, kExpertUp, kExpertDown})
+    for (const int64_t part :
+         {kExpertGate, kExpertUp, kExpertDown, kExpertGateBias, kExpertDownBias})
       slots.push_back(kFirstExpert + e * kExpertSlots + part);
   }
+  slots.insert(slots.end(), {kValueNorm, kSinks, kEmbeddingGate, kEmbeddingOutput,
+                             kAfterEmbeddingNorm, kLayerGain});
+  slots.insert(slots.end(), {kLogitBias, kExpertGains, kRouterNorm, kMlpNorm, kAfterMlpNorm,
+                             kExpertsNorm, kAfterExpertsNorm});
   return slots;
 }
 
@@ -98,7 +109,9 @@ Group ordered_weights(const Model& model) {
     if (!std::ranges::all_of(group, &Weight::empty))
       throw std::logic_error("the fingerprint lacks a weight's slot");
   };
-  add(model.weights.shared, {kEmbedding, kFinalNorm, kHead}, {kFinalNormBias});
+  add(model.weights.shared, {kEmbedding, kFinalNorm, kHead},
+      {kFinalNormBias, kHeadBias, kLayerEmbeddings, kLayerEmbeddingProjection,
+       kLayerEmbeddingNorm});
   Slots always = {kMixerNorm, kFeedForwardNorm};
   for (const int64_t projection : {kQuery, kKey, kValue, kOutput, kGate, kUp, kDown})
     always.insert(always.end(), {projection, projection + 1});

@@ -24,9 +24,9 @@ std::vector<TensorGains> projection(const std::string& name, const std::vector<f
   return tensors;
 }
 
-std::vector<TensorGains> on_queries(const ModelConfig& config, std::span<const float> gains) {
+std::vector<TensorGains> on_queries(const ModelConfig& config, int64_t dim,
+                                    std::span<const float> gains) {
   const Family& family = config.family;
-  const int64_t dim = config.attention.head_dim;
   if (family.attention == &kLatentAttention) {
     const int64_t rank = config.latent.query_rank;
     return projection(rank > 0 ? "q_b_proj" : "q_proj", spread(gains, dim),
@@ -62,12 +62,15 @@ std::vector<TensorGains> tensor_gains(const ModelConfig& config, const HeadGains
   const bool neox = config.family.layout == TensorLayout::gpt_neox;
   std::vector<TensorGains> changed;
   for (int64_t layer = 0; layer < config.layers; ++layer) {
+    const AttentionShape& shape = config.heads_of(config.kinds[layer].mixer);
     std::vector<TensorGains> tensors =
-        on_queries(config, std::span(gains.query).subspan(layer * heads, heads));
+        on_queries(config, shape.head_dim, std::span(gains.query).subspan(layer * heads, heads));
     const std::vector<float> columns =
-        spread(std::span(gains.output).subspan(layer * heads, heads), config.attention.value_dim());
-    tensors.push_back(
-        {neox ? "dense.weight" : "o_proj.weight", {config.hidden, std::ssize(columns)}, columns});
+        spread(std::span(gains.output).subspan(layer * heads, heads), shape.value_dim());
+    const std::string output = config.family.names.output;
+    tensors.push_back({output.substr(output.find('.') + 1) + ".weight",
+                       {config.hidden, std::ssize(columns)},
+                       columns});
     for (TensorGains& tensor : tensors) {
       if (std::ranges::count(tensor.gains, 1.0F) == std::ssize(tensor.gains)) continue;
       tensor.name = neox ? fmt::format("gpt_neox.layers.{}.attention.{}", layer, tensor.name)

@@ -1,5 +1,5 @@
-// A layer is a token mixer and a feed-forward part. Each kind is described in a file here, and run
-// by one in eval/layers.
+// A layer is a token mixer, a feed-forward part and perhaps an embedding of its own. Each kind is
+// described in a file here, and run by one in eval/layers.
 #pragma once
 
 namespace ropesearch {
@@ -16,11 +16,16 @@ struct SublayerKind {
 };
 
 extern const SublayerKind kSoftmaxAttention;
+extern const SublayerKind kLocalAttention;  // The same, where sliding layers have other heads.
 extern const SublayerKind kLatentAttention;
 extern const SublayerKind kDeltaNet;
+extern const SublayerKind kSplitDeltaNet;  // The same, with each projection stored alone.
 extern const SublayerKind kLightning;
 
 extern const SublayerKind kMlp;
 extern const SublayerKind kExperts;
+extern const SublayerKind kMlpBesideExperts;
+
+extern const SublayerKind kLayerEmbedding;
 
 }  // namespace ropesearch

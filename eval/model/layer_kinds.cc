@@ -52,6 +52,8 @@ bool slides_by_rule(const Fields& config, Sliding rule, int64_t layer, bool rota
   switch (rule) {
     case Sliding::from_max_window_layers:
       return layer >= config.count("max_window_layers", {}, 0);
+    case Sliding::alternate_below_max_window_layers:
+      return layer % 2 == 0 && layer < config.count("max_window_layers", {}, 0);
     case Sliding::all_but_each_nth:
       return (layer + 1) % config.count("sliding_window_pattern") != 0;
     case Sliding::those_without_rope:

@@ -1,5 +1,7 @@
 #include "eval/model/model.h"
 
+#include <fmt/format.h>
+
 #include <boost/algorithm/string/replace.hpp>
 #include <cstring>
 
@@ -19,11 +21,31 @@ std::optional<Weight> from_stacked_experts(const Checkpoint& checkpoint, const M
   const bool down = name.ends_with("down_proj.weight") || name.ends_with("w2.weight");
   const bool up = name.ends_with("up_proj.weight") || name.ends_with("w3.weight");
   const int64_t expert = std::stoll(name.substr(at + kMarker.size()));
-  name = name.substr(0, at + kMarker.size()) + (down ? "down_proj" : "gate_up_proj");
+  name = stored_name(checkpoint, config,
+                     name.substr(0, at + kMarker.size()) + (down ? "down_proj" : "gate_up_proj"));
   if (!checkpoint.has(name)) return std::nullopt;
   const int64_t rows = down ? shape[0] : 2 * shape[0];
   return rows_of(checkpoint.get(name, {config.experts.routing.experts, rows, shape[1]}),
                  expert * rows + (up ? shape[0] : 0), shape[0]);
+}
+
+// Only the files say how joined experts lie. MXFP4 ones are not transposed, and Qwen3-VL's are
+// saved in several ways.
+void settle_experts(const Checkpoint& checkpoint, ModelConfig& config) {
+  ExpertShape& shape = config.experts;
+  if (!shape.joined) return;
+  const auto layer = std::ranges::find(config.kinds, &kExperts, &LayerKind::feed_forward);
+  const std::string name = stored_name(
+      checkpoint, config,
+      fmt::format("model.layers.{}.mlp.experts.down_proj", layer - config.kinds.begin()));
+  const Shards& shards = checkpoint.shards();
+  if (shards.has(name + "_blocks")) {
+    shape.transposed = false;
+  } else if (config.family.joined_experts) {
+    shape.joined = shape.transposed =
+        shards.has(name) && shards.file_of(name).at(name).shape !=
+                                std::vector{shape.routing.experts, config.hidden, shape.width};
+  }
 }
 
 }  // namespace
@@ -32,6 +54,7 @@ Model load_model(const fs::path& folder) {
   Model model{.config = read_config(folder)};
   ModelConfig& config = model.config;
   const auto checkpoint = std::make_shared<const Checkpoint>(folder);
+  settle_experts(*checkpoint, config);
   const auto stored = [&](const std::string& name) {
     return stored_name(*checkpoint, config, name);
   };

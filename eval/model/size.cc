@@ -7,12 +7,19 @@
 namespace ropesearch {
 
 double ModelSize::token_bytes(int bits) const {
-  return static_cast<double>((full_layers + sliding_layers) * cached_values) * bits / 8;
+  const int64_t values =
+      full_layers * cached_values + sliding_layers * sliding_values.value_or(cached_values);
+  return static_cast<double>(values) * bits / 8;
 }
 
 double ModelSize::cache_bytes(int64_t length, int bits) const {
-  const int64_t rows = full_layers * length + sliding_layers * std::min(length, window);
-  return static_cast<double>(rows) * static_cast<double>(cached_values) * bits / 8 +
+  const auto values = [](int64_t rows, int64_t each) {
+    return static_cast<double>(rows) * static_cast<double>(each);
+  };
+  return (values(full_layers * length, cached_values) +
+          values(sliding_layers * std::min(length, window),
+                 sliding_values.value_or(cached_values))) *
+             bits / 8 +
          static_cast<double>(state_bytes);
 }
 
@@ -25,8 +32,12 @@ double ModelSize::prefill_flops(int64_t length) const {
   const double windowed =
       chunked ? static_cast<double>(chunks) * triangle(reach) + triangle(length % reach)
               : triangle(length) - triangle(length - reach);
-  const double pairs = static_cast<double>(full_layers) * triangle(length) +
-                       static_cast<double>(sliding_layers) * windowed;
+  double pairs = static_cast<double>(full_layers) * triangle(length) +
+                 static_cast<double>(sliding_layers) * windowed;
+  // Layers that borrow keys are taken to slide as often as the others.
+  if (borrowing_layers > 0)
+    pairs *= 1 + static_cast<double>(borrowing_layers) /
+                     static_cast<double>(full_layers + sliding_layers);
   return 2 * (static_cast<double>(length) * active_parameters +
               pairs * static_cast<double>(attention_width));
 }
@@ -43,7 +54,9 @@ ModelSize measure_model(const ModelConfig& config) {
                  .attention_width = config.query_width() + attention.heads * attention.value_dim() +
                                     indexer.heads * indexer.dim};
   for (const LayerKind& kind : config.kinds) {
+    if (kind.mixer == &kLocalAttention) size.sliding_values = 2 * config.local_attention.kv_width();
     ++(kind.mixer == config.family.linear_attention ? size.linear_layers
+       : kind.sharing == KeySharing::borrows        ? size.borrowing_layers
        : kind.slides                                ? size.sliding_layers
                                                     : size.full_layers);
   }

@@ -4,7 +4,16 @@
 namespace ropesearch {
 
 // Indices into WeightGroups::shared.
-enum SharedWeight { kEmbedding, kFinalNorm, kHead, kFinalNormBias };
+enum SharedWeight {
+  kEmbedding,
+  kFinalNorm,
+  kHead,
+  kFinalNormBias,
+  kHeadBias,
+  kLayerEmbeddings,
+  kLayerEmbeddingProjection,
+  kLayerEmbeddingNorm
+};
 
 // Indices into a layer's group. A projection's bias follows its weight. What a family lacks is
 // empty.
@@ -24,6 +33,12 @@ enum LayerWeight {
   kAfterFeedForwardNorm,
   kQueryNorm,
   kKeyNorm,
+  kValueNorm,
+  kSinks,
+  kEmbeddingGate,
+  kEmbeddingOutput,
+  kAfterEmbeddingNorm,
+  kLayerGain,
   // From each of these on, a kind of part numbers the weights that only it has.
   kMixerWeights,
   kFeedForwardWeights = kMixerWeights + 16,
@@ -51,6 +66,7 @@ enum Slot {
   kTaps = kStepSize + 2,
   kLogRates,
   kOutputNorm,
+  kOutputGate,  // Unless it is part of kMixed.
 };
 }  // namespace delta_net
 
@@ -60,9 +76,29 @@ enum Slot { kMixed = kMixerWeights, kOutputGate = kMixed + 2, kOutputNorm = kOut
 
 namespace experts {
 // A shared expert has the dense MLP's slots.
-enum Slot { kRouter = kFeedForwardWeights, kRouterBias, kSharedGate, kFirstExpert };
-// Llama 4 stores its experts transposed, with gate and up as one in the first of these.
-enum ExpertSlot { kExpertGate, kExpertUp, kExpertDown, kExpertSlots };
+enum Slot {
+  kRouter = kFeedForwardWeights,
+  kRouterBias,  // For the choice alone.
+  kSharedGate,
+  kLogitBias,
+  kExpertGains,
+  // Where an MLP runs beside the experts.
+  kRouterNorm,
+  kMlpNorm,
+  kAfterMlpNorm,
+  kExpertsNorm,
+  kAfterExpertsNorm,
+  kFirstExpert
+};
+// Joined experts have gate and up as one in the first of these.
+enum ExpertSlot {
+  kExpertGate,
+  kExpertUp,
+  kExpertDown,
+  kExpertGateBias,
+  kExpertDownBias,
+  kExpertSlots
+};
 }  // namespace experts
 
 }  // namespace ropesearch

@@ -9,7 +9,8 @@ std::string stored_name(const Checkpoint& checkpoint, const ModelConfig& config,
   std::vector<std::string> others;
   if (config.family.layout == TensorLayout::gpt_neox && name == kHeadName)
     others = {"embed_out.weight"};
-  if (config.multimodal) {
+  // A text model that was saved alone may keep the names that it had in a multimodal one.
+  if (config.multimodal || config.family.rope.has_sections) {
     others = {"language_model." + name, "model.language_model." + name.substr(name.find('.') + 1)};
     if (name == kHeadName) others.pop_back();
   }

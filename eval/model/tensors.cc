@@ -11,18 +11,21 @@ namespace {
 
 void gather_norms(LayerTensors& layer) {
   const Family& family = layer.config.family;
-  const auto take = [&](LayerWeight slot, const char* name) {
-    layer[slot] = layer.tensor(name, {layer.config.hidden});
+  const auto take = [&](LayerWeight slot, const std::string& name, const char* part = ".weight") {
+    layer[slot] = layer.tensor(name + part, {layer.config.hidden});
   };
-  const bool after = family.norms == NormPlaces::after || family.norms == NormPlaces::both;
-  if (family.norms != NormPlaces::after) take(kMixerNorm, "input_layernorm.weight");
-  // The name means the MLP's input in some families, and attention's output in others.
-  take(after ? kAfterMixerNorm : kFeedForwardNorm, "post_attention_layernorm.weight");
-  if (family.norms == NormPlaces::both) take(kFeedForwardNorm, "pre_feedforward_layernorm.weight");
-  if (after) take(kAfterFeedForwardNorm, "post_feedforward_layernorm.weight");
-  if (family.layer_norm) {
-    take(kMixerNormBias, "input_layernorm.bias");
-    take(kFeedForwardNormBias, "post_attention_layernorm.bias");
+  if (family.norms != NormPlaces::after) take(kMixerNorm, "input_layernorm");
+  if (family.norm_bias) take(kMixerNormBias, "input_layernorm", ".bias");
+  if (family.norms == NormPlaces::after || family.norms == NormPlaces::both) {
+    take(kAfterMixerNorm, family.names.after_mixer_norm);
+    if (family.norms == NormPlaces::both) take(kFeedForwardNorm, family.names.feed_forward_norm);
+    take(kAfterFeedForwardNorm, family.names.after_feed_forward_norm);
+  } else if (family.one_parallel_norm && layer.config.parallel_residual) {
+    layer[kFeedForwardNorm] = layer[kMixerNorm];
+    layer[kFeedForwardNormBias] = layer[kMixerNormBias];
+  } else {
+    take(kFeedForwardNorm, "post_attention_layernorm");
+    if (family.norm_bias) take(kFeedForwardNormBias, "post_attention_layernorm", ".bias");
   }
 }
 
@@ -31,6 +34,7 @@ void gather_norms(LayerTensors& layer) {
 LayerTensors::LayerTensors(const ModelConfig& model, int64_t index, const TensorSource& source,
                            WeightGroups& weights)
     : config(model),
+      kind(model.kinds[index]),
       source_(source),
       weights_(weights),
       group_(weights.layers.emplace_back(kFeedForwardWeights)),
@@ -101,19 +105,28 @@ const char* embedding_name(const ModelConfig& config) {
 }
 
 WeightGroups gather_weights(const ModelConfig& config, const TensorSource& source) {
-  const bool neox = config.family.layout == TensorLayout::gpt_neox;
-  const std::string norm = neox ? "gpt_neox.final_layer_norm" : "model.norm";
+  const std::string norm = config.family.names.final_norm;
   const Weight embedding = source(embedding_name(config), {config.vocabulary, config.hidden});
   WeightGroups weights;
   weights.shared = {
       embedding, source(norm + ".weight", {config.hidden}),
       config.tied_embeddings ? embedding : source(kHeadName, {config.vocabulary, config.hidden}),
-      config.family.layer_norm ? source(norm + ".bias", {config.hidden}) : Weight{}};
+      config.family.norm_bias ? source(norm + ".bias", {config.hidden}) : Weight{},
+      config.family.head_bias ? source("lm_head.bias", {config.vocabulary}) : Weight{}};
+  if (const int64_t width = config.layers * config.layer_embedding; width > 0) {
+    weights.shared.insert(
+        weights.shared.end(),
+        {source("model.embed_tokens_per_layer.weight", {config.vocabulary, width}),
+         source("model.per_layer_model_projection.weight", {width, config.hidden}),
+         source("model.per_layer_projection_norm.weight", {config.layer_embedding})});
+  }
   for (int64_t index = 0; index < config.layers; ++index) {
     LayerTensors layer(config, index, source, weights);
     gather_norms(layer);
     config.kinds[index].mixer->gather(layer);
     config.kinds[index].feed_forward->gather(layer);
+    if (config.layer_embedding > 0) kLayerEmbedding.gather(layer);
+    if (config.family.has_layer_gains) layer[kLayerGain] = layer.tensor("layer_scalar", {1});
   }
   return weights;
 }

@@ -37,6 +37,7 @@ class LayerTensors {
   Weight zeros(int64_t width);
 
   const ModelConfig& config;
+  const LayerKind& kind;
 
  private:
   const TensorSource& source_;

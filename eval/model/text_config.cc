@@ -20,6 +20,10 @@ TextConfig read_text_config(const Json& whole, const std::string& source) {
   };
   supply(text.family->defaults);
   if (nested) supply(text.family->nested_defaults);
+  const Fields config = text.fields();
+  const char* usual = text.family->rope.parameters;
+  if (usual != nullptr && !config.has("rope_parameters") && !config.has("rope_scaling"))
+    text.json["rope_parameters"] = Json::parse(usual);
   text.rope = parse_rope_settings(text.fields(), text.family->rope);
   return text;
 }

@@ -29,7 +29,9 @@ constexpr Words kUnimplementedRopeKeys{"mrope_section llama_4_scaling_beta alpha
 void refuse_unimplemented(const TextConfig& text) {
   const Fields config = text.fields();
   const auto expect = [&](const char* key, const Json& found, const ConfigValue& neutral) {
-    if (text.family->keys.has(key) || found == json_of(neutral)) return;
+    if (text.family->keys.has(key) || text.family->unread_keys.has(key) ||
+        found == json_of(neutral))
+      return;
     throw InputError(
         "{}: \"{}\" is {:.60}, which is not implemented for {}; remove the key if the model does "
         "not use it",
@@ -41,7 +43,8 @@ void refuse_unimplemented(const TextConfig& text) {
   expect("partial_rotary_factor", text.rope.partial_rotary_factor, 1);
   const RopeParameters dict = text.rope.parameters();
   for (const std::string& key : dict.keys) {
-    if (kUnimplementedRopeKeys.has(key))
+    if (kUnimplementedRopeKeys.has(key) &&
+        !(key == "mrope_section" && text.family->rope.has_sections))
       throw InputError("{}: \"{}\" is not implemented", dict.source, key);
   }
 }

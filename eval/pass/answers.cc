@@ -37,7 +37,8 @@ Answers::Answers(Backend& device, const ModelConfig& config, std::span<const Wei
     : device_(device),
       memory_(memory),
       norm_(config.norm(shared[kFinalNorm], shared[kFinalNormBias])),
-      head_{shared[kHead], config.logit_cap},
+      head_{shared[kHead], config.logit_cap, shared[kHeadBias]},
+      logit_gain_(config.logit_gain),
       residual_(residual),
       compared_(input.reference.has_value()) {
   std::vector<Token> targets;
@@ -60,6 +61,7 @@ void Answers::normalise(int64_t first, Matrix normed) const {
   const Matrix gathered = memory_.gathered.slice(0, normed.rows);
   device_.gather_rows(residual_, {memory_.rows + first}, gathered);
   device_.normalise(gathered, norm_, normed);
+  if (logit_gain_ != 1) device_.scale(logit_gain_, normed);
 }
 
 void Answers::hold_reference() const {
@@ -80,7 +82,7 @@ RowScores Answers::score(Matrix d_residual, float scale) const {
     send(divergence_weights_, memory_.divergence_weights);
     device_.scale(0, d_residual);
   }
-  const Linear head{head_.weight};
+  const Linear head{head_.weight, head_.bias};
   for (int64_t first = 0; first < std::ssize(rows_); first += kRowsAtATime) {
     const int64_t count = std::min(kRowsAtATime, std::ssize(rows_) - first);
     const Classification wanted{
@@ -101,6 +103,7 @@ RowScores Answers::score(Matrix d_residual, float scale) const {
     if (!differentiated) continue;
     const Matrix d_normed = memory_.d_normed.slice(0, count);
     device_.linear(wanted.d_logits, back_through(head), d_normed);
+    if (logit_gain_ != 1) device_.scale(logit_gain_, d_normed);
     device_.normalise_backward(memory_.gathered.slice(0, count), norm_, d_normed, d_normed);
     device_.add_rows(d_normed, {memory_.rows + first}, d_residual);
   }

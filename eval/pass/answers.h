@@ -47,6 +47,7 @@ class Answers {
   const AnswerMemory& memory_;
   Norm norm_;
   Head head_;
+  float logit_gain_;
   Matrix residual_;
   bool compared_;
   std::vector<int32_t> rows_;

@@ -37,12 +37,12 @@ void fill_turns(Backend& device, const PackedRows& rows, const PassRotary& rotar
   device.write(quarter, turns.quarter.slice(0, rows.branches));
 }
 
-Gradient gradient_of(const ScalingSums& sums, const Rotary& rotary, const Scaling& scaling,
+Gradient gradient_of(const ScalingSums& sums, const ModelConfig& config, const Scaling& scaling,
                      double scale) {
   const auto unscaled = [&](double sum) { return static_cast<float>(sum / scale); };
   Gradient gradient{.attention_factor = unscaled(sums.attention_factor)};
-  for (int64_t pair = 0; pair < rotary.pairs; ++pair) {
-    const double frequency = rotary.frequency(pair) / scaling.factors[pair];
+  for (int64_t pair = 0; pair < config.rope.rotary.pairs; ++pair) {
+    const double frequency = config.frequency(pair) / scaling.factors[pair];
     gradient.factors.push_back(unscaled(-sums.frequencies[pair] * kTimeUnit * frequency));
   }
   std::ranges::transform(sums.query_gains, std::back_inserter(gradient.gains.query), unscaled);
@@ -79,6 +79,9 @@ std::pair<RowScores, Gradient> Evaluator::differentiate(const PassRequest& reque
     found.first = answers.score(work_.gradient.d_residual.slice(0, rows.branches), scale);
     found.second = backward(rows, request.scaling, kept, scale);
     if (is_finite(found.second)) break;
+    // Going back has overwritten the keys that the last layers borrow.
+    if (config_.layers_with_keys() < config_.layers)
+      run_rows(rows, request.input.context, request.scaling, true);
   }
   return found;
 }
@@ -93,13 +96,7 @@ Gradient Evaluator::backward(const PackedRows& rows, const Scaling& scaling,
   ScalingSums sums{std::vector<double>(config_.rope.rotary.pairs), 0, gains, gains};
 
   for (int64_t index = config_.layers; index-- > 0;) {
-    const LayerStep layer{*backend_,
-                          config_,
-                          rotary,
-                          places,
-                          index,
-                          weights_->layer(index),
-                          model_.weights.layers[index]};
+    const LayerStep layer = layer_step(index, rotary, places);
     if (kept != nullptr) recall(layer, *kept);
     BackwardStep step{layer, memory.d_result.slice(0, rows.branches), memory.turns, sums};
     step.first = rows.context;
@@ -108,14 +105,16 @@ Gradient Evaluator::backward(const PackedRows& rows, const Scaling& scaling,
     step.tape = &memory.tapes[index];
     backward_layer(step);
   }
-  return gradient_of(sums, config_.rope.rotary, scaling, scale);
+  return gradient_of(sums, config_, scaling, scale);
 }
 
 void Evaluator::backward_layer(const BackwardStep& step) {
   Backend& device = *backend_;
   const NormPlaces places = config_.family.norms;
   const Matrix d_residual = step.like_in(work_.gradient.d_residual);
-  for (const LayerPart part : {kFeedForward, kMixer}) {
+  apply_layer_gain(step, d_residual);
+  for (const LayerPart part : {kOwnEmbedding, kFeedForward, kMixer}) {
+    if (part == kOwnEmbedding && config_.layer_embedding == 0) continue;
     const PartOfLayer which = part_of(step, part);
     const Matrix input = step.like_in(step.tape->inputs[config_.parallel_residual ? kMixer : part]);
     // Under a parallel residual both parts' results have the same gradient.
@@ -126,8 +125,8 @@ void Evaluator::backward_layer(const BackwardStep& step) {
       device.copy_columns(1, d_residual.cols, {d_residual}, {step.d_result});
     }
     device.scale(0, step.out);
+    if (which.gains.branch != 1) device.scale(which.gains.branch, step.d_result);
     if (places == NormPlaces::in_stream) {
-      device.scale(which.gains.branch, step.d_result);
       device.scale(which.gains.input, d_residual);
       device.add_heads(1, {d_residual}, step.out);
       device.scale(0, d_residual);

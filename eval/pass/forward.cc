@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "eval/model/gains.h"
+#include "kernels/convert.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
@@ -125,16 +126,11 @@ void Evaluator::run_layers(const PackedRows& rows, const Scaling& scaling, Conte
   const PassRows places = places_of(rows, use);
 
   const int64_t chunk = plan_.shape.chunk_rows;
+  const int64_t with_keys = config_.layers_with_keys();
   const int64_t first_scored = rows.scored.empty() ? rows.context : block_start(rows.scored.begin);
   for (int64_t index = 0; index < config_.layers; ++index) {
-    LayerStep step{*backend_,
-                   config_,
-                   rotary,
-                   places,
-                   index,
-                   weights_->layer(index),
-                   model_.weights.layers[index]};
-    const int64_t first_needed = index + 1 < config_.layers ? 0 : first_scored;
+    LayerStep step = layer_step(index, rotary, places);
+    const int64_t first_needed = index + 1 < with_keys ? 0 : first_scored;
     const auto run_chunks = [&](KeyRange range) {
       for (step.first = range.begin; step.first < range.end; step.first += chunk) {
         const int64_t end = std::min(step.first + chunk, range.end);
@@ -149,7 +145,7 @@ void Evaluator::run_layers(const PackedRows& rows, const Scaling& scaling, Conte
     } else {
       run_chunks({0, rows.context});
     }
-    if (use == ContextUse::keep)
+    if (use == ContextUse::keep && index < with_keys)
       kept->save(index, part_of(step, kMixer).sublayer.kept(rows.context, std::ssize(rows.points)));
     if (taped) step.tape = &work_.gradient.tapes[index];
     run_chunks({rows.context, rows.size()});
@@ -161,10 +157,24 @@ PassRows Evaluator::places_of(const PackedRows& rows, ContextUse use) const {
           {rows.branch_rows.data(), work_.branch_rows},
           rows.points,
           work_.branch_points,
-          use == ContextUse::keep};
+          use == ContextUse::keep,
+          work_.tokens,
+          work_.tokens + rows.token_of(rows.context)};
+}
+
+LayerStep Evaluator::layer_step(int64_t layer, const PassRotary& rotary, const PassRows& places) {
+  return {*backend_,
+          config_,
+          rotary,
+          places,
+          layer,
+          weights_->layer(layer),
+          model_.weights.layers[layer],
+          weights_->shared()};
 }
 
 void Evaluator::recall(LayerStep layer, const KeptContext& kept) {
+  if (layer.kind().sharing == KeySharing::borrows) return;
   const Sublayer& mixer = part_of(layer, kMixer).sublayer;
   const int64_t rows = layer.rows.context;
   kept.restore(layer.layer, mixer.kept(rows, std::ssize(layer.rows.points)));
@@ -175,12 +185,10 @@ void Evaluator::recall(LayerStep layer, const KeptContext& kept) {
 }
 
 void Evaluator::embed(const PackedRows& rows, bool with_context) {
-  const float scale =
-      config_.family.scaled_embedding ? std::sqrt(static_cast<float>(config_.hidden)) : 1;
   for (const KeyRange& range :
        {KeyRange{0, with_context ? rows.context : 0}, KeyRange{rows.context, rows.size()}}) {
     if (range.empty()) continue;
-    backend_->embed(weights_->shared()[kEmbedding], scale,
+    backend_->embed(weights_->shared()[kEmbedding], config_.embedding_gain,
                     work_.tokens + rows.token_of(range.begin),
                     work_.residual.slice(range.begin, range.end - range.begin));
   }
@@ -188,13 +196,13 @@ void Evaluator::embed(const PackedRows& rows, bool with_context) {
 
 PassRotary Evaluator::make_rotary(const PackedRows& rows, const Scaling& scaling) {
   const Rotary& rotary = config_.rope.rotary;
-  std::vector<double> frequencies(3 * rotary.pairs);
-  const Rotary local{rotary.pairs, config_.local_base > 0 ? config_.local_base : rotary.base};
+  std::vector<double> frequencies(2 * rotary.pairs);
   for (int64_t pair = 0; pair < rotary.pairs; ++pair) {
-    frequencies[pair] = rotary.frequency(pair) / scaling.factors[pair];
-    frequencies[rotary.pairs + pair] = rotary.frequency(pair);
-    frequencies[2 * rotary.pairs + pair] = local.frequency(pair);
+    frequencies[pair] = config_.frequency(pair) / scaling.factors[pair];
+    frequencies[rotary.pairs + pair] = config_.frequency(pair);
   }
+  const Rotary local{config_.local_rotary_width() / 2, config_.local_base};
+  for (int64_t pair = 0; pair < local.pairs; ++pair) frequencies.push_back(local.frequency(pair));
   std::vector<int64_t> positions = rows.positions();
   upload(*backend_, positions, work_.positions);
   upload(*backend_, frequencies, work_.frequencies);
@@ -229,6 +237,16 @@ void Evaluator::run_layer(LayerStep step) {
   step.first = step.first_out();
   step.in = second_in;
   add_part(step, kFeedForward);
+
+  if (config_.layer_embedding > 0) {
+    backend_->normalise(step.out, {}, second_in);
+    add_part(step, kOwnEmbedding);
+  }
+  apply_layer_gain(step, step.out);
+}
+
+void Evaluator::apply_layer_gain(const LayerStep& step, Matrix residual) {
+  for (const float gain : floats_of(step.host_weights[kLayerGain])) backend_->scale(gain, residual);
 }
 
 Evaluator::PartOfLayer Evaluator::part_of(const LayerStep& step, LayerPart part) const {
@@ -238,6 +256,8 @@ Evaluator::PartOfLayer Evaluator::part_of(const LayerStep& step, LayerPart part)
     return {*work_.sublayers.at(kind.mixer), config_.norm(layer[kMixerNorm], layer[kMixerNormBias]),
             config_.norm(layer[kAfterMixerNorm]), kind.mixer_gains};
   }
+  if (part == kOwnEmbedding)
+    return {*work_.sublayers.at(&kLayerEmbedding), {}, config_.norm(layer[kAfterEmbeddingNorm])};
   return {*work_.sublayers.at(kind.feed_forward),
           config_.norm(layer[kFeedForwardNorm], layer[kFeedForwardNormBias]),
           config_.norm(layer[kAfterFeedForwardNorm]), kind.feed_forward_gains};
@@ -248,10 +268,11 @@ void Evaluator::add_part(LayerStep step, LayerPart part) {
   const Matrix residual = step.out;
   const LayerTape* tape = step.tape;
   if (tape != nullptr && tape->inputs[part].cols > 0) step.record(residual, tape->inputs[part]);
-  if (config_.family.norms == NormPlaces::before) {
+  const bool in_stream = config_.family.norms == NormPlaces::in_stream;
+  if (config_.family.norms == NormPlaces::before && gains.branch == 1) {
     sublayer.run(step);
-  } else if (config_.family.norms == NormPlaces::in_stream) {
-    backend_->normalise(residual, before, residual);
+  } else if (config_.family.norms == NormPlaces::before || in_stream) {
+    if (in_stream) backend_->normalise(residual, before, residual);
     backend_->scale(gains.input / gains.branch, residual);
     sublayer.run(step);
     backend_->scale(gains.branch, residual);
@@ -271,7 +292,8 @@ RowScores Evaluator::score(const PackedRows& rows, KeyRange scored, bool choose)
     const Matrix normed = work_.normed.slice(0, std::min(chunk, scored.end - first));
     backend_->normalise(work_.residual.slice(first, normed.rows),
                         config_.norm(shared[kFinalNorm], shared[kFinalNormBias]), normed);
-    backend_->cross_entropy(normed, {shared[kHead], config_.logit_cap},
+    if (config_.logit_gain != 1) backend_->scale(config_.logit_gain, normed);
+    backend_->cross_entropy(normed, {shared[kHead], config_.logit_cap, shared[kHeadBias]},
                             work_.tokens + rows.target_of(first), work_.nll + first,
                             choose ? work_.choices + first : nullptr);
   }

@@ -24,7 +24,7 @@ class Evaluator {
   // What becomes of the context's rows.
   enum class ContextUse { read, keep, recall };
 
-  // A layer's mixer or its feed-forward part, with what the family does to the residual around it.
+  // One of a layer's parts, with what the family does to the residual around it.
   struct PartOfLayer {
     const Sublayer& sublayer;
     Norm before, after;
@@ -44,10 +44,12 @@ class Evaluator {
   void embed(const PackedRows& rows, bool with_context);
   PassRotary make_rotary(const PackedRows& rows, const Scaling& scaling);
   PassRows places_of(const PackedRows& rows, ContextUse use) const;
-  // `layer` has no rows yet.
+  // It has no rows yet.
+  LayerStep layer_step(int64_t layer, const PassRotary& rotary, const PassRows& places);
   void recall(LayerStep layer, const KeptContext& kept);
   // It fills `step.in` itself.
   void run_layer(LayerStep step);
+  void apply_layer_gain(const LayerStep& step, Matrix residual);
   PartOfLayer part_of(const LayerStep& step, LayerPart part) const;
   // Runs it into step.out.
   void add_part(LayerStep step, LayerPart part);

@@ -73,15 +73,18 @@ GradientMemory::GradientMemory(Arena& arena, const ModelConfig& config, int64_t 
                                int64_t gradient_rows, Dtype operand)
     : tapes(config.layers) {
   const auto floats = [&](int64_t cols) { return arena.matrix(Dtype::f32, gradient_rows, cols); };
-  const AttentionShape& heads = config.attention;
-  for (LayerTape& tape : tapes) {
-    tape = {{floats(config.hidden), floats(config.parallel_residual ? 0 : config.hidden)},
-            {floats(normed_result_width(config)), floats(normed_result_width(config))},
-            arena.matrix(operand, gradient_rows, heads.heads * heads.value_dim()),
-            floats(heads.heads)};
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    const AttentionShape& heads = config.heads_of(config.kinds[layer].mixer);
+    const int64_t embedded = config.layer_embedding > 0 ? config.hidden : 0;
+    tapes[layer] = {{floats(config.hidden), floats(config.parallel_residual ? 0 : config.hidden),
+                     floats(embedded)},
+                    {floats(normed_result_width(config)), floats(normed_result_width(config)),
+                     floats(embedded)},
+                    arena.matrix(operand, gradient_rows, heads.heads * heads.value_dim()),
+                    floats(heads.heads)};
   }
   const int64_t width = 2 * config.rope.rotary.pairs;
-  turns = {floats(width), floats(config.local_base > 0 ? width : 0), floats(width),
+  turns = {floats(width), floats(config.local_rotary_width()), floats(width),
            arena.array<float>(gradient_rows > 0 ? round_up(rows, kBlockRows) : 0)};
   d_residual = floats(config.hidden);
   d_result = arena.matrix(operand, gradient_rows, config.hidden);
@@ -97,7 +100,7 @@ Workspace::Workspace(const ModelConfig& config, const PassLimits& limits, int64_
   const int64_t kept_rows = limits.kept_contexts > 0 ? rows - limits.branch_rows : 0;
   residual = arena.matrix(Dtype::f32, rows, config.hidden);
   rotary_table = arena.matrix(Dtype::f32, rows, 2 * pairs);
-  local_table = arena.matrix(Dtype::f32, rows, config.local_base > 0 ? 2 * pairs : 0);
+  local_table = arena.matrix(Dtype::f32, rows, config.local_rotary_width());
   tokens = arena.array<Token>(rows + (branches ? 1 + limits.branch_rows : 0));
   positions = arena.array<int64_t>(rows);
   nll = arena.array<float>(rows);
@@ -107,7 +110,7 @@ Workspace::Workspace(const ModelConfig& config, const PassLimits& limits, int64_
   normed = arena.matrix(operand, chunk_rows, config.hidden);
   normed_beside = arena.matrix(operand, chunk_rows, config.parallel_residual ? config.hidden : 0);
   branch = arena.matrix(Dtype::f32, chunk_rows, normed_result_width(config));
-  frequencies = arena.array<double>(3 * pairs);
+  frequencies = arena.array<double>(2 * pairs + local_table.cols / 2);
   answers = {arena, config, limits, operand};
   gradient = {arena, config, rows, limits.gradient_rows, operand};
 
@@ -115,15 +118,25 @@ Workspace::Workspace(const ModelConfig& config, const PassLimits& limits, int64_
     sublayers.try_emplace(kind.mixer);
     sublayers.try_emplace(kind.feed_forward);
   }
+  if (config.layer_embedding > 0) sublayers.try_emplace(&kLayerEmbedding);
+  // Keys that are lent must outlast the layers of the other kind.
+  const bool apart = config.layers_with_keys() < config.layers;
   int64_t layer_bytes = 0;
   int64_t step_bytes = 0;
   const auto make_sublayers = [&](std::byte* layer, std::byte* step) {
+    int64_t start = 0;
     for (auto& entry : sublayers) {
-      Allocator allocator{rows,         chunk_rows,           limits.branch_points,
-                          kept_rows,    limits.gradient_rows, operand,
-                          Arena(layer), Arena(step)};
+      Allocator allocator{rows,
+                          chunk_rows,
+                          limits.branch_points,
+                          kept_rows,
+                          limits.gradient_rows,
+                          operand,
+                          Arena(layer == nullptr ? nullptr : layer + start),
+                          Arena(step)};
       entry.second = make_sublayer(entry.first, config, allocator);
-      layer_bytes = std::max(layer_bytes, allocator.layer.bytes());
+      layer_bytes = std::max(layer_bytes, start + allocator.layer.bytes());
+      if (apart) start += allocator.layer.bytes();
       step_bytes = std::max(step_bytes, allocator.step.bytes());
       widest_gated = std::max(widest_gated, allocator.widest_gated);
     }
@@ -133,7 +146,7 @@ Workspace::Workspace(const ModelConfig& config, const PassLimits& limits, int64_
   make_sublayers(layer, arena.take(step_bytes));
   bytes = arena.bytes();
   if (kept_rows == 0) return;
-  for (const LayerKind& kind : config.kinds) {
+  for (const LayerKind& kind : std::span(config.kinds).first(config.layers_with_keys())) {
     for (const Region& region : sublayers.at(kind.mixer)->kept(kept_rows, limits.branch_points))
       kept_bytes += region.bytes;
   }

@@ -5,7 +5,8 @@
 namespace ropesearch {
 
 Rotary unfolded(const Rotary& rotary, const Scaling& folded) {
-  const double length = static_cast<double>(rotary.original_length) / folded.factors.back();
+  const double length =
+      static_cast<double>(rotary.original_length) / folded.factors.at(turning_pairs(folded) - 1);
   return {rotary.pairs, rotary.base, std::max<int64_t>(std::llround(length), 2)};
 }
 

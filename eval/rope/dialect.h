@@ -14,6 +14,12 @@ struct RopeDialect {
   // scaling, and the original length is read only inside the dict.
   double local_base = 0;
   const char* local_base_key = nullptr;  // Holds it beside a `rope_scaling`.
+  bool only_by_layer_type = false;       // It reads no `rope_scaling`.
+  // The `rope_parameters` that transformers supplies where the config has neither dict.
+  const char* parameters = nullptr;
+  bool has_sections = false;     // Multimodal RoPE, which for text is the plain one.
+  bool has_temperature = false;  // Ministral 3's, whose two numbers are in the dict.
+  bool rotary_dim = false;       // That key counts a head's rotated dimensions.
   bool yarn_means_longrope = false;
   // transformers reads `rotary_emb_base` and `rotary_pct`, and other engines the usual keys.
   bool neox_keys = false;

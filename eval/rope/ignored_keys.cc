@@ -20,6 +20,7 @@ Words keys_of(RopeType type) {
       return {};
     case RopeType::linear:
     case RopeType::dynamic:
+    case RopeType::proportional:
       return {"factor"};
     case RopeType::yarn:
       return {

@@ -81,6 +81,12 @@ ScalingRule factors_of(const RopeParameters& dict, const Rotary& rotary, int64_t
       return always(llama3_scaling(
           rotary, factor(), required(dict.low_freq_factor, "low_freq_factor", dict.source),
           required(dict.high_freq_factor, "high_freq_factor", dict.source)));
+    case RopeType::proportional: {
+      const double turning = std::floor(dict.turning_share * static_cast<double>(rotary.pairs));
+      return always(make_scaling(rotary, [&](double pair) {
+        return pair < turning ? dict.factor.value_or(1) : kStillFactor;
+      }));
+    }
     case RopeType::longrope:
       return longrope_of(dict, rotary, dict.factor.value_or(ratio));
   }
@@ -163,11 +169,12 @@ ScalingRule make_scaling_rule(const RopeSettings& settings, const RopeConfig& mo
   implied.original_length = settings.max_positions.value_or(implied.original_length);
   const Rotary rotary = rotary_of(settings, dict, implied);
   const int64_t max_positions = settings.max_positions.value_or(model.max_positions);
-  return [start_tokens = settings.start_tokens.value_or(dict.start_tokens.value_or(0)),
+  return [own = model.folded,
+          start_tokens = settings.start_tokens.value_or(dict.start_tokens.value_or(0)),
           rebase = base_scaling(model.rotary, rotary.base),
           rule = with_configured_chunks(rule_of(dict, rotary, max_positions, model.latent),
                                         settings)](int64_t length) {
-    Scaling scaling = compose(rebase, rule(length));
+    Scaling scaling = keeping_still(compose(rebase, rule(length)), own);
     scaling.start_tokens = start_tokens;
     return scaling;
   };

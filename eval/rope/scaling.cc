@@ -70,6 +70,18 @@ Scaling compose(const Scaling& first, Scaling second) {
 
 Scaling no_scaling(const Rotary& rotary) { return linear_scaling(rotary, 1); }
 
+int64_t turning_pairs(const Scaling& scaling) {
+  const auto is_still = [](float factor) { return factor > kStillFactor / 1e4F; };
+  return std::max<int64_t>(
+      std::ranges::find_if(scaling.factors, is_still) - scaling.factors.begin(), 1);
+}
+
+Scaling keeping_still(Scaling scaling, const Scaling& model) {
+  for (int64_t pair = turning_pairs(model); pair < std::ssize(model.factors); ++pair)
+    scaling.factors.at(pair) = std::max(scaling.factors.at(pair), kStillFactor);
+  return scaling;
+}
+
 Scaling linear_scaling(const Rotary& rotary, double factor) {
   return make_scaling(rotary, [&](double) { return factor; });
 }

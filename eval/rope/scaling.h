@@ -87,6 +87,13 @@ Scaling make_scaling(const Rotary& rotary, const std::function<double(double pai
 Scaling compose(const Scaling& first, Scaling second);
 
 Scaling no_scaling(const Rotary& rotary);
+// A pair that must not turn gets this factor, since no config can hold an infinite one.
+inline constexpr float kStillFactor = 1e20F;
+// Those before the first that stands still.
+int64_t turning_pairs(const Scaling& scaling);
+// `scaling`, but for the pairs that stand still under `model`, which do so in it too.
+Scaling keeping_still(Scaling scaling, const Scaling& model);
+
 // Position Interpolation (arXiv 2306.15595).
 Scaling linear_scaling(const Rotary& rotary, double factor);
 Scaling ntk_scaling(const Rotary& rotary, double factor);

@@ -9,9 +9,15 @@ namespace ropesearch {
 namespace {
 
 constexpr std::pair<std::string_view, RopeType> kTypeNames[] = {
-    {"default", RopeType::plain}, {"linear", RopeType::linear}, {"dynamic", RopeType::dynamic},
-    {"yarn", RopeType::yarn},     {"llama3", RopeType::llama3}, {"longrope", RopeType::longrope},
-    {"su", RopeType::longrope},   {"mrope", RopeType::plain}};
+    {"default", RopeType::plain},
+    {"linear", RopeType::linear},
+    {"dynamic", RopeType::dynamic},
+    {"yarn", RopeType::yarn},
+    {"llama3", RopeType::llama3},
+    {"longrope", RopeType::longrope},
+    {"su", RopeType::longrope},
+    {"mrope", RopeType::plain},
+    {"proportional", RopeType::proportional}};
 
 void read(const Fields& from, const std::string& key, std::optional<std::string>& value) {
   value = from.text(key);
@@ -45,14 +51,23 @@ auto reader(const Fields& from, std::string& malformed) {
   };
 }
 
+bool is_proportional(const RopeParameters& dict) {
+  return dict.rope_type.value_or(dict.type.value_or("")) == name_of(RopeType::proportional);
+}
+
 std::optional<RopeParameters> parse_parameters(const Fields& dict, const RopeDialect& dialect) {
   RopeParameters parameters{.source = dict.source(), .keys = dict.keys()};
   if (parameters.keys.empty()) return std::nullopt;
   std::erase(parameters.keys, kPartialKey);  // It belongs to the shape.
+  if (dialect.has_temperature) {
+    std::erase(parameters.keys, kTemperatureKey);
+    std::erase(parameters.keys, kLengthKey);
+  }
   RopeParameters::fields(parameters, reader(dict, parameters.malformed));
   for (std::optional<std::string>* name : {&parameters.rope_type, &parameters.type}) {
     if (dialect.yarn_means_longrope && *name == "yarn") *name = "longrope";
   }
+  if (is_proportional(parameters)) parameters.turning_share = dict.positive(kPartialKey, 1);
   return parameters;
 }
 
@@ -82,6 +97,11 @@ std::optional<Fields> read_dicts(const Fields& config, RopeSettings& settings) {
   if (config.has("rope_scaling")) {
     scaling = config.object("rope_scaling");
     settings.rope_scaling = parse_parameters(*scaling, settings.dialect);
+    if (settings.dialect.only_by_layer_type && settings.rope_scaling) {
+      settings.malformed = fmt::format(
+          "{}: this family does not read it; move it under \"full_attention\" in rope_parameters",
+          scaling->source());
+    }
   }
   if (config.has("rope_parameters")) {
     parameters = config.object("rope_parameters");
@@ -141,7 +161,8 @@ RopeType RopeParameters::kind() const {
     if (name == named) return known;
   }
   throw InputError(
-      "{}: unknown type \"{}\"; expected default, linear, dynamic, yarn, llama3 or longrope",
+      "{}: unknown type \"{}\"; expected default, linear, dynamic, yarn, llama3, longrope or "
+      "proportional",
       source, named);
 }
 
@@ -175,9 +196,17 @@ RopeSettings parse_rope_settings(const Fields& config, const RopeDialect& dialec
   const std::optional<Fields> dict = read_dicts(config, settings);
   if (dialect.base > 0 && !settings.rope_theta && !settings.parameters().rope_theta)
     settings.rope_theta = dialect.base;
-  const double partial =
-      config.positive("rotary_pct", config.positive(kPartialKey, dialect.partial_rotary_factor));
-  settings.partial_rotary_factor = dict ? dict->positive(kPartialKey, partial) : partial;
+  double partial = dialect.partial_rotary_factor;
+  if (dialect.rotary_dim && config.has("rotary_dim"))
+    partial = config.positive("rotary_dim") / config.positive("head_dim");
+  partial = config.positive("rotary_pct", config.positive(kPartialKey, partial));
+  if (!is_proportional(settings.parameters()))
+    settings.partial_rotary_factor = dict ? dict->positive(kPartialKey, partial) : partial;
+  if (dialect.has_temperature && dict && dict->has(kTemperatureKey)) {
+    settings.temperature_gain = dict->number(kTemperatureKey);
+    settings.temperature_step = settings.original_length.value_or(
+        settings.parameters().original_length.value_or(settings.max_positions.value_or(1)));
+  }
   if (dialect.by_layer_type()) settings.local_base = read_local_base(config, dialect);
 
   std::string& malformed = settings.malformed;

@@ -16,9 +16,10 @@ inline constexpr const char* kLengthKey = "max_position_embeddings";
 inline constexpr const char* kOriginalLengthKey = "original_max_position_embeddings";
 inline constexpr const char* kDualChunkKey = "dual_chunk_attention_config";
 inline constexpr const char* kPartialKey = "partial_rotary_factor";
+inline constexpr const char* kTemperatureKey = "llama_4_scaling_beta";
 inline constexpr double kDefaultBase = 10000;
 
-enum class RopeType { plain, linear, dynamic, yarn, llama3, longrope };
+enum class RopeType { plain, linear, dynamic, yarn, llama3, longrope, proportional };
 
 // As a config spells it.
 std::string_view name_of(RopeType type);
@@ -37,6 +38,7 @@ struct RopeParameters {
   std::optional<double> beta_fast, beta_slow, mscale, mscale_all_dim;
   std::optional<bool> truncate;
   std::optional<double> low_freq_factor, high_freq_factor;
+  double turning_share = 1;  // Of the pairs, under `proportional`. The others stand still.
 
   // By `rope_type`, or else by `type`. Throws InputError for an unknown name.
   RopeType kind() const;
@@ -84,6 +86,10 @@ struct RopeSettings {
   std::optional<int64_t> max_positions, original_length, start_tokens;
   double partial_rotary_factor = 1;
   double local_base = 0;  // Zero unless the dialect has one.
+  // Queries at position p are multiplied by 1 + gain * ln(1 + floor(p / step)), where the step is
+  // the original length. So no export may change that.
+  double temperature_gain = 0;
+  int64_t temperature_step = 0;
   std::optional<DualChunkSettings> dual_chunks;
   bool latent = false;   // DeepSeek's MLA.
   bool chunked = false;  // Llama 4's chunked attention.

@@ -50,7 +50,8 @@ bool holds_scaling(const fs::path& path) {
 
 // As far as its slowest pair is stretched.
 int64_t stretched_length(const Scaling& scaling, const Rotary& rotary) {
-  return times(std::max(std::ranges::max(scaling.factors), 1.0F), rotary.original_length);
+  const float most = std::ranges::max(std::span(scaling.factors).first(turning_pairs(scaling)));
+  return times(std::max(most, 1.0F), rotary.original_length);
 }
 
 // Where "dca" begins, in a spec that ends in it.
@@ -76,14 +77,14 @@ bool names_form(const std::string& spec) {
 ScalingSpec parse_form(const std::string& spec, const RopeConfig& model) {
   const Rotary& rotary = model.rotary;
   if (spec == "model") return {model.scaling, model.max_positions, model.window()};
-  if (spec == "none")
-    return {always(no_scaling(rotary)), rotary.original_length, rotary.original_length};
+  const Scaling none = keeping_still(no_scaling(rotary), model.folded);
+  if (spec == "none") return {always(none), rotary.original_length, rotary.original_length};
   const double argument = parse_argument(spec, spec.find(':'));
   if (spec.starts_with("base:")) {
-    const Scaling scaling = base_scaling(rotary, argument);
+    const Scaling scaling = keeping_still(base_scaling(rotary, argument), model.folded);
     return {always(scaling), std::nullopt, stretched_length(scaling, rotary)};
   }
-  const Scaling below = spec.starts_with(kOnTop) ? model.folded : no_scaling(rotary);
+  const Scaling below = spec.starts_with(kOnTop) ? model.folded : none;
   const int64_t length = times(argument, rotary.original_length);
   return {[below, form = closed_form(form_in(spec), argument, rotary, below)](int64_t tokens) {
             return compose(below, form(tokens));

@@ -41,12 +41,30 @@ HWY_INLINE Vector activate(Activation activation, Vector x) {
   if (activation == Activation::gelu) return hn::Mul(x, normal_mass(x));
   if (activation == Activation::sigmoid) return times_sigmoid(splat(1), x);
   if (activation == Activation::identity) return x;
+  if (activation == Activation::clamped) {
+    x = hn::IfThenElse(hn::Gt(x, splat(kClampLimit)), splat(kClampLimit), x);
+    return times_sigmoid(x, hn::Mul(x, splat(kClampedSlope)));
+  }
   const Vector bend = hn::MulAdd(hn::Mul(x, x), splat(kGeluBend), splat(kGeluSlope));
   return times_sigmoid(x, hn::Mul(x, bend));
 }
 
+HWY_INLINE auto is_clamped(Vector x) { return hn::Gt(hn::Abs(x), splat(kClampLimit)); }
+
+// What an activation multiplies.
+HWY_INLINE Vector multiplicand(Activation activation, Vector x) {
+  if (activation != Activation::clamped) return x;
+  return hn::Add(hn::IfThenElse(is_clamped(x), hn::CopySign(splat(kClampLimit), x), x), splat(1));
+}
+
 HWY_INLINE Vector activation_slope(Activation activation, Vector x) {
   if (activation == Activation::identity) return splat(1);
+  if (activation == Activation::clamped) {
+    const Vector steeper = hn::Mul(x, splat(kClampedSlope));
+    const Vector open = times_sigmoid(splat(1), steeper);
+    return hn::IfThenZeroElse(hn::Gt(x, splat(kClampLimit)),
+                              hn::MulAdd(steeper, hn::NegMulAdd(open, open, open), open));
+  }
   const Vector square = hn::Mul(x, x);
   if (activation == Activation::gelu) {
     const Vector bell = power_of_two(hn::Mul(square, splat(-kLog2E / 2)));

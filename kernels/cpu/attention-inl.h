@@ -262,8 +262,12 @@ void attend(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, M
   for (int64_t h = 0; h < group; ++h) {
     const HeadState head(states, h, shape);
     std::fill_n(head.output, output_floats, 0.0F);
-    std::fill_n(head.shift, kBlockRows, std::numeric_limits<float>::max());
-    std::fill_n(head.sum, kBlockRows, 0.0F);
+    // A sink is a key that every query has seen already.
+    const bool sinks = !mask.sinks.empty();
+    float sink = 0;
+    if (sinks) widen(mask.sinks, 0, {kv_head * group + h, kv_head * group + h + 1}, &sink);
+    std::fill_n(head.shift, kBlockRows, sinks ? -sink * kLog2E : std::numeric_limits<float>::max());
+    std::fill_n(head.sum, kBlockRows, sinks ? 1.0F : 0.0F);
   }
 
   for (int reach = 0; reach < mask.reaches(); ++reach) {

@@ -214,7 +214,7 @@ void gated_linear(Matrix in, const GatedLinear& layer, Range outputs, Matrix out
       float* ups = &element(out, b * kBlockRows, first);
       for (int64_t i = 0; i < slice.size() * kBlockRows; i += kLanes) {
         const Vector active = activate(activation, load(gates + b * kSliceFloats + i));
-        store(gated ? hn::Mul(active, load(ups + i)) : active, ups + i);
+        store(gated ? hn::Mul(active, multiplicand(activation, load(ups + i))) : active, ups + i);
       }
     }
   }
@@ -256,7 +256,7 @@ void softmax(Matrix in, const Head& head, Range outputs, const Token* targets, f
   }
   for (int64_t first = outputs.begin; first < outputs.end; first += kSliceOutputs) {
     const Range slice{first, std::min(first + kSliceOutputs, outputs.end)};
-    product.apply({head.weight, {}}, slice, false, sliced, kSliceFloats);
+    product.apply({head.weight, head.bias}, slice, false, sliced, kSliceFloats);
     for (int64_t b = 0; b < in.blocks(); ++b) {
       if (head.cap > 0) soft_cap(head.cap, sliced + b * kSliceFloats, slice.size() * kBlockRows);
       add_logits(sliced + b * kSliceFloats, slice, partials[b]);

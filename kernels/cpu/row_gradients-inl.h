@@ -58,8 +58,10 @@ inline void gate_backward(Matrix d_out, Activation activation, Matrix gates, Mat
     const Vector x = load(gate + i);
     Vector d_gate = hn::Mul(load(slopes + i), activation_slope(activation, x));
     if (ups.cols > 0) {
-      d_gate = hn::Mul(d_gate, load(up + i));
-      store(hn::Mul(load(slopes + i), activate(activation, x)), up + i);
+      d_gate = hn::Mul(d_gate, multiplicand(activation, load(up + i)));
+      const Vector d_up = hn::Mul(load(slopes + i), activate(activation, x));
+      const bool clamps = activation == Activation::clamped;
+      store(clamps ? hn::IfThenZeroElse(is_clamped(load(up + i)), d_up) : d_up, up + i);
     }
     store(d_gate, gate + i);
   }

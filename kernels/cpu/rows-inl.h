@@ -125,7 +125,8 @@ inline void multiply_by(Matrix by, Activation activation, Matrix x) {
     const float* factors = &element(by, 0, by.cols == 1 ? 0 : col);
     float* values = &element(x, 0, col);
     for (int64_t i = 0; i < kBlockRows; i += kLanes) {
-      store(hn::Mul(load(values + i), activate(activation, load(factors + i))), values + i);
+      const Vector value = multiplicand(activation, load(values + i));
+      store(hn::Mul(value, activate(activation, load(factors + i))), values + i);
     }
   }
 }

@@ -112,6 +112,13 @@ void attend_query_tile(Device& device, const AttentionShape& shape, const Attent
       }
     }
   }
+  if (!mask.sinks.empty()) {
+    device.launch(AddSinks{{tile.out.rows * shape.heads, 1},
+                           shape.heads,
+                           view_of(mask.sinks),
+                           scratch.maxima,
+                           scratch.sums});
+  }
   device.launch(ScaleRows{{tile.out.rows * shape.heads, shape.value_dim()},
                           scratch.weighted_values,
                           scratch.sums,

@@ -162,7 +162,8 @@ class CudaBackend final : public Backend {
               Matrix values, Matrix out, Matrix log_sums) override {
     const AttentionOperands operands{queries, keys, values, out, mask, log_sums};
     const bool fused = settings_.fused && mask.can_fuse();
-    if (fused && mask.branches.empty()) return attend_fused(*device_, shape, operands);
+    if (fused && mask.branches.empty() && mask.sinks.empty())
+      return attend_fused(*device_, shape, operands);
     Arena scratch = scratch_;
     attend_tiled(*device_, shape, operands,
                  {scratch, {reserved_.length, reserved_.chunk_rows, 0, 0, shape}, settings_},
@@ -171,12 +172,15 @@ class CudaBackend final : public Backend {
 
   void cross_entropy(Matrix in, const Head& capped, const Token* targets, float* nll,
                      float* choices) override {
-    const auto& [head, cap] = capped;
+    const auto& [head, cap, bias] = capped;
     Arena scratch = scratch_;
     const auto [logits, maxima, sums] = LogitScratch(scratch, in.rows, head.rows, settings_.tiles);
     for (int64_t token = 0; token < head.rows; token += logits.stride) {
       const int64_t count = std::min(logits.stride, head.rows - token);
-      project(in, {head.slice(token, count)}, false, logits);
+      const Weight biases =
+          bias.empty() ? bias
+                       : Weight{bias.data + token * size_of(bias.dtype), bias.dtype, 1, count};
+      project(in, {head.slice(token, count), biases}, false, logits);
       if (cap > 0) device_->launch(SoftCap{{in.rows, count}, cap, logits});
       if (choices != nullptr) {
         device_->launch(

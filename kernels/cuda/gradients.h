@@ -13,6 +13,10 @@ ROPESEARCH_KERNEL float cap_slope(float cap, float capped) {
 
 ROPESEARCH_KERNEL float activation_slope(Activation activation, float x) {
   if (activation == Activation::identity) return 1;
+  if (activation == Activation::clamped) {
+    const float open = sigmoid(kClampedSlope * x);
+    return x > kClampLimit ? 0 : open + kClampedSlope * x * open * (1 - open);
+  }
   if (activation == Activation::gelu)
     return erfcf(-0.70710678F * x) / 2 + 0.39894228F * x * expf(-x * x / 2);
   // The others are sigmoid(u), alone or times x.
@@ -37,8 +41,10 @@ struct GateBackward {
     Pack up = gated ? memory.load(ups, cell) : Pack{};
     for (int i = 0; i < kPack; ++i) {
       const float x = gate.lane[i];
-      gate.lane[i] = slopes.lane[i] * activation_slope(activation, x) * (gated ? up.lane[i] : 1);
-      up.lane[i] = slopes.lane[i] * activate(activation, x);
+      gate.lane[i] = slopes.lane[i] * activation_slope(activation, x) *
+                     (gated ? multiplicand(activation, up.lane[i]) : 1);
+      up.lane[i] =
+          is_clamped(activation, up.lane[i]) ? 0 : slopes.lane[i] * activate(activation, x);
     }
     memory.store(gates, cell, gate);
     if (gated) memory.store(ups, cell, up);

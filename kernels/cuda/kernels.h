@@ -22,10 +22,10 @@ namespace ropesearch::cuda {
 
 using Kernel =
     std::variant<Embed, Expand, RotaryTable, Rotate, RotateAdjacent, CopyColumns, MoveRows, Scale,
-                 ScaleHeads, Copy, Gate, GateRows, SoftCap, ScaleRows, ResumeSoftmax, Normalise,
-                 SoftmaxTile, CrossEntropyTile, ChoiceTile, SumHeads, RaiseThreshold, MarkChosen,
-                 Convolve, SnapshotInputs, Recur, GateBackward, AddHeads, NormaliseBackward,
-                 RowProducts, ColumnProducts, LogSums, ScoreGradients, Classify>;
+                 ScaleHeads, Copy, Gate, GateRows, SoftCap, ScaleRows, AddSinks, ResumeSoftmax,
+                 Normalise, SoftmaxTile, CrossEntropyTile, ChoiceTile, SumHeads, RaiseThreshold,
+                 MarkChosen, Convolve, SnapshotInputs, Recur, GateBackward, AddHeads,
+                 NormaliseBackward, RowProducts, ColumnProducts, LogSums, ScoreGradients, Classify>;
 
 template <class K>
 concept Reduction = requires {

@@ -183,7 +183,21 @@ ROPESEARCH_KERNEL float activate(Activation activation, float x) {
   if (activation == Activation::gelu) return x * erfcf(-0.70710678F * x) / 2;
   if (activation == Activation::sigmoid) return sigmoid(x);
   if (activation == Activation::identity) return x;
+  if (activation == Activation::clamped) {
+    x = x > kClampLimit ? kClampLimit : x;
+    return x * sigmoid(kClampedSlope * x);
+  }
   return x * (1 + tanhf(0.79788456F * x * (1 + 0.044715F * x * x))) / 2;
+}
+
+ROPESEARCH_KERNEL bool is_clamped(Activation activation, float x) {
+  return activation == Activation::clamped && fabsf(x) > kClampLimit;
+}
+
+// What an activation multiplies.
+ROPESEARCH_KERNEL float multiplicand(Activation activation, float x) {
+  if (activation != Activation::clamped) return x;
+  return 1 + (is_clamped(activation, x) ? copysignf(kClampLimit, x) : x);
 }
 
 // out *= activation(gate) if `gated`, and else out = activation(gate).
@@ -200,7 +214,7 @@ struct Gate {
     for (float& value : product.lane) value = activate(activation, value);
     if (gated) {
       const Pack up = memory.load(out, cell);
-      for (int i = 0; i < kPack; ++i) product.lane[i] *= up.lane[i];
+      for (int i = 0; i < kPack; ++i) product.lane[i] *= multiplicand(activation, up.lane[i]);
     }
     memory.store(out, cell, product);
   }
@@ -217,7 +231,7 @@ struct GateRows {
   ROPESEARCH_KERNEL void apply(Memory& memory, Cell cell) const {
     const float factor = activate(activation, memory.load(gate, {cell.row, 0, 1}).lane[0]);
     Pack values = memory.load(x, cell);
-    for (float& value : values.lane) value *= factor;
+    for (float& value : values.lane) value = factor * multiplicand(activation, value);
     memory.store(x, cell, values);
   }
 };
@@ -251,6 +265,22 @@ struct ScaleRows {
     Pack values = memory.load(in, cell);
     for (float& value : values.lane) value *= factor;
     memory.store(out, cell, values);
+  }
+};
+
+// Adds each head's sink to its running softmax. The grid is (query, head) by one.
+struct AddSinks {
+  Grid grid;
+  int64_t heads;
+  View sinks;
+  const float* maxima;
+  float* sums;
+
+  template <class Memory>
+  ROPESEARCH_KERNEL void apply(Memory& memory, Cell cell) const {
+    const float sink = memory.load(sinks, {0, cell.row % heads, 1}).lane[0];
+    memory.put(sums + cell.row,
+               memory.get(sums + cell.row) + expf(sink - memory.get(maxima + cell.row)));
   }
 };
 

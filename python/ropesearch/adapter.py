@@ -13,6 +13,7 @@ from ropesearch.batches import cache_of, place
 from ropesearch.config import (
     ORIGINAL_LENGTH,
     by_layer,
+    config_length,
     note_short_rope,
     own_config,
     rope_of,
@@ -22,9 +23,6 @@ from ropesearch.config import (
 from ropesearch.gains import checksum, fold
 from ropesearch.results import Candidate
 from ropesearch.rotary import SearchedRotary, ShortInputs
-
-# Keys of the dict that do more than scale the frequencies, and that a longrope dict would lose.
-FOREIGN_KEYS = ("mrope_section", "llama_4_scaling_beta")
 
 
 @dataclass
@@ -51,8 +49,6 @@ def wraps_text(module: torch.nn.Module) -> bool:
 
 def check_fit(config: Any, embedding: torch.nn.Module, candidate: Candidate) -> None:
     rope = rope_of(config)
-    if foreign := [key for key in FOREIGN_KEYS if key in rope]:
-        raise ValueError(f"the model's RoPE has {foreign[0]}, which a candidate cannot keep")
     pairs = len(embedding.get_buffer("full_attention_inv_freq" if by_layer(config) else "inv_freq"))
     if (pairs, rope["rope_theta"]) != (len(candidate.factors), candidate.base):
         raise ValueError(
@@ -67,6 +63,8 @@ def lost_in_config(rotary: SearchedRotary, short_attention: float) -> list[str]:
     lost = []
     if candidate.start_tokens > 0:
         lost.append(f"the {candidate.start_tokens} start tokens, so train under `exportable`")
+    if rotary.switches() and config_length(own, candidate) != candidate.original_length:
+        lost.append('other factors for short sequences here, so train under short="long_factors"')
     advice = 'so train under short="short_factors"'
     if not math.isclose(short_attention, candidate.attention_factor, rel_tol=1e-6):
         lost.append(

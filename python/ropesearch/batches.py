@@ -111,10 +111,22 @@ def warn_of_slots(inputs: dict[str, Any], config: Any, packed: bool, shifted: bo
         )
 
 
+def text_positions(inputs: dict[str, Any]) -> Any:
+    """Multimodal RoPE numbers each token once for each of its three sections."""
+    given = inputs.get("position_ids")
+    by_section = given is not None and given.ndim == 3
+    grids = any(inputs.get(name) is not None for name in ("image_grid_thw", "video_grid_thw"))
+    if grids or (by_section and (given[-3:] != given[-1]).any()):
+        raise ValueError(
+            "under multimodal RoPE, a candidate takes only text; load an export instead"
+        )
+    return given[0] if by_section else given
+
+
 def place(inputs: dict[str, Any], config: Any) -> None:
     """Sets `position_ids` among a decoder's arguments, and keeps packed sequences apart."""
     tokens = inputs.get("inputs_embeds") if inputs.get("input_ids") is None else inputs["input_ids"]
-    cache, given = cache_of(inputs), inputs.get("position_ids")
+    cache, given = cache_of(inputs), text_positions(inputs)
     # Whoever made a mask for each type of layer, or a paged cache, has numbered the tokens too.
     prepared = isinstance(inputs.get("attention_mask"), dict) or "Paged" in type(cache).__name__
     if tokens is None or (prepared and given is not None):

@@ -12,6 +12,9 @@ Rope = dict[str, Any]
 # resumes from the checkpoint must go on under the same.
 SHORT_KEY = "short_rope"
 ORIGINAL_LENGTH = "original_max_position_embeddings"
+TEMPERATURE = "llama_4_scaling_beta"
+# Keys of the dict that are no part of a scaling.
+KEPT_KEYS = ("rope_theta", "mrope_section", "mrope_interleaved", TEMPERATURE)
 ROPE_KEYS = ("rope_parameters", "rope_scaling", "max_position_embeddings", ORIGINAL_LENGTH)
 
 
@@ -46,19 +49,28 @@ def note_short_rope(config: Any, own: Any | None, length: int) -> None:
         setattr(config, SHORT_KEY, {"length": length, "config": keys})
 
 
+def config_length(rope: Rope, candidate: Candidate) -> int:
+    """The original length to write. Ministral 3's temperature goes by it, so there it stays."""
+    return int(rope[ORIGINAL_LENGTH]) if TEMPERATURE in rope else candidate.original_length
+
+
 def write_scaling(config: Any, candidate: Candidate, short_factors: tuple[float, ...]) -> None:
     """The same dict as `ropesearch export` writes, where this transformers keeps it."""
     before = rope_of(config)
     length = candidate.target_length or max(
         config.max_position_embeddings, candidate.original_length
     )
-    rope: Rope = {
-        key: before[key] for key in ("rope_theta", "partial_rotary_factor") if key in before
-    }
+    original = config_length(before, candidate)
+    if original != candidate.original_length:
+        short_factors = candidate.factors
+    rope: Rope = {key: before[key] for key in KEPT_KEYS if key in before}
+    # Under `proportional` every pair has a factor, and those that stand still a huge one.
+    if "partial_rotary_factor" in before and before.get("rope_type") != "proportional":
+        rope["partial_rotary_factor"] = before["partial_rotary_factor"]
     rope |= {
         "type": "longrope",
         "rope_type": "longrope",
-        ORIGINAL_LENGTH: candidate.original_length,
+        ORIGINAL_LENGTH: original,
         "factor": length / candidate.original_length,
         "short_factor": list(short_factors),
         "long_factor": list(candidate.factors),
@@ -78,7 +90,7 @@ def write_scaling(config: Any, candidate: Candidate, short_factors: tuple[float,
     else:
         config.rope_scaling = rope
     config.max_position_embeddings = length
-    setattr(config, ORIGINAL_LENGTH, candidate.original_length)
+    setattr(config, ORIGINAL_LENGTH, original)
     if getattr(config, "head_dim", 0) is None:  # longrope does not load without it.
         config.head_dim = config.hidden_size // config.num_attention_heads
     # transformers trains without it, but vLLM and ropesearch would run it.

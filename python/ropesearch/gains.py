@@ -12,7 +12,7 @@ from ropesearch.results import Candidate
 # In the config, so that a saved checkpoint and `export` know which gains the weights hold.
 FOLDED_KEY = "folded_head_gains"
 # Their norms multiply by 1 + weight.
-OFFSET_NORMS = ("gemma3_text", "qwen3_next")
+OFFSET_NORMS = ("gemma3_text", "qwen3_next", "qwen3_5_text", "qwen3_5_moe_text")
 
 
 class Change(NamedTuple):

@@ -12,6 +12,7 @@ ShortInputs = Literal["short_factors", "long_factors", "original"]
 CosSin = tuple[torch.Tensor, torch.Tensor]
 # These take one complex number for each pair, in place of cosines and sines.
 COMPLEX = ("deepseek_v2", "llama4_text")
+STILL_FACTOR = 1e20  # Of a pair that does not turn.
 
 
 class SearchedRotary(torch.nn.Module):
@@ -47,6 +48,8 @@ class SearchedRotary(torch.nn.Module):
         frequencies = getattr(fresh, f"{prefix}inv_freq").tolist()
         factors = tuple(
             float(f"{candidate.base ** (-pair / len(frequencies)) / frequency:.6g}")
+            if frequency > 0
+            else STILL_FACTOR
             for pair, frequency in enumerate(frequencies)
         )
         return factors, getattr(fresh, f"{prefix}attention_scaling")
@@ -55,8 +58,12 @@ class SearchedRotary(torch.nn.Module):
         divisors = torch.tensor(factors, dtype=torch.float64, device=positions.device)
         pairs = torch.arange(len(factors), dtype=torch.float64, device=positions.device)
         plain = positions[..., None] * self.candidate.base ** (-pairs / len(factors))
-        angles = torch.where(positions[..., None] < start, plain, plain / divisors)
-        if not self.as_complex:
+        unscaled = (positions[..., None] < start) & (divisors < STILL_FACTOR / 1e4)
+        angles = torch.where(unscaled, plain, plain / divisors)
+        model_type = self.original.config.model_type
+        if model_type == "cohere":
+            angles = angles.repeat_interleave(2, dim=-1)
+        elif not self.as_complex and model_type != "gpt_oss":
             angles = torch.cat((angles, angles), dim=-1)
         gain = self.candidate.attention_factor
         return gain * angles.cos(), gain * angles.sin()
@@ -69,8 +76,10 @@ class SearchedRotary(torch.nn.Module):
     def forward(
         self, x: torch.Tensor, position_ids: torch.Tensor, *layer_type: str
     ) -> CosSin | torch.Tensor:
-        if layer_type == ("sliding_attention",):  # Gemma 3's local layers take no scaling.
+        if layer_type == ("sliding_attention",):  # Gemma's local layers take no scaling.
             return self.own_table(x, position_ids, *layer_type)
+        if position_ids.ndim == 3:  # Multimodal RoPE, whose sections agree on text.
+            position_ids = position_ids[0]
         candidate = self.candidate
         last = last_positions(position_ids)
         is_long = last >= candidate.original_length

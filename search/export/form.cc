@@ -51,6 +51,12 @@ std::vector<Dict> dicts_for(const ExportRequest& request, const Source& source) 
                        family);
     return {{Form::yarn, yarn_dict(as_yarn(request, source), source.model.rope_settings.latent)}};
   }
+  if (const int64_t step = source.model.rope_settings.temperature_step;
+      request.switching && step != 0 && step != window) {
+    throw InputError(
+        "--switching: {} must keep its original length of {}, so its lists cannot switch at {}",
+        family, step, window);
+  }
   if (request.switching && source.length > window)
     return {{Form::portable, longrope_dict(source.at_short, at_long, window, source.length)}};
   const Dict one_length{Form::fixed, longrope_dict(at_long, at_long, source.length, source.length)};

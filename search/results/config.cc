@@ -13,6 +13,24 @@ double mscale_for(double wanted, double factor) {
   return (wanted - 1) / (yarn_attention_factor(factor) - 1);
 }
 
+// With what the config's own dict holds besides a scaling.
+Json with_own_keys(Json dict, const TextConfig& text) {
+  const RopeSettings& rope = text.rope;
+  for (const char* place : {"rope_parameters", "rope_scaling"}) {
+    const Json own = text.json.value(place, Json());
+    for (const char* key : {"mrope_section", "mrope_interleaved"}) {
+      if (own.contains(key)) dict[key] = own[key];
+    }
+  }
+  if (rope.temperature_step == 0) return dict;
+  dict[kTemperatureKey] = rope.temperature_gain;
+  // The lists would switch at another length than they were made for.
+  if (dict.at(kOriginalLengthKey) != rope.temperature_step && dict.contains("long_factor"))
+    dict["short_factor"] = dict["long_factor"];
+  dict[kOriginalLengthKey] = rope.temperature_step;
+  return dict;
+}
+
 }  // namespace
 
 Json longrope_dict(const Scaling& at_short, const Scaling& at_long, int64_t original_length,
@@ -63,8 +81,9 @@ Json yarn_dict(const YarnFit& fit, bool latent) {
   return dict;
 }
 
-Json with_scaling(Json whole, const Json& dict, double base, int64_t length) {
+Json with_scaling(Json whole, const Json& scaling, double base, int64_t length) {
   const TextConfig text = read_text_config(whole, "config.json");
+  const Json dict = with_own_keys(scaling, text);
   const RopeSettings& rope = text.rope;
   const RopeDialect& dialect = rope.dialect;
   Json& config = whole.value("text_config", Json()).is_object() ? whole["text_config"] : whole;
@@ -84,7 +103,8 @@ Json with_scaling(Json whole, const Json& dict, double base, int64_t length) {
   config["rope_theta"] = base;
   config["rope_scaling"] = dict;
   // With no key of its own, the sliding layers' base can only be said by layer type.
-  if (dialect.local_base_key == nullptr && rope.local_base != dialect.local_base) {
+  if (dialect.only_by_layer_type ||
+      (dialect.local_base_key == nullptr && rope.local_base != dialect.local_base)) {
     config.erase("rope_scaling");
     config["rope_parameters"] = {
         {"full_attention", dict},

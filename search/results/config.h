@@ -15,6 +15,6 @@ Json longrope_dict(const Scaling& at_short, const Scaling& at_long, int64_t orig
 Json yarn_dict(const YarnFit& fit, bool latent);
 
 // `whole` with that dict as its only one, and the base and both lengths at its top level.
-Json with_scaling(Json whole, const Json& dict, double base, int64_t length);
+Json with_scaling(Json whole, const Json& scaling, double base, int64_t length);
 
 }  // namespace ropesearch

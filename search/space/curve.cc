@@ -20,9 +20,9 @@ double log_factor(const Extension& extension, const CurvePoint& steps, int64_t p
   const double end = std::log(kEndTurns) + steps[kRampEnd];
   const double begin = std::max(std::log(kBeginTurns) + steps[kRampBegin], end + kNarrowestRamp);
   const double at = std::log(extension.turns(pair));
-  const double last = std::log(extension.turns(extension.rotary.pairs - 1));
+  const double last = std::log(extension.turns(turning_pairs(extension.folded) - 1));
   const double ramp = std::clamp((begin - at) / (begin - end), 0.0, 1.0);
-  const double tail = std::max(end - at, 0.0) / std::max(end - last, 1.0);
+  const double tail = std::max(end - std::max(at, last), 0.0) / std::max(end - last, 1.0);
   const double plateau = std::log(kStartPlateau * extension.ratio()) + steps[kPlateau];
   return std::pow(ramp, kStartBend * std::exp(steps[kBend])) * plateau + tail * steps[kTailSlope];
 }

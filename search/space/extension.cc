@@ -54,7 +54,8 @@ Scaling Extension::candidate(const Scaling& multiplier) const {
 
 std::vector<NamedScaling> closed_forms(const Extension& extension) {
   const Rotary& rotary = extension.rotary;
-  const std::string_view prefix = extension.folded == no_scaling(rotary) ? "" : kOnTop;
+  const Scaling none = keeping_still(no_scaling(rotary), extension.folded);
+  const std::string_view prefix = extension.folded == none ? "" : kOnTop;
   std::vector<NamedScaling> forms;
   for (const std::string_view name : kClosedForms) {
     const ScalingRule form = closed_form(name, extension.ratio(), rotary, extension.folded);

@@ -41,7 +41,7 @@ class Judge {
     if (winners.with_gains) all_.push_back({kWithGains, winners.with_gains->trial.scaling});
     if (winners.overall.scaling.start_tokens > 0)
       all_.push_back({kOverall, winners.overall.scaling});
-    const Scaling none = no_scaling(extension.rotary);
+    const Scaling none = keeping_still(no_scaling(extension.rotary), extension.folded);
     const Scaling own = stages.shipped(extension.target_length);
     if (!extension.held) {
       if (has_limit(stages.method)) all_.push_back({kStartingCurve, starting_curve(extension)});

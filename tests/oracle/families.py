@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -93,6 +94,64 @@ LIGHTNING = {
     "mlp_alpha_factor": 1.1,
     "mlp_beta_factor": 0.9,
 }
+SECTIONS = {"mrope_section": [2, 1, 1], "mrope_interleaved": True}
+MROPE = {"rope_parameters": {"rope_type": "default"} | SECTIONS}
+# As they are published: heads that are twice as wide in the full layers, of which a quarter turns.
+GEMMA4 = WINDOW | {
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "head_dim": 8,
+    "global_head_dim": 16,
+    "final_logit_softcapping": 3.0,
+    "rope_parameters": {
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+        "full_attention": {
+            "rope_type": "proportional",
+            "partial_rotary_factor": 0.5,
+            "rope_theta": 1000.0,
+        },
+    },
+}
+SHARED_KEYS = {
+    "num_hidden_layers": 7,
+    "layer_types": ["sliding_attention", "full_attention"] * 3 + ["full_attention"],
+    "num_kv_shared_layers": 3,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 12,
+    "vocab_size_per_layer_input": 1024,
+}
+BESIDE_EXPERTS = {
+    "hidden_size_per_layer_input": 0,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 21,
+}
+GPT_OSS_YARN = {
+    "rope_scaling": {
+        "rope_type": "yarn",
+        "factor": 4.0,
+        "original_max_position_embeddings": 16,
+        "truncate": False,
+    }
+}
+TEMPERATURE = {
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 1000.0,
+        "original_max_position_embeddings": 64,
+        "llama_4_scaling_beta": 0.3,
+    }
+}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
+}
+GLM_EXPERTS = {key: value for key, value in LATENT.items() if not re.search("rank|dim|heads", key)}
+BIAS = {"attention_bias": True}
 # By name: the model_type, and what differs from TEXT.
 FAMILIES = {
     "mistral": ("mistral", WINDOW),
@@ -123,7 +182,29 @@ FAMILIES = {
     "llama4_text": ("llama4_text", LOCAL_EXPERTS | IROPE),
     "qwen3_next": ("qwen3_next", EXPERTS | DELTA_NET),
     "minimax": ("minimax", LOCAL_EXPERTS | LIGHTNING),
+    "qwen2_moe": ("qwen2_moe", QWEN | EXPERTS | {"shared_expert_intermediate_size": 19}),
+    "qwen3_5_text": ("qwen3_5_text", DELTA_NET | MROPE),
+    "qwen3_5_moe_text": ("qwen3_5_moe_text", EXPERTS | DELTA_NET | MROPE),
+    "gemma4_text": ("gemma4_text", GEMMA4 | SHARED_KEYS),
+    "gemma4_text-experts": ("gemma4_text", GEMMA4 | BESIDE_EXPERTS),
+    "gpt_oss": ("gpt_oss", WINDOW | LOCAL_EXPERTS | GPT_OSS_YARN | {"intermediate_size": 21}),
+    "ministral3": ("ministral3", TEMPERATURE),
+    "granite": ("granite", GRANITE | BIAS | {"mlp_bias": True}),
+    "glm4": ("glm4", {}),
+    "glm4_moe": ("glm4_moe", GLM_EXPERTS | BIAS | {"use_qk_norm": True}),
+    "minimax_m2": ("minimax_m2", LOCAL_EXPERTS | {"rotary_dim": 8, "use_qk_norm": True}),
+    "gemma": ("gemma", {"hidden_act": "gelu"}),
+    "phi": ("phi", {"layer_norm_eps": 1e-2}),
+    "stablelm": ("stablelm", {"use_qkv_bias": True, "partial_rotary_factor": 0.5}),
+    "starcoder2": ("starcoder2", WINDOW | {"norm_epsilon": 1e-2}),
+    "cohere": ("cohere", {"logit_scale": 0.7}),
 }
+# These have no model for text alone.
+INSIDE = {
+    "qwen3_vl_text": ("qwen3_vl_text", MROPE),
+    "qwen3_vl_moe_text": ("qwen3_vl_moe_text", EXPERTS | MROPE | {"mlp_only_layers": [1]}),
+}
+QWEN_VISION = {"depth": 1, "num_heads": 2, "out_hidden_size": 64, "num_position_embeddings": 4}
 VISION = {
     "hidden_size": 8,
     "intermediate_size": 8,
@@ -137,11 +218,15 @@ WRAPPERS = {
     "gemma3": ("gemma3_text", "siglip_vision_model"),
     "mistral3": ("mistral", "pixtral"),
     "llava": ("qwen2", "clip_vision_model"),
+    "qwen3_vl": ("qwen3_vl_text", "qwen3_vl_vision"),
+    "qwen3_vl_moe": ("qwen3_vl_moe_text", "qwen3_vl_moe_vision"),
+    "qwen3_5_moe": ("qwen3_5_moe_text", "qwen3_5_moe_vision"),
+    "gemma4": ("gemma4_text-experts", None),
 }
 
 
 def text_settings(name, **changes):
-    model_type, own = FAMILIES[name]
+    model_type, own = (FAMILIES | INSIDE)[name]
     settings = TEXT | {"model_type": model_type} | own | changes
     if model_type == "gpt_neox":
         for key in ("num_key_value_heads", "head_dim", "rope_theta", "rms_norm_eps"):
@@ -153,6 +238,13 @@ def text_settings(name, **changes):
     return copy.deepcopy(settings)
 
 
+def without_scaling(name):
+    """The changes that take a shipped scaling away. gpt-oss has one unless it is told otherwise."""
+    if name not in FAMILIES or "rope_scaling" not in FAMILIES[name][1]:
+        return {}
+    return {"rope_scaling": {"rope_type": "default"} if name == "gpt_oss" else None}
+
+
 def model_class(config):
     return AutoModelForImageTextToText if config.model_type in WRAPPERS else AutoModelForCausalLM
 
@@ -161,16 +253,28 @@ def make_family(folder, name, **changes):
     torch.manual_seed(0)
     if name in WRAPPERS:
         text, vision = WRAPPERS[name]
+        qwen = QWEN_VISION | {"deepstack_visual_indexes": []} if "qwen3" in name else {}
+        padding = {"pad_token_id": 0} if name == "gemma4" else {}
         config = AutoConfig.for_model(
             name,
-            text_config=text_settings(text, final_logit_softcapping=None),
-            vision_config=VISION | {"model_type": vision},
+            text_config=text_settings(text, final_logit_softcapping=None, **padding),
+            vision_config=vision and VISION | qwen | {"model_type": vision},
             image_token_index=5000,
             **({"mm_tokens_per_image": 4} if name == "gemma3" else {}),
         )
     else:
         config = AutoConfig.for_model(**text_settings(name, **changes))
-    randomise(model_class(config).from_config(config)).save_pretrained(folder)
+    model = randomise(model_class(config).from_config(config))
+    for key, weight in model.state_dict().items():
+        if key.endswith(("layer_scalar", "per_expert_scale")):
+            weight.uniform_(0.5, 1.5)
+        elif key.endswith("router.scale"):
+            weight.normal_(mean=8)
+        elif name == "gpt_oss" and key.endswith("gate_up_proj"):
+            weight *= 3  # So that some of them are clamped.
+        elif name == "gpt_oss" and key.endswith("down_proj"):
+            weight /= 30
+    model.save_pretrained(folder)
     shutil.copy(DEMO / "model/tokenizer.json", folder)
     return folder
 

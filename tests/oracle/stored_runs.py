@@ -75,7 +75,7 @@ def describe(folder):
     """The config and the text model's tensors, with those of all layers under one pattern."""
     groups = {}
     for name, entry in read_header(folder / "model.safetensors")[1].items():
-        if not re.search("vision|projector", name):
+        if not re.search("vision|visual|projector", name):
             key = (re.sub(r"\.\d+\.", ".{{{}}}.", name), *entry["shape"])
             groups.setdefault(key, []).append(re.findall(r"\.(\d+)\.", name))
     tensors = {}

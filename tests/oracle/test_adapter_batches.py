@@ -12,6 +12,7 @@ from models import WINDOW, make_model, random_ids
 from peft import LoraConfig, get_peft_model
 from reference import our_losses, token_losses, write_tokens
 from ropesearch import apply
+from ropesearch.adapter import decoder_of
 from training import (
     GAP,
     SEQUENCES,
@@ -221,6 +222,10 @@ def test_packed_rows_that_cannot_be_kept_apart_are_refused(saved_model):
 BY_ROW = {
     "llama4_text": (("left", "packed, right"), "start of the row"),
     "qwen3_next": (("packed, right",), "linear attention"),
+    **dict.fromkeys(
+        ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_5_moe"),
+        (("packed, right",), "linear attention"),
+    ),
     "deepseek_v32": (("packed, right",), "indexer"),
     "minimax": (("packed, right",), "linear attention"),
 }
@@ -231,14 +236,13 @@ def test_every_family_in_batches_and_saved(tmp_path, name):
     model = load_family(make_family(tmp_path / "model", name))
     untouched = alone(model)
     rope = model.config.get_text_config().rope_parameters
-    pairs = next(
-        len(b) for key, b in model.named_buffers() if "inv_freq" in key and "vision" not in key
-    )
+    pairs = next(len(b) for key, b in decoder_of(model).named_buffers() if "inv_freq" in key)
+    still = (1e20,) * (pairs // 2) if "gemma4" in name else ()
     candidate = dataclasses.replace(
         WINNER,
         base=rope.get("full_attention", rope)["rope_theta"],
-        factors=WINNER.factors[:pairs],
-        short_factors=WINNER.short_factors[:pairs],
+        factors=WINNER.factors[: pairs - len(still)] + still,
+        short_factors=WINNER.short_factors[: pairs - len(still)] + still,
         target_length=8 * WINDOW,
     )
     apply(model, candidate)

@@ -113,9 +113,6 @@ def test_a_refused_candidate_leaves_the_config(saved_model):
     with pytest.raises(ValueError, match="finite number"):
         apply(model, dataclasses.replace(WITH_GAINS, query_gains=((0.0,) * 4,) * 2))
     assert model.config.to_dict() == before
-    model.config.rope_parameters["mrope_section"] = [2, 3, 3]
-    with pytest.raises(ValueError, match="mrope_section"):
-        apply(model, WINNER)
 
 
 @pytest.mark.parametrize("wrap_first", [False, True])

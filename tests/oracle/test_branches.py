@@ -11,6 +11,7 @@ from families import (
     make_family,
     run_passes,
     their_losses,
+    without_scaling,
 )
 from models import WINDOW, make_model, random_ids
 from reference import TOLERANCE, largest_gap, ropesearch
@@ -101,8 +102,7 @@ def family(request, tmp_path_factory):
     if name == "llama":
         make_model(folder)
     else:
-        ships_scaling = name in FAMILIES and "rope_scaling" in FAMILIES[name][1]
-        make_family(folder, name, **({"rope_scaling": None} if ships_scaling else {}))
+        make_family(folder, name, **without_scaling(name))
     reference = Reference(folder)
     first, second = scalings(len(reference.unscaled))
     exact = expected_losses(lambda ids, _: reference.losses(ids, first))

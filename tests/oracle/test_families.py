@@ -129,7 +129,7 @@ def test_a_search_and_its_export_round_trip(family, tmp_path):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_older_layout_and_absent_keys_mean_what_they_do_to_transformers(tmp_path, name):
     # Its weights fit only one pattern of layers, so they take the default one.
-    changes = {"layer_types": None} if name == "qwen3_next" else {}
+    changes = {"layer_types": None} if name.startswith(("qwen3_next", "qwen3_5", "gemma4")) else {}
     model = make_family(tmp_path, name, **changes)
     settings = text_settings(name, **changes)
     optional = [

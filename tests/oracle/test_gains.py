@@ -42,7 +42,7 @@ def write_gains(model, path, edit=lambda query, output: None, **metadata):
     family, heads = config["model_type"], config["num_attention_heads"]
     torch.manual_seed(1)
     query, output = (torch.rand(config["num_hidden_layers"], heads) + 0.6 for _ in range(2))
-    if family in ("qwen3", "qwen3_moe", "qwen3_next", "gemma3_text"):
+    if family.startswith(("qwen3", "gemma3", "gemma4", "glm4_moe")):
         query = query[:, :1].repeat(1, heads)
     if family == "llama4_text":
         query[torch.tensor(config["no_rope_layers"]) == 1] = 1
@@ -53,12 +53,14 @@ def write_gains(model, path, edit=lambda query, output: None, **metadata):
     rope = config["rope_parameters"].get("full_attention", config["rope_parameters"])
     width = config.get("qk_rope_head_dim") or config.get("head_dim") or 16
     pairs = int(width * rope.get("partial_rotary_factor", 1)) // 2
+    still = [1e20] * 4 if family == "gemma4_text" else []
+    pairs = len(still) or pairs
     scaling = {
         "type": "longrope",
         "original_max_position_embeddings": WINDOW,
         "factor": 4.0,
-        "short_factor": [1 + i / 9 for i in range(pairs)],
-        "long_factor": [1.3**i for i in range(pairs)],
+        "short_factor": [1 + i / 9 for i in range(pairs)] + still,
+        "long_factor": [1.3**i for i in range(pairs)] + still,
         "attention_factor": 1.2,
     }
     if "mscale_all_dim" in rope:

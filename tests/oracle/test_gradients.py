@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
-from families import FAMILIES, NEEDS_BF16, make_family, run_passes
+from families import FAMILIES, NEEDS_BF16, make_family, run_passes, without_scaling
 from models import make_model, random_ids
 from reference import TOLERANCE, largest_gap
 from test_branches import Reference, scalings
@@ -16,16 +16,13 @@ PARAMETERS = ("factors", "attention_factor", "query", "output")
 # With no linear attention left, these have gradients: a gate on the output, a gated shared expert,
 # and norms that replace the residual.
 ALL_SOFTMAX = {"layer_types": ["full_attention"] * 4}
-VARIANTS = {
-    name: (name, {"rope_scaling": None} if "rope_scaling" in own else {})
-    for name, (_, own) in FAMILIES.items()
-} | {
+VARIANTS = {name: (name, without_scaling(name)) for name in FAMILIES} | {
     "qwen3_next-softmax": ("qwen3_next", ALL_SOFTMAX),
     "minimax-softmax": ("minimax", ALL_SOFTMAX),
     # Its norm erases the attention factor but for this epsilon, whose trace we leave out.
     "llama4_text": ("llama4_text", {"rms_norm_eps": 1e-9}),
 }
-WITHOUT_GRADIENTS = ("qwen3_next", "minimax")
+WITHOUT_GRADIENTS = ("qwen3_next", "minimax", "qwen3_5_text", "qwen3_5_moe_text")
 
 
 def branch(at, length, first_scored, loss_weight, divergence_weight):
