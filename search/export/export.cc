@@ -80,9 +80,11 @@ void export_gguf(const ExportRequest& request, const Source& source, const fs::p
   const Staged staged(out, Staged::Writers::several);
   gguf.write(staged.path());
   staged.publish();
-  // Ollama's own default is a few thousand tokens, whatever the file says.
-  write_atomically(modelfile, fmt::format("FROM \"./{}\"\nPARAMETER num_ctx {}\n",
-                                          out.filename().string(), source.length));
+  // Ollama's own default is a few thousand tokens, whatever the file says. Its default penalty
+  // on repeats keeps a model from quoting, and its OpenAI API cannot switch that off.
+  write_atomically(modelfile,
+                   fmt::format("FROM \"./{}\"\nPARAMETER num_ctx {}\nPARAMETER repeat_penalty 1\n",
+                               out.filename().string(), source.length));
   done.modelfile = fs::path(request.out).replace_extension(".Modelfile");
 }
 

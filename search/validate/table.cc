@@ -98,6 +98,7 @@ std::string format_validation(const Json& summary) {
   }
   for (const Json& subject : summary["scalings"]) text += format_subject(subject, summary);
   text += format_units(summary);
+  if (summary["costs"].empty()) return text;
   text += summary["endpoint"].is_string()
               ? "\nTime to the first token, of a context that the server has not cached:\n"
               : fmt::format("\nPasses by this evaluator, which is no server ({}):\n",

@@ -22,7 +22,8 @@ Json settings_of(const Model& model, const std::string& fingerprint) {
           {"base", model.config.rope.rotary.base}};
 }
 
-// The user's choice, or that of a search under test, or of the folder's last validation.
+// The user's choice, or that of a search under test or around --out, or of the folder's last
+// validation.
 void settle_asking(ValidateRequest& request, const std::vector<Subject>& subjects,
                    const Json& previous, const std::function<bool(const ChatFrame&)>& is_better,
                    const Notify& notify) {
@@ -30,6 +31,8 @@ void settle_asking(ValidateRequest& request, const std::vector<Subject>& subject
   for (const Subject& subject : subjects) {
     if (!choice && subject.spec.run && recorded_chat(*subject.spec.run) == true) choice = true;
   }
+  const std::optional<fs::path> holder = run_holding((request.out / "..").lexically_normal());
+  if (!choice && holder && recorded_chat(*holder) == true) choice = true;
   if (!choice && !previous.is_null()) choice = previous.value("chat", false);
   Asking& asking = request.asking;
   asking.chat = settle_chat(asking.chat, choice, request.model_folder, is_better, notify);
@@ -41,7 +44,8 @@ Endpoint connect(const EndpointRequest& server, const ValidateRequest& request,
   return {server, request.pass_timeout.value_or(kUsualRequestSeconds), notify};
 }
 
-// With no losses to go by, a tie is the template's, since that is how servers are used.
+// The template is how servers are used, and some put it around a plain prompt too. So it stays
+// unless it is clearly worse.
 bool serves_better_in_chat(const Endpoint& endpoint) {
   constexpr int64_t kTokens = 32;
   int64_t lead = 0;
@@ -52,7 +56,7 @@ bool serves_better_in_chat(const Endpoint& endpoint) {
       if (reply.text.find(trial.value) != std::string::npos) lead += is_turn ? 1 : -1;
     }
   }
-  return lead >= 0;
+  return 4 * lead >= -std::ssize(chat_trials());
 }
 
 void take_items_of(const Json& local, ValidateRequest& request) {

@@ -70,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
         if server.counts:
             events.append({"choices": [], "usage": {"prompt_tokens": len(ids)}})
         lines = [f"data: {json.dumps(event)}\n\n" for event in events] + ["data: [DONE]\n\n"]
-        self.reply(200, "".join(lines[: {"empty": 0, "cut": 1}.get(fault)]))
+        return self.reply(200, "".join(lines[: {"empty": 0, "cut": 1}.get(fault)]))
 
 
 class Server(ThreadingHTTPServer):

@@ -141,6 +141,23 @@ def test_chat_items_go_to_the_servers_own_template(server, tmp_path):
     assert "Q: " not in turn["content"]
 
 
+@pytest.mark.parametrize(("misses", "chat"), [(1, True), (1000, False)])
+def test_a_server_loses_its_template_only_where_that_is_clearly_worse(
+    server, tmp_path, misses, chat
+):
+    model = shutil.copytree(MODEL, tmp_path / "model")
+    (model / "chat_template.jinja").write_text("Q: {{ messages[0].content }}\nA:")
+
+    def answer(prompt):
+        """A trial's text holds its answer."""
+        fails = "messages" in server.requests[-1] and len(server.requests) < 2 * misses
+        return " No." if fails else prompt
+
+    server.answer = answer
+    validate(server, tmp_path / "out", model=model, require_length=None, lengths=256)
+    assert read(tmp_path / "out/summary.json")["chat"] is chat
+
+
 @pytest.mark.parametrize(("loss", "code"), [(2.02, 0), (2.5, 1), (None, 1)])
 def test_a_second_server_is_the_baseline_of_both_gates(server, tmp_path, loss, code):
     with Server() as baseline:

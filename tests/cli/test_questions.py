@@ -40,6 +40,14 @@ def test_a_template_that_helps_is_used_and_a_run_keeps_its_choice(tmp_path):
     assert read(tmp_path / "v/summary.json")["chat"] is True
 
 
+def test_a_validation_inside_a_run_asks_as_that_did(tmp_path):
+    model, out = with_template(tmp_path, HARMFUL.replace("400", "60")), tmp_path / "run"
+    search(out, model=model, max_evals=1, chat=True, objective="ppl")
+    for folder, chat in ((out / "validation", True), (tmp_path / "alone", False)):
+        run(validate_command(folder, model=model, data=TEXTS[4:], tasks="none", lengths=384))
+        assert read(folder / "summary.json")["chat"] is chat
+
+
 def test_facts_are_asked_in_the_users_turn_and_the_text_has_no_special_token(tmp_path):
     model, out = with_template(tmp_path, FRAMED), tmp_path / "run"
     for path in TEXTS[:2]:

@@ -150,7 +150,7 @@ def test_a_split_file_is_read_and_exported_as_the_whole_one(models, tmp_path):
     assert (tmp_path / "a.gguf").read_bytes() == (tmp_path / "b.gguf").read_bytes()
     assert (
         tmp_path / "b.Modelfile"
-    ).read_text() == f'FROM "./b.gguf"\nPARAMETER num_ctx {LENGTH}\n'
+    ).read_text() == f'FROM "./b.gguf"\nPARAMETER num_ctx {LENGTH}\nPARAMETER repeat_penalty 1\n'
     lone = shutil.copy(parts[0], tmp_path / "lone.gguf")
     assert "in 3 parts" in export(model, lone, tmp_path / "no.gguf", 2).stderr
     parts[1].unlink()
