@@ -91,7 +91,9 @@ def write_scaling(config: Any, candidate: Candidate, short_factors: tuple[float,
         config.rope_scaling = rope
     config.max_position_embeddings = length
     setattr(config, ORIGINAL_LENGTH, original)
-    if getattr(config, "head_dim", 0) is None:  # longrope does not load without it.
+    if getattr(config, "is_heterogeneous", False):  # Else longrope does not load for Gemma 4.
+        config.allow_global_per_layer_attribute_access = True
+    elif getattr(config, "head_dim", 0) is None:  # longrope does not load without it.
         config.head_dim = config.hidden_size // config.num_attention_heads
     # transformers trains without it, but vLLM and ropesearch would run it.
     vars(config).pop("dual_chunk_attention_config", None)

@@ -98,6 +98,8 @@ Json with_scaling(Json whole, const Json& scaling, double base, int64_t length) 
     config["rotary_emb_base"] = base;
     config["rotary_pct"] = rope.partial_rotary_factor;
   }
+  // Without it, transformers raises while it checks the lists' length against `head_dim`.
+  if (dialect.only_by_layer_type) config["allow_global_per_layer_attribute_access"] = true;
   config[kLengthKey] = length;
   config[kOriginalLengthKey] = dict.at(kOriginalLengthKey);
   config["rope_theta"] = base;

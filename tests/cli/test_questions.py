@@ -42,7 +42,7 @@ def test_a_template_that_helps_is_used_and_a_run_keeps_its_choice(tmp_path):
 
 def test_a_validation_inside_a_run_asks_as_that_did(tmp_path):
     model, out = with_template(tmp_path, HARMFUL.replace("400", "60")), tmp_path / "run"
-    search(out, model=model, max_evals=1, chat=True, objective="ppl")
+    search(out, model=model, max_evals=1, chat=True)
     for folder, chat in ((out / "validation", True), (tmp_path / "alone", False)):
         run(validate_command(folder, model=model, data=TEXTS[4:], tasks="none", lengths=384))
         assert read(folder / "summary.json")["chat"] is chat

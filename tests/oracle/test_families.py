@@ -106,7 +106,7 @@ def test_a_search_and_its_export_round_trip(family, tmp_path):
         summary["holdout"]["searched"], abs=1e-4
     )
     assert read_json(out / "config.json") == read_json(tmp_path / "export/config.json")
-    linear = "linear_attention" in (read_json(family / "config.json").get("layer_types") or [])
+    linear = '"linear_attention"' in (family / "config.json").read_text()
     assert summary["method"] == ("kept_evolution" if linear else "gradients")
     adapted = load_family(family)
     apply(adapted, read_search(out).with_gains)
@@ -130,6 +130,8 @@ def test_a_search_and_its_export_round_trip(family, tmp_path):
 def test_the_older_layout_and_absent_keys_mean_what_they_do_to_transformers(tmp_path, name):
     # Its weights fit only one pattern of layers, so they take the default one.
     changes = {"layer_types": None} if name.startswith(("qwen3_next", "qwen3_5", "gemma4")) else {}
+    if name == "gemma4_text":
+        changes |= {"num_hidden_layers": 9}
     model = make_family(tmp_path, name, **changes)
     settings = text_settings(name, **changes)
     optional = [
