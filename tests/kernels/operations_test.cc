@@ -173,6 +173,36 @@ TEST_P(Operations, TiledAttentionCapsScoresBeforeItMasksThem) {
   }
 }
 
+// Under queries of zero every key weighs 1, and a sink the exponential of its score.
+TEST_P(Operations, ASinkTakesItsShareOfEachHeadsSoftmax) {
+  const AttentionShape shape{.heads = 4, .kv_heads = 2, .head_dim = 24, .scale = 1};
+  const Table values = random(150, shape.kv_width());
+  const Table queries(values.rows, shape.query_width());
+  const Table sinks = random(1, shape.heads, 4);
+  const Table plain = reference::attend(shape, queries, values, values);
+  const Matrix out = stage_->operand(queries.rows, queries.cols);
+  backend_->reserve({values.rows, round_up(values.rows, kBlockRows), 1, 1, shape});
+  backend_->attend(shape, {.sinks = weight(sinks)}, operand(queries), operand(values),
+                   operand(values), out);
+  EXPECT_TRUE(holds(out, reference::tabulate(out.rows, out.cols, [&](int64_t row, int64_t col) {
+                      const auto seen = static_cast<double>(row + 1);
+                      return plain(row, col) * seen /
+                             (seen + std::exp(sinks(0, col / shape.head_dim)));
+                    })));
+}
+
+TEST_P(Operations, TheClampedGateLimitsBothOfItsInputs) {
+  const Table gates = random(70, 19, 16);
+  const Table ups = random(gates.rows, gates.cols, 16);
+  const Matrix out = operand(ups);
+  backend_->multiply(operand(gates), Activation::clamped, out);
+  EXPECT_TRUE(holds(out, reference::tabulate(out.rows, out.cols, [&](int64_t row, int64_t col) {
+                      const double gate = std::min(gates(row, col), 7.0);
+                      return gate / (1 + std::exp(-1.702 * gate)) *
+                             (std::clamp(ups(row, col), -7.0, 7.0) + 1);
+                    })));
+}
+
 TEST_P(Operations, CrossEntropyCapsTheLogits) {
   check_cross_entropy(random(70, 24), random(1601, 24), 2);
 }
