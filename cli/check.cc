@@ -56,8 +56,11 @@ Json json_of(const Check& check, const Engine& engine) {
 
 std::string text_of(const Check& check, const Engine& engine) {
   const auto describe = [](const Scaling& scaling) {
-    return fmt::format("attention factor {:.6g}; factors {:.3g}", scaling.attention_factor,
-                       fmt::join(scaling.factors, " "));
+    const auto turning = std::span(scaling.factors).first(turning_pairs(scaling));
+    const size_t still = scaling.factors.size() - turning.size();
+    return fmt::format("attention factor {:.6g}; factors {:.3g}{}", scaling.attention_factor,
+                       fmt::join(turning, " "),
+                       still > 0 ? fmt::format("; {} more pairs stand still", still) : "");
   };
   std::string text =
       fmt::format("{} ({}) on this {} model:\n", engine.name, engine.version, check.family);

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -21,36 +22,84 @@ void declare(po::options_description& options) {
   add("tflops", value("N", "600"), "the speed that the search's hours assume");
 }
 
+// Each figure that could not be counted, by its name in the JSON and in the text, and why.
+std::vector<std::array<std::string, 3>> not_known(const Inspection& found) {
+  const NotKnown& why = found.model.not_known;
+  std::vector<std::array<std::string, 3>> figures = {
+      {"parameters", "the parameters and the arithmetic", why.parameters},
+      {"kv_cache", "the KV cache", why.cache},
+      {"rotary", "the rotary embedding", why.rotary}};
+  std::erase_if(figures, [](const auto& figure) { return figure.back().empty(); });
+  return figures;
+}
+
+// Adds the figures, or null for each of them.
+void add(bool known, const Json& figures, Json& json) {
+  for (const auto& [key, value] : figures.items()) json[key] = known ? value : Json();
+}
+
+Json or_null(std::optional<int64_t> count) { return count ? Json(*count) : Json(); }
+
+void add_cache(const Inspection& found, Json& json) {
+  const ModelSize& size = found.model.size;
+  add(found.has_cache(),
+      {{"full_layers", size.full_layers},
+       {"sliding_layers", size.sliding_layers},
+       {"sliding_window", size.window},
+       {"borrowing_layers", size.borrowing_layers},
+       {"linear_layers", size.linear_layers},
+       {"state_bytes", size.state_bytes},
+       {"cached_values",
+        {{"full", size.cached_values},
+         {"sliding", size.sliding_values.value_or(size.cached_values)}}}},
+      json);
+  for (const CacheSize& cache : found.caches) {
+    add(found.has_cache(),
+        {{"bytes_per_token", cache.bytes_per_token},
+         {"bytes_per_request", cache.bytes_per_request},
+         {"longest_input", or_null(cache.longest_input)}},
+        json["kv_cache"][std::to_string(cache.bits)]);
+  }
+}
+
+void add_rotary(const Inspection& found, Json& json) {
+  Json wavelengths = Json::array();
+  for (int64_t pair = 0; pair < found.rotary.pairs; ++pair)
+    wavelengths.push_back(pair < found.turning_pairs ? Json(found.wavelength(pair)) : Json());
+  add(found.has_rotary(),
+      {{"rotary_pairs", found.rotary.pairs},
+       {"still_pairs", found.rotary.pairs - found.turning_pairs},
+       {"base", found.rotary.base},
+       {"original_length", found.rotary.original_length},
+       {"original_length_source", found.original_length_source},
+       {"wavelengths", wavelengths},
+       {"turns", found.turns},
+       {"critical_pair", found.critical_pair},
+       {"critical_dimension", 2 * found.critical_pair}},
+      json);
+}
+
 // docs/engines.md gives the fields.
 Json json_of(const Inspection& found, const InspectRequest& request) {
-  const ModelSize& size = found.size;
-  Json json = {{"family", found.family},
-               {"estimated", found.estimated},
-               {"parameters", std::llround(size.parameters)},
-               {"full_layers", size.full_layers},
-               {"sliding_layers", size.sliding_layers},
-               {"sliding_window", size.window},
-               {"linear_layers", size.linear_layers},
-               {"state_bytes", size.state_bytes},
-               {"active_parameters", std::llround(size.active_parameters)},
-               {"rotary_pairs", found.rotary.pairs},
-               {"base", found.rotary.base},
-               {"original_length", found.rotary.original_length},
-               {"original_length_source", found.original_length_source},
+  const Architecture& model = found.model;
+  const ModelSize& size = model.size;
+  Json json = {{"family", model.model_type},
+               {"multimodal", model.spelling.nested},
+               {"estimated", !not_known(found).empty()},
+               {"not_known", Json::object()},
+               {"layers", model.layers > 0 ? Json(model.layers) : Json()},
+               {"layers_without_rope", or_null(model.layers_without_rope)},
                {"target_length", found.target_length},
-               {"prefill_flops", size.prefill_flops(found.target_length)},
                {"memory", request.memory}};
-  for (const CacheSize& cache : found.caches) {
-    json["kv_cache"][std::to_string(cache.bits)] = {
-        {"bytes_per_token", cache.bytes_per_token},
-        {"bytes_per_request", cache.bytes_per_request},
-        {"longest_input", cache.longest_input ? Json(*cache.longest_input) : Json()}};
-  }
-  for (size_t pair = 0; pair < found.turns.size(); ++pair)
-    json["wavelengths"].push_back(found.wavelength(pair));
-  json["turns"] = found.turns;
-  json["critical_pair"] = found.critical_pair;
-  json["critical_dimension"] = 2 * found.critical_pair;
+  for (const auto& [key, name, why] : not_known(found)) json["not_known"][key] = why;
+  add(found.has_parameters(),
+      {{"parameters", std::llround(size.parameters)},
+       {"active_parameters", std::llround(size.active_parameters)}},
+      json);
+  json["prefill_flops"] =
+      found.has_arithmetic() ? Json(size.prefill_flops(found.target_length)) : Json();
+  add_cache(found, json);
+  add_rotary(found, json);
   for (const auto& [name, scaling] : found.closed_forms) {
     json["closed_forms"][name] = {{"factors", scaling.factors},
                                   {"attention_factor", scaling.attention_factor}};
@@ -68,12 +117,16 @@ std::string format_pairs(const Inspection& found) {
   const std::vector<NamedScaling>& forms = found.closed_forms;
   std::string text = fmt::format("{:>4}{:>13}{:>11}", "pair", "wavelength", "turns");
   for (const NamedScaling& form : forms) text += fmt::format("{:>9}", form.name);
-  for (int64_t pair = 0; pair < found.rotary.pairs; ++pair) {
+  for (int64_t pair = 0; pair < found.turning_pairs; ++pair) {
     text +=
         fmt::format("\n{:>4}{:>13.1f}{:>11.3f}", pair, found.wavelength(pair), found.turns[pair]);
     for (const NamedScaling& form : forms)
       text += fmt::format("{:>9.3f}", form.scaling.factors[pair]);
     if (pair == found.critical_pair) text += "  <- critical: the first under one turn";
+  }
+  if (found.turning_pairs < found.rotary.pairs) {
+    text += fmt::format("\n{:>4} to {} stand still, under every scaling", found.turning_pairs,
+                        found.rotary.pairs - 1);
   }
   if (!forms.empty()) text += fmt::format("\n{:<28}", "attention factor");
   for (const NamedScaling& form : forms)
@@ -85,19 +138,25 @@ std::string format_caches(const Inspection& found, int64_t memory) {
   std::string text =
       fmt::format("KV cache{:>16}{:>22}   longest input in {} beside 16-bit weights\n", "a token",
                   fmt::format("{} tokens", found.target_length), format_bytes(memory));
+  const char* otherwise = found.has_parameters() ? "any" : "not known";
   for (const CacheSize& cache : found.caches) {
     text += fmt::format("{:>2} bits {:>14} B{:>22}   {}\n", cache.bits, cache.bytes_per_token,
                         format_bytes(cache.bytes_per_request),
-                        cache.longest_input ? std::to_string(*cache.longest_input) : "any");
+                        cache.longest_input ? std::to_string(*cache.longest_input) : otherwise);
   }
-  if (found.size.state_bytes == 0) return text;
+  const ModelSize& size = found.model.size;
+  if (size.sliding_values.value_or(size.cached_values) != size.cached_values) {
+    text += fmt::format("For a token, a full layer keeps {} values and a sliding one {}.\n",
+                        size.cached_values, size.sliding_values.value_or(0));
+  }
+  if (size.state_bytes == 0) return text;
   return text + fmt::format("A request's cache includes {} of linear attention's state.\n",
-                            format_bytes(found.size.state_bytes));
+                            format_bytes(size.state_bytes));
 }
 
 std::string format_costs(const Inspection& found, int64_t tflops) {
   std::string text = fmt::format("Prefill of {} tokens: {:.3g} FLOP\n", found.target_length,
-                                 found.size.prefill_flops(found.target_length));
+                                 found.model.size.prefill_flops(found.target_length));
   if (found.search_costs.empty()) {
     return text +
            "Give a --target-length past the original one for closed forms and a search's cost.\n";
@@ -110,19 +169,43 @@ std::string format_costs(const Inspection& found, int64_t tflops) {
                             found.default_passes());
 }
 
+std::string format_layers(const Inspection& found) {
+  const ModelSize& size = found.model.size;
+  if (!found.has_cache())
+    return found.model.layers > 0 ? fmt::format("{} layers", found.model.layers)
+                                  : "layers not known";
+  std::string text = fmt::format("{} layers of full attention, {} in a window, {} linear",
+                                 size.full_layers, size.sliding_layers, size.linear_layers);
+  if (size.borrowing_layers > 0)
+    text += fmt::format(", {} that borrow another's cache", size.borrowing_layers);
+  if (const int64_t plain = found.model.layers_without_rope.value_or(0); plain > 0)
+    text += fmt::format("; {} have no rotary embedding", plain);
+  return text;
+}
+
+std::string format_heading(const Inspection& found) {
+  const Architecture& model = found.model;
+  std::string text = model.model_type + (model.spelling.nested ? ", the text model alone: " : ": ");
+  if (found.has_parameters())
+    text += fmt::format("{:.3g} billion parameters; ", model.size.parameters / 1e9);
+  text += format_layers(found) + "\n";
+  if (found.has_rotary()) {
+    text += fmt::format(
+        "{} rotary pairs, base {}, original length {} (from {}), critical dimension {}\n",
+        found.rotary.pairs, found.rotary.base, found.rotary.original_length,
+        found.original_length_source, 2 * found.critical_pair);
+  }
+  for (const auto& [key, name, why] : not_known(found))
+    text += fmt::format("Not known for this family: {}, since {}.\n", name, why);
+  return text;
+}
+
 std::string text_of(const Inspection& found, const InspectRequest& request) {
-  const ModelSize& size = found.size;
-  std::string text = fmt::format(
-      "{}: {:.3g} billion parameters; {} layers of full attention, {} in a window, {} linear\n"
-      "{} rotary pairs, base {}, original length {} (from {}), critical dimension {}\n",
-      found.family, size.parameters / 1e9, size.full_layers, size.sliding_layers,
-      size.linear_layers, found.rotary.pairs, found.rotary.base, found.rotary.original_length,
-      found.original_length_source, 2 * found.critical_pair);
-  if (found.estimated)
-    text +=
-        "This family's layers are not known, so the figures are estimated from the usual keys.\n";
-  return fmt::format("{}\n{}\n{}\n{}", text, format_pairs(found),
-                     format_caches(found, request.memory), format_costs(found, request.tflops));
+  std::string text = format_heading(found);
+  if (found.has_rotary()) text += "\n" + format_pairs(found);
+  if (found.has_cache()) text += "\n" + format_caches(found, request.memory);
+  if (found.has_arithmetic()) text += "\n" + format_costs(found, request.tflops);
+  return text;
 }
 
 ExitCode run(const Arguments& arguments) {

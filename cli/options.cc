@@ -5,9 +5,12 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/progress.h"
+#include "eval/io/obstacles.h"
 #include "eval/io/spelling.h"
 #include "eval/io/words.h"
+#include "eval/model/checkpoint.h"
 #include "eval/tasks/needle.h"
+#include "eval/text/tokenizer.h"
 #include "kernels/error.h"
 #include "search/run/folder.h"
 
@@ -23,6 +26,29 @@ fs::path fetch(const std::string& model, ModelFiles files,
     bar->update(fmt::format("Downloading {} ({})", file, format_bytes(total)), done, total);
   };
   return resolve_model(model, files, {show, say}, revision);
+}
+
+// A model that is refused is refused with all that its other files lack too.
+Model load_or_refuse(const Arguments& arguments, const fs::path& folder) {
+  Obstacles obstacles;
+  Model model;
+  obstacles.attempt([&] { model = load_model(folder); });
+  if (obstacles.empty()) return model;
+  obstacles.attempt([&] { const Checkpoint weights(folder); });
+  if (arguments.given("data")) obstacles.attempt([&] { const Tokenizer tokenizer(folder); });
+  obstacles.refuse();
+  return model;
+}
+
+// A run that was started at the length that the config states keeps to it.
+void keep_recorded_length(const fs::path& run, RopeConfig& rope) {
+  std::error_code unreachable;
+  if (rope.rotary.original_length == rope.max_positions ||
+      !fs::exists(run / kSettingsFile, unreachable) ||
+      read_settings(run)["original_length"] != rope.max_positions)
+    return;
+  rope.set_original_length(rope.max_positions);
+  rope.original_length_source = "the settings of " + run.string();
 }
 
 std::optional<std::string> revision_of(const Arguments& arguments) {
@@ -74,10 +100,13 @@ std::optional<fs::path> baseline_folder(const Arguments& arguments, ModelFiles f
 }
 
 Model open_model(const Arguments& arguments, const fs::path& folder) {
-  Model model = load_model(folder);
+  Model model = load_or_refuse(arguments, folder);
   RopeConfig& rope = model.config.rope;
-  if (const auto length = arguments.optional_count("original-length", 2))
+  if (const auto length = arguments.optional_count("original-length", 2)) {
     rope.set_original_length(*length);
+  } else if (arguments.given("out")) {
+    keep_recorded_length(arguments.text("out"), rope);
+  }
   if (!rope.ignored_key.empty()) say("Warning: " + rope.ignored_key);
   say(fmt::format("Model: {} layers, {} rotary pairs, base {}, original length {} (from {})",
                   model.config.layers, rope.rotary.pairs, rope.rotary.base,

@@ -8,7 +8,7 @@ target_link_libraries(ropesearch_algorithms PUBLIC ropesearch_tasks PRIVATE Eige
 add_library(ropesearch_search STATIC
   engines/check.cc engines/config_faults.cc engines/engines.cc engines/faults.cc
   engines/gguf_reading.cc engines/length_faults.cc engines/lengths.cc engines/load_faults.cc
-  engines/reading.cc engines/tokenizer_faults.cc
+  engines/reading.cc engines/temperature.cc engines/tokenizer_faults.cc
   export/copy.cc export/export.cc export/folded_scales.cc export/folded_weights.cc export/form.cc
   export/gguf_scaling.cc
   export/gguf_weights.cc export/model_card.cc export/model_files.cc export/model_folder.cc

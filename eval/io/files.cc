@@ -61,6 +61,11 @@ std::string dump(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
+// Python writes these words for numbers, and reads them back, so configs have them.
+bool may_be_pythons(std::string_view text) {
+  return text.find("Infinity") != std::string::npos || text.find("NaN") != std::string::npos;
+}
+
 }  // namespace
 
 void check_size(size_t bytes, const std::string& source) {
@@ -84,12 +89,26 @@ std::string read_text(const fs::path& path) {
   return text;
 }
 
-Json read_json(const fs::path& path) { return parse_json(read_text(path), path.string()); }
+Json read_json(const fs::path& path) {
+  const std::string text = read_text(path);
+  try {
+    return parse_json(text, path.string());
+  } catch (const InputError&) {
+    if (!may_be_pythons(text)) throw;
+    return parse_json_row(text, path.string());
+  }
+}
 
 nlohmann::json read_large_json(const fs::path& path) {
   const std::string text = read_text(path);
-  check_json(text, path.string());
-  nlohmann::json json = nlohmann::json::parse(text);
+  nlohmann::json json;
+  try {
+    check_json(text, path.string());
+    json = nlohmann::json::parse(text);
+  } catch (const InputError&) {
+    if (!may_be_pythons(text)) throw;
+    json = parse_json_row(text, path.string());
+  }
   if (!json.is_object()) throw InputError("{}: expected a JSON object", path.string());
   return json;
 }

@@ -4,8 +4,12 @@
 #include <map>
 
 #include "eval/model/size.h"
+#include "eval/model/trained_length.h"
 
 namespace ropesearch {
+
+// Mistral's own name for Ministral 3's temperature.
+inline constexpr const char* kTemperatureDictKey = "llama_4_scaling";
 
 // How a config is written, which matters to engines and not to the mathematics.
 struct Spelling {
@@ -19,10 +23,20 @@ struct Spelling {
   bool whole_factor = false;  // The scaling's has no point.
   bool empty_scaling = false;
   bool stray_scaling = false;  // Beside a `text_config` that does not have it.
+  bool allows_global_access = false;
+  std::optional<std::pair<double, int64_t>> temperature;  // The gain and the step in that dict.
+};
+
+// Why a figure could not be counted. Each is empty for a family that runs.
+struct NotKnown {
+  std::string parameters;  // And with them, the arithmetic.
+  std::string cache;       // And the kinds of layers.
+  std::string rotary;
 };
 
 struct Architecture {
   std::string model_type;  // The text model's.
+  // Zero where the config of a family that does not run has no such key.
   int64_t vocabulary = 0;
   int64_t hidden = 0;
   int64_t layers = 0;
@@ -30,11 +44,13 @@ struct Architecture {
   bool states_head_dim = false;
   Spelling spelling;
   RopeSettings rope_settings;
+  std::optional<TrainedLength> trained;
   ModelSize size;
-  bool estimated = false;  // Its family does not run here, so its size is read as a Llama's.
+  std::optional<int64_t> layers_without_rope;  // Of those with softmax attention.
+  NotKnown not_known;
 
   // Throws InputError for settings that cannot be run.
-  RopeConfig rope() const { return make_rope_config(rope_settings, rotary_width); }
+  RopeConfig rope() const;
 };
 
 // Throws InputError for a config without a shape or without a rotary embedding.

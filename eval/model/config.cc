@@ -4,9 +4,11 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "eval/io/obstacles.h"
 #include "eval/model/layer_kinds.h"
 #include "eval/model/quantisation_config.h"
 #include "eval/model/text_config.h"
+#include "eval/model/trained_length.h"
 #include "eval/model/unimplemented.h"
 #include "kernels/error.h"
 
@@ -26,6 +28,23 @@ Activation read_activation(const Fields& config, const Family& family) {
 std::string type_of(const Json& config) {
   const bool named = config.contains("model_type") && config["model_type"].is_string();
   return named ? config["model_type"].get<std::string>() : "";
+}
+
+ModelConfig read_text_model(const TextConfig& text) {
+  Obstacles obstacles;
+  for (const std::string& cause : find_unimplemented(text)) obstacles.add(cause);
+  ModelConfig model;
+  obstacles.attempt([&] { model = read_shape(text); });
+  obstacles.attempt([&] { model.activation = read_activation(text.fields(), *text.family); });
+  obstacles.attempt([&] {
+    // Without a shape, only the type can be judged.
+    text.rope.parameters().kind();
+    if (model.rotary_width == 0) return;
+    model.rope = with_trained_length(make_rope_config(text.rope, model.rotary_width),
+                                     find_trained_length(text));
+  });
+  obstacles.refuse();
+  return model;
 }
 
 }  // namespace
@@ -114,25 +133,20 @@ ModelConfig parse_config(const Json& json, const std::string& source) {
   const Fields whole(json, source);
   const std::string type = whole.text("model_type");
   const Wrapper* wrapper = whole.has("text_config") ? find_wrapper(type) : nullptr;
+  Obstacles obstacles;
+  obstacles.attempt([&] { parse_quantisation(json, source); });
   if (!is_supported_architecture(json)) {
-    throw InputError(
+    obstacles.add(fmt::format(
         "{}: unknown architecture: model_type is \"{}\"; expected one of {}, alone or as the "
         "text_config of one of: {}",
         source, wrapper != nullptr ? type_of(json["text_config"]) : type, family_names(),
-        wrapper_names());
+        wrapper_names()));
+    obstacles.refuse();
   }
-  const TextConfig text = read_text_config(json, source);
-  const Fields config = text.fields();
-  parse_quantisation(json, source);  // For its refusals.
-  refuse_unimplemented(text);
-
-  ModelConfig model = read_shape(text);
-  model.activation = read_activation(config, model.family);
-  model.rope = make_rope_config(text.rope, model.rotary_width);
-  if (wrapper != nullptr) {
-    model.multimodal = true;
-    model.tied_embeddings |= whole.flag("tie_word_embeddings", wrapper->tied_embeddings);
-  }
+  ModelConfig model;
+  obstacles.attempt([&] { model = read_text_model(read_text_config(json, source)); });
+  obstacles.refuse();
+  model.multimodal = wrapper != nullptr;
   return model;
 }
 

@@ -1,6 +1,8 @@
 // An engine is listed for a family only once its source was read for that family, or an export run.
 #include "eval/model/family.h"
 
+#include "eval/model/trained_length.h"
+
 namespace ropesearch {
 namespace {
 
@@ -33,6 +35,21 @@ constexpr EngineSupport kDeepSeekInSglang{Takes::yarn, RotaryCode::own_yarn};
 constexpr EngineSupport kYarnForQwen{.takes = Takes::yarn, .types = {"default yarn mrope"}};
 // llama.cpp keeps DeepSeek's softmax factor under keys and rules of its own.
 constexpr EngineSupport kDeepSeekInGguf = kNoExport;
+// transformers has no model for Kimi-K2, and runs the code that is published with it.
+constexpr EngineSupport kKimisOwnCode{.takes = Takes::yarn,
+                                      .code = RotaryCode::own_yarn,
+                                      .types = {"default yarn"},
+                                      .needs = {"type factor"}};
+// The longrope modules of vLLM and SGLang refuse adjacent pairs, and ignore `mrope_section`.
+constexpr EngineSupport kNoLongrope{.takes = Takes::yarn,
+                                    .types = {"default linear dynamic yarn llama3"}};
+constexpr EngineSupport kYarnForSections = kYarn;
+constexpr EngineSupport kQwen35InSglang{.takes = Takes::yarn,
+                                        .dicts = Dicts::rope_parameters_first};
+constexpr EngineSupport kQwen35InMlx{.takes = Takes::vector,
+                                     .dicts = Dicts::rope_parameters_first,
+                                     .base = 1e5,
+                                     .only_as_text_config = true};
 
 constexpr Bias kAlways{.otherwise = true};
 constexpr Bias kNever{};
@@ -81,6 +98,7 @@ const std::vector<Family>& families() {
     {.model_type = "qwen2",
      .llama_like = true,
      .keys = {"use_sliding_window sliding_window layer_types dual_chunk_attention_config"},
+     .unread_keys = {"attention_bias"},
      .sliding = Sliding::from_max_window_layers,
      .qkv_bias = kAlways,
      .defaults = {{"sliding_window", 4096}, {"max_window_layers", 28}},
@@ -334,8 +352,9 @@ const std::vector<Family>& families() {
      .experts = ExpertStyle::deepseek_v3,
      .adjacent_pairs = true,
      .defaults = deepseek_v3_defaults(),
-     // transformers runs the model's own code, which is DeepSeek's first.
-     .engines = {.transformers = {Takes::yarn}}},
+     .engines = {.transformers = kKimisOwnCode, .transformers4 = kKimisOwnCode,
+                 .vllm = kDeepSeekInVllm, .sglang = kDeepSeekInSglang,
+                 .llama_cpp = kDeepSeekInGguf, .mlx = kYarnForAdjacentPairs}},
 
     {.model_type = "qwen2_moe",
      .keys = {"use_sliding_window sliding_window layer_types num_experts "
@@ -346,7 +365,9 @@ const std::vector<Family>& families() {
      .defaults = {{"sliding_window", 4096}, {"max_window_layers", 28}, {"num_experts", 60},
                   {"num_experts_per_tok", 4}, {"moe_intermediate_size", 1408},
                   {"shared_expert_intermediate_size", 5632}},
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kThroughTransformers,
+                 .sglang = kVector, .llama_cpp = kYarn,
+                 .mlx = {.takes = Takes::nothing, .base = 1e6}}},
 
     {.model_type = "qwen3_vl_text",
      .keys = {"attention_bias"},
@@ -354,7 +375,10 @@ const std::vector<Family>& families() {
      .rope = {.base = 5e5, .has_sections = true},
      .defaults = {{"head_dim", 128}},
      .nested_defaults = sizes(151936, 4096, 22016, 32, 32, 32, 128000),
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kYarnForSections,
+                 .sglang = kYarnForSections, .llama_cpp = kYarn,
+                 .mlx = {.takes = Takes::vector, .dicts = Dicts::rope_scaling_first,
+                         .needs_base = true, .only_as_text_config = true}}},
 
     {.model_type = "qwen3_vl_moe_text",
      .keys = {"attention_bias num_experts num_local_experts"},
@@ -365,7 +389,9 @@ const std::vector<Family>& families() {
      .rope = {.base = 5e5, .has_sections = true},
      .defaults = {{"num_experts", 60}, {"num_experts_per_tok", 4}, {"moe_intermediate_size", 1408}},
      .nested_defaults = sizes(151936, 2048, 5632, 24, 16, 16, 128000),
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kYarnForSections,
+                 .sglang = kYarnForSections, .llama_cpp = kYarn,
+                 .mlx = {.takes = Takes::nothing, .needs_base = true, .only_as_text_config = true}}},
 
     {.model_type = "qwen3_5_text",
      .keys = {"attention_bias partial_rotary_factor"},
@@ -376,7 +402,8 @@ const std::vector<Family>& families() {
      .rope = {.partial_rotary_factor = 0.25, .has_sections = true},
      .defaults = {{"full_attention_interval", 4}, {"head_dim", 256}},
      .nested_defaults = sizes(248320, 4096, 12288, 32, 16, 4, 32768),
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kNoModel, .vllm = kYarnForSections,
+                 .sglang = kQwen35InSglang, .llama_cpp = kYarn, .mlx = kQwen35InMlx}},
 
     {.model_type = "qwen3_5_moe_text",
      .keys = {"attention_bias partial_rotary_factor num_experts shared_expert_intermediate_size"},
@@ -392,7 +419,8 @@ const std::vector<Family>& families() {
                   {"num_experts", 256}, {"num_experts_per_tok", 8}, {"moe_intermediate_size", 512},
                   {"shared_expert_intermediate_size", 512}},
      .nested_defaults = sizes(248320, 2048, 1, 40, 16, 2, 32768),
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kNoModel, .vllm = kYarnForSections,
+                 .sglang = kQwen35InSglang, .llama_cpp = kYarn, .mlx = kQwen35InMlx}},
 
     {.model_type = "gemma4_text",
      .keys = {"attention_bias sliding_window layer_types final_logit_softcapping num_experts "
@@ -413,7 +441,14 @@ const std::vector<Family>& families() {
                   {"tie_word_embeddings", true}, {"hidden_activation", "gelu_pytorch_tanh"},
                   {"hidden_size_per_layer_input", 256}, {"vocab_size_per_layer_input", 262144}},
      .nested_defaults = sizes(262144, 2304, 9216, 30, 8, 4, 131072),
-     .engines = {.transformers = {.takes = Takes::vector, .original_length = LengthPlace::inner}}},
+     .engines = {.transformers = {.takes = Takes::vector, .original_length = LengthPlace::inner},
+                 .transformers4 = kNoModel,
+                 .vllm = {.takes = Takes::vector, .original_length = LengthPlace::inner},
+                 // It passes on the type's name, and none of its numbers.
+                 .sglang = {.takes = Takes::nothing, .keeps_length = true},
+                 // Its attention factor would reach the sliding layers.
+                 .llama_cpp = kNoExport,
+                 .mlx = {.takes = Takes::vector, .dicts = Dicts::rope_parameters_first}}},
 
     {.model_type = "gpt_oss",
      .keys = {"attention_bias sliding_window layer_types num_experts num_local_experts"},
@@ -422,11 +457,18 @@ const std::vector<Family>& families() {
      .has_sinks = true,
      .rope = {.base = 1.5e5,
               .parameters = R"({"rope_type": "yarn", "factor": 32.0, "truncate": false,
+                                "beta_fast": 32.0, "beta_slow": 1.0,
                                 "original_max_position_embeddings": 4096})"},
      .defaults = {{"sliding_window", 128}, {"sliding_window_pattern", 2}, {"head_dim", 64},
                   {"rms_norm_eps", 1e-5}, {"attention_bias", true}, {"num_experts", 128},
                   {"num_experts_per_tok", 4}},
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector,
+                 .vllm = {.takes = Takes::plain_yarn, .code = RotaryCode::own_yarn,
+                          .types = {"linear dynamic yarn llama3 longrope su"},
+                          .needs = {"factor beta_fast beta_slow"}},
+                 .sglang = kVector, .llama_cpp = kYarn,
+                 // It gives its rotary modules no length.
+                 .mlx = {.takes = Takes::yarn, .types = {"default linear yarn llama3"}}}},
 
     {.model_type = "ministral3",
      .keys = {"sliding_window"},
@@ -437,7 +479,12 @@ const std::vector<Family>& families() {
               .has_temperature = true},
      .defaults = {{"rms_norm_eps", 1e-5}, {"head_dim", 128}},
      .nested_defaults = sizes(131072, 4096, 14336, 34, 32, 8, 262144),
-     .engines = {.transformers = kVector, .llama_cpp = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kNoModel, .vllm = kVector,
+                 // Its longrope table would end at the original length.
+                 .sglang = {.takes = Takes::yarn, .original_length = LengthPlace::top_then_inner},
+                 .llama_cpp = kVector,
+                 // The original length must stay, so it cannot set longrope's attention factor.
+                 .mlx = {.takes = Takes::yarn, .dicts = Dicts::rope_parameters_first}}},
 
     {.model_type = "granite",
      .keys = {"attention_bias mlp_bias attention_multiplier embedding_multiplier "
@@ -457,7 +504,8 @@ const std::vector<Family>& families() {
      .adjacent_pairs = true,
      .rope = {.partial_rotary_factor = 0.5},
      .defaults = {{"rms_norm_eps", 1.5625e-7}, {"head_dim", 128}, {"attention_bias", true}},
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kNoLongrope,
+                 .sglang = kNoLongrope, .llama_cpp = kYarn, .mlx = kOnlyBase}},
 
     {.model_type = "glm4_moe",
      .keys = {"attention_bias partial_rotary_factor use_qk_norm num_experts num_local_experts "
@@ -470,16 +518,17 @@ const std::vector<Family>& families() {
                   {"moe_intermediate_size", 1408}, {"n_shared_experts", 1},
                   {"first_k_dense_replace", 1}, {"n_group", 1}, {"topk_group", 1},
                   {"norm_topk_prob", true}},
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kVector,
+                 .sglang = kVector, .llama_cpp = kYarn, .mlx = kOnlyBase}},
 
     {.model_type = "minimax_m2",
      .keys = {"partial_rotary_factor num_experts num_local_experts"},
-     .unread_keys = {"use_qk_norm"},
      .experts = ExpertStyle::minimax_m2,
      .qk_norm = QkNorm::all_heads,
      .rope = {.base = 5e6, .rotary_dim = true},
      .defaults = {{"head_dim", 128}, {"num_experts", 256}, {"num_experts_per_tok", 8}},
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .vllm = kVector, .sglang = kVector,
+                 .llama_cpp = kYarn, .mlx = kOnlyBase}},
 
     {.model_type = "gemma",
      .keys = {"attention_bias"},
@@ -488,7 +537,8 @@ const std::vector<Family>& families() {
      .gelu_means_tanh = true,
      .defaults = {{"head_dim", 256}, {"tie_word_embeddings", true},
                   {"hidden_act", "gelu_pytorch_tanh"}},
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kThroughTransformers,
+                 .sglang = kNothing, .llama_cpp = kNothing, .mlx = kNothing}},
 
     {.model_type = "phi",
      .keys = {"partial_rotary_factor"},
@@ -505,7 +555,8 @@ const std::vector<Family>& families() {
      .epsilon_key = "layer_norm_eps",
      .rope = {.partial_rotary_factor = 0.5},
      .defaults = {{"hidden_act", "gelu_new"}},
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kThroughTransformers,
+                 .sglang = kNothing, .llama_cpp = kNothing, .mlx = kNothing}},
 
     {.model_type = "stablelm",
      .keys = {"partial_rotary_factor use_parallel_residual"},
@@ -516,7 +567,8 @@ const std::vector<Family>& families() {
      .one_parallel_norm = true,
      .epsilon_key = "layer_norm_eps",
      .rope = {.partial_rotary_factor = 0.25},
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kThroughTransformers,
+                 .sglang = kNothing, .mlx = kOnlyBase}},
 
     {.model_type = "starcoder2",
      .keys = {"sliding_window"},
@@ -529,7 +581,9 @@ const std::vector<Family>& families() {
      .norm_bias = true,
      .epsilon_key = "norm_epsilon",
      .defaults = {{"hidden_act", "gelu_pytorch_tanh"}, {"tie_word_embeddings", true}},
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector, .transformers4 = kVector, .vllm = kThroughTransformers,
+                 .sglang = kNothing, .llama_cpp = kYarn,
+                 .mlx = {.takes = Takes::nothing, .base = 1e5}}},
 
     {.model_type = "cohere",
      .keys = {"attention_bias logit_scale"},
@@ -540,7 +594,10 @@ const std::vector<Family>& families() {
      .epsilon_key = "layer_norm_eps",
      .rope = {.base = 5e5},
      .defaults = {{"logit_scale", 0.0625}, {"tie_word_embeddings", true}},
-     .engines = {.transformers = kVector}},
+     .engines = {.transformers = kVector,
+                 .transformers4 = {.takes = Takes::vector, .needs = {"rope_type"}, .base = 1e4},
+                 .vllm = kNoLongrope, .sglang = kNoLongrope, .llama_cpp = kNothing,
+                 .mlx = {.takes = Takes::nothing, .base = 8e6}}},
 
     {.model_type = "minicpm",
      .runs = false,
@@ -579,6 +636,11 @@ std::string family_names() {
     if (family.runs) names.append(names.empty() ? "" : ", ").append(family.model_type);
   }
   return names;
+}
+
+std::optional<TrainedLength> find_overstated(std::string_view model_type, int64_t stated) {
+  if (!Words{"qwen3 qwen3_moe"}.has(model_type) || stated != 40960) return std::nullopt;
+  return TrainedLength{32768, "Qwen3's pre-training; its config's 40960 adds room for a prompt"};
 }
 
 const Wrapper* find_wrapper(std::string_view model_type) {

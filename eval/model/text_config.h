@@ -8,6 +8,9 @@
 
 namespace ropesearch {
 
+// Without it, transformers 5 raises as it checks longrope's lists, where heads differ by layer.
+inline constexpr const char* kGlobalAccessKey = "allow_global_per_layer_attribute_access";
+
 struct TextConfig {
   std::string source;
   std::string model_type;

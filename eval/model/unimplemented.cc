@@ -1,7 +1,5 @@
 #include "eval/model/unimplemented.h"
 
-#include "kernels/error.h"
-
 namespace ropesearch {
 namespace {
 
@@ -22,20 +20,25 @@ constexpr ConfigKey kNeutralValues[] = {
     {"rope_local_base_freq", nullptr}, {"rotary_pct", 1}, {"rotary_emb_base", nullptr},
     {"rope_interleaved", false}, {"rope_traditional", false}, {"rope_ratio", 1}, {"alibi", false}};
 // clang-format on
-constexpr Words kUnimplementedRopeKeys{"mrope_section llama_4_scaling_beta alpha"};
+constexpr Words kUnimplementedRopeKeys{"llama_4_scaling_beta alpha"};
+
+// It asks for what the family does anyway, or another key switches it off.
+bool is_idle(const TextConfig& text, std::string_view key) {
+  if (key == "sliding_window") return text.json.value("use_sliding_window", Json()) == false;
+  return key == "use_qk_norm" && text.family->qk_norm != QkNorm::none;
+}
 
 }  // namespace
 
-void refuse_unimplemented(const TextConfig& text) {
+std::vector<std::string> find_unimplemented(const TextConfig& text) {
   const Fields config = text.fields();
+  std::vector<std::string> causes;
   const auto expect = [&](const char* key, const Json& found, const ConfigValue& neutral) {
-    if (text.family->keys.has(key) || text.family->unread_keys.has(key) ||
-        found == json_of(neutral))
-      return;
-    throw InputError(
+    if (text.family->keys.has(key) || found == json_of(neutral) || is_idle(text, key)) return;
+    causes.push_back(fmt::format(
         "{}: \"{}\" is {:.60}, which is not implemented for {}; remove the key if the model does "
         "not use it",
-        text.source, key, found.dump(), text.model_type);
+        text.source, key, found.dump(), text.model_type));
   };
   for (const auto& [key, neutral] : kNeutralValues) {
     if (config.has(key)) expect(key, text.json[key], neutral);
@@ -43,10 +46,10 @@ void refuse_unimplemented(const TextConfig& text) {
   expect("partial_rotary_factor", text.rope.partial_rotary_factor, 1);
   const RopeParameters dict = text.rope.parameters();
   for (const std::string& key : dict.keys) {
-    if (kUnimplementedRopeKeys.has(key) &&
-        !(key == "mrope_section" && text.family->rope.has_sections))
-      throw InputError("{}: \"{}\" is not implemented", dict.source, key);
+    if (kUnimplementedRopeKeys.has(key))
+      causes.push_back(fmt::format("{}: \"{}\" is not implemented", dict.source, key));
   }
+  return causes;
 }
 
 }  // namespace ropesearch

@@ -1,11 +1,11 @@
-// Refuses a config that asks for mathematics which its family does not have here.
+// What a config asks for that its family does not have here.
 #pragma once
 
 #include "eval/model/text_config.h"
 
 namespace ropesearch {
 
-// Throws InputError, naming the key.
-void refuse_unimplemented(const TextConfig& text);
+// A message for each such key.
+std::vector<std::string> find_unimplemented(const TextConfig& text);
 
 }  // namespace ropesearch

@@ -20,6 +20,13 @@ RopeParameters sound_parameters(const RopeSettings& settings) {
   RopeParameters dict = settings.parameters();
   const std::string& malformed = settings.malformed.empty() ? dict.malformed : settings.malformed;
   if (!malformed.empty()) throw InputError("{}", malformed);
+  if (settings.dialect.by_layer_type() && settings.rope_scaling && !dict.rope_type &&
+      dict.kind() != RopeType::plain) {
+    throw InputError(
+        R"({}: for this family, transformers 5 ignores a scaling that has only "type"; add )"
+        R"("rope_type": "{:.32}")",
+        dict.source, dict.type.value_or(""));
+  }
   return dict;
 }
 

@@ -9,15 +9,11 @@ namespace ropesearch {
 namespace {
 
 constexpr std::pair<std::string_view, RopeType> kTypeNames[] = {
-    {"default", RopeType::plain},
-    {"linear", RopeType::linear},
-    {"dynamic", RopeType::dynamic},
-    {"yarn", RopeType::yarn},
-    {"llama3", RopeType::llama3},
-    {"longrope", RopeType::longrope},
-    {"su", RopeType::longrope},
-    {"mrope", RopeType::plain},
-    {"proportional", RopeType::proportional}};
+    {"default", RopeType::plain},      {"linear", RopeType::linear},
+    {"dynamic", RopeType::dynamic},    {"yarn", RopeType::yarn},
+    {"llama3", RopeType::llama3},      {"longrope", RopeType::longrope},
+    {"su", RopeType::longrope},        {"mrope", RopeType::plain},
+    {"deepseek_yarn", RopeType::yarn}, {"proportional", RopeType::proportional}};
 
 void read(const Fields& from, const std::string& key, std::optional<std::string>& value) {
   value = from.text(key);

@@ -5,6 +5,7 @@
 #include "eval/model/model.h"
 #include "kernels/error.h"
 #include "search/engines/length_faults.h"
+#include "search/engines/temperature.h"
 #include "search/engines/tokenizer_faults.h"
 #include "search/results/original.h"
 
@@ -66,9 +67,16 @@ void compare_with_baseline(const Architecture& model, const Reading& reading,
     return;
   }
   const Scaling now = compose(base_scaling(baseline.rotary, reading.base), reading.at_long);
-  if (reading.length() <= baseline.window() ||
-      std::ranges::max(now.factors) > std::ranges::max(before.factors))
+  const int64_t turning = turning_pairs(before);
+  if (turning_pairs(now) > turning) {
+    findings.faults.push_back(fmt::format("{} pairs turn that stand still in the baseline",
+                                          turning_pairs(now) - turning));
     return;
+  }
+  const auto most = [&](const Scaling& scaling) {
+    return std::ranges::max(std::span(scaling.factors).first(turning));
+  };
+  if (reading.length() <= baseline.window() || most(now) > most(before)) return;
   findings.faults.push_back(
       fmt::format("the length is {}, where the baseline's is {}, but no position is scaled further",
                   reading.length(), baseline.window()));
@@ -81,13 +89,16 @@ Check check_model(const fs::path& folder, const Engine& engine,
   const Architecture model = read_architecture(folder);
   auto [reading, findings] = diagnose(engine, model);
   const int64_t length = reading ? reading->length() : 0;
-  if (model.size.full_layers + model.size.linear_layers == 0 && model.size.window < length) {
+  if (model.size.sliding_layers == model.layers && model.size.window > 0 &&
+      model.size.window < length) {
     findings.warnings.push_back(
         fmt::format("every layer slides over {} tokens, so nothing further back is seen directly",
                     model.size.window));
   }
   find_dead_links(folder, findings);
-  find_tokenizer_faults(folder, model.vocabulary, length, findings);
+  if (!takes_params_file(folder, engine)) find_temperature_faults(engine, model, findings);
+  find_tokenizer_faults(folder, model.vocabulary > 0 ? model.vocabulary : INT32_MAX, length,
+                        findings);
   if (reading) find_overriding_files(folder, engine, model, *reading, findings);
   std::optional<RopeConfig> before;
   const std::optional<Original> original = read_original(folder);

@@ -65,7 +65,9 @@ constexpr Engine kEngines[] = {
                .dynamic = Dynamic::never,
                .fixed_table = true,
                .needs_float_linear_factor = true,
-               .sections_need_yarn = true},
+               .sections_need_yarn = true,
+               .longrope_needs_keys = true},
+     .temperature = TemperaturePlace::own_dict,
      .length_key = LengthKey::least,
      .factor_lengthens = FactorLengthens::linear_and_dynamic,
      .params_file = ParamsFile::with_consolidated_weights,
@@ -86,7 +88,9 @@ constexpr Engine kEngines[] = {
                .latent_yarn_keys = {"beta_fast beta_slow mscale mscale_all_dim attn_factor"},
                .dynamic = Dynamic::always,
                .needs_float_linear_factor = true,
-               .sections_need_yarn = true},
+               .sections_need_yarn = true,
+               .sections_refuse_mscale = true},
+     .temperature = TemperaturePlace::length_on_top,
      .length_key = LengthKey::first,
      .factor_lengthens = FactorLengthens::without_inner_length,
      .params_file = ParamsFile::with_no_other_weights,
@@ -101,7 +105,7 @@ constexpr Engine kEngines[] = {
      .version = "b9222",
      .column = &Engines::llama_cpp,
      .dicts = Dicts::rope_parameters_first,
-     .rules = {.latent_yarn_keys = {"mscale mscale_all_dim"}},
+     .rules = {.latent_yarn_keys = {"mscale_all_dim"}, .mscale_is_all_dim = true},
      .takes_gguf = true,
      .long_factors_apply = "to every request, once the context size exceeds the original length",
      .serve = "llama-server --model {path} --ctx-size {length}"},
@@ -109,6 +113,7 @@ constexpr Engine kEngines[] = {
      .version = "mlx-lm 0.32",
      .column = &Engines::mlx,
      .dicts = Dicts::rope_scaling_only,
+     .falls_back_to_scaling = false,
      .prefers_type = true,
      .reads_inner_base = false,
      .types = {"default linear dynamic yarn llama3 longrope mrope"},
@@ -164,8 +169,20 @@ EngineSupport Engine::support(std::string_view family) const {
 }
 
 RotaryRules Engine::rules_for(std::string_view family) const {
-  const RotaryCode code = support(family).code;
-  if (code == RotaryCode::own || code == RotaryCode::own_yarn) return rules;
+  const EngineSupport found = support(family);
+  const RotaryCode code = found.code;
+  RotaryRules own = rules;
+  if (takes_gguf && find_family(family).rope.has_temperature) {
+    own.yarn_keys = {"beta_fast beta_slow mscale_all_dim"};
+    own.takes_mscale_alone = true;
+  }
+  if (code == RotaryCode::own) return own;
+  if (code == RotaryCode::own_yarn) {
+    if (found.takes == Takes::plain_yarn) own.yarn_keys = {"beta_fast beta_slow truncate"};
+    // Where the engine has none for latent attention, the model's code brings DeepSeek's.
+    if (own.latent_yarn_keys.text.empty()) own.latent_yarn_keys = kPlainYarnKeys;
+    return own;
+  }
   RotaryRules borrowed = kTransformersRotary;
   // It is given the one dict of the full layers.
   if (code == RotaryCode::transformers_once) borrowed.misses_truncate_by_layer_type = false;
@@ -188,7 +205,8 @@ Restriction Engine::restriction(std::string_view family) const {
     case Takes::no_export:
       throw InputError("there is no export of {} for {}; {}", family, name, way_out(family));
     case Takes::plain_yarn:
-      return Restriction::plain_yarn;
+      return rules_for(family).yarn_keys.has("truncate") ? Restriction::untruncated_plain_yarn
+                                                         : Restriction::plain_yarn;
     case Takes::yarn: {
       const bool latent = find_family(family).attention == &kLatentAttention;
       const Words keys = rules_for(family).yarn_keys_for(latent);

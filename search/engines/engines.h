@@ -19,6 +19,9 @@ enum class FactorLengthens { never, linear_and_dynamic, without_inner_length };
 enum class Dynamic { by_call, never, always };
 // When a folder's params.json counts in place of its config.json.
 enum class ParamsFile { never, with_consolidated_weights, with_no_other_weights };
+// Where Ministral 3's temperature is read: all in the scaling's dict, with its step at the top
+// level, or all in a dict of its own.
+enum class TemperaturePlace { in_scaling, length_on_top, own_dict };
 
 // What an engine's code for cosines and sines does with a dict.
 struct RotaryRules {
@@ -39,6 +42,7 @@ struct RotaryRules {
   Words latent_yarn_keys;  // If DeepSeek has a YaRN of its own there.
   // YaRN takes `mscale` even without `mscale_all_dim`, as one of DeepSeek's own always does.
   bool takes_mscale_alone = false;
+  bool mscale_is_all_dim = false;              // Under latent attention, whatever `mscale` says.
   bool misses_truncate_by_layer_type = false;  // It looks beside the dicts, and not in them.
   bool attention_factor_of_1_drops_softmax = false;
 
@@ -46,6 +50,8 @@ struct RotaryRules {
   bool fixed_table = false;  // Built once, for as many positions as the dict implies.
   bool needs_float_linear_factor = false;
   bool sections_need_yarn = false;  // Other scalings ignore multimodal RoPE's `mrope_section`.
+  bool sections_refuse_mscale = false;
+  bool longrope_needs_keys = false;  // So it fails in a layer that borrows them.
 
   Words yarn_keys_for(bool latent) const;
 };
@@ -56,14 +62,16 @@ struct Engine {
   EngineSupport Engines::*column = nullptr;  // Its entry in each family's description.
 
   Dicts dicts = Dicts::rope_scaling_first;
-  bool prefers_type = false;     // To `rope_type`.
-  bool reads_inner_base = true;  // That of a `rope_scaling`.
-  Words types;                   // Those that load. Empty if none fails.
-  Words other_types;             // These load too, and we have no formula for them.
-  Words needs_inner_length;      // Types that fail without one.
-  bool needs_type = false;       // Even in an empty dict.
-  bool checks_config = false;    // By transformers 5's config classes.
+  bool falls_back_to_scaling = true;  // Where `rope_parameters` comes first, and is absent.
+  bool prefers_type = false;          // To `rope_type`.
+  bool reads_inner_base = true;       // That of a `rope_scaling`.
+  Words types;                        // Those that load. Empty if none fails.
+  Words other_types;                  // These load too, and we have no formula for them.
+  Words needs_inner_length;           // Types that fail without one.
+  bool needs_type = false;            // Even in an empty dict.
+  bool checks_config = false;         // By transformers 5's config classes.
   RotaryRules rules;
+  TemperaturePlace temperature = TemperaturePlace::in_scaling;
 
   LengthKey length_key = LengthKey::usual;
   FactorLengthens factor_lengthens = FactorLengthens::never;

@@ -35,6 +35,9 @@ void compare_readings(const Engine& engine, const Reading& meant, const Reading&
     fault("YaRN's band without", fmt::format("{}", fmt::join(real.ignored_keys, ", ")),
           "otherwise");
   }
+  if (real.type == RopeType::proportional &&
+      differ(real.at_long.factors[0], meant.at_long.factors[0]))
+    fault("the factor", real.at_long.factors[0], meant.at_long.factors[0]);
   if (differ(real.at_long.attention_factor, meant.at_long.attention_factor)) {
     fault("the attention factor", real.at_long.attention_factor, meant.at_long.attention_factor);
   }
@@ -77,7 +80,7 @@ void find_engine_faults(const Engine& engine, const Architecture& model, const R
   }
 }
 
-// No family that has them has a row, and they all share this code.
+// All families that have them share this code, those without a row too.
 void find_ignored_sections(const Engine& engine, const Architecture& model, const Reading& reading,
                            Findings& findings) {
   if (!engine.rules_for(model.model_type).sections_need_yarn || reading.type == RopeType::plain ||
@@ -109,12 +112,17 @@ Diagnosis diagnose(const Engine& engine, const Architecture& model) {
         fmt::format("it is not known what {} does with the type {:.60}", engine.name, *type));
     return diagnosis;
   }
+  const bool known = engine.support(model.model_type).takes != Takes::unknown;
+  if (!model.not_known.rotary.empty() && (!known || model.rotary_width < 2)) {
+    findings.warnings.push_back(fmt::format("the rotary embedding of {} is not known: {}",
+                                            model.model_type, model.not_known.rotary));
+    return diagnosis;
+  }
   Findings by_rules;
   find_load_faults(engine, model, by_rules);
   try {
     const Reading& real = diagnosis.reading.emplace(read_as(engine, model));
-    if (engine.support(model.model_type).takes == Takes::unknown &&
-        (real.type != RopeType::plain || model.estimated)) {
+    if (!known && (real.type != RopeType::plain || !find_family(model.model_type).runs)) {
       findings.warnings.push_back(
           fmt::format("it is not known whether {} runs a scaling for {}; this reading follows its "
                       "rules for other families",

@@ -13,7 +13,9 @@ constexpr const char* kShortList = "rope_factors_short.weight";
 constexpr const char* kLongList = "rope_factors_long.weight";
 // The first load the one list, or under the type longrope the two. Phi-3 always loads the two.
 constexpr Words kEitherLists{"llama mistral3 granite minicpm"};
-constexpr Words kNoLists{"qwen2 qwen3 qwen3moe smollm3 gptneox olmo2 gemma2 gemma3"};
+constexpr Words kNoLists{
+    "qwen2 qwen2moe qwen3 qwen3moe qwen3vl qwen3vlmoe qwen35 qwen35moe smollm3 gptneox olmo2 gemma "
+    "gemma2 gemma3 gpt-oss glm4 glm4moe minimax-m2 phi2 stablelm starcoder2 command-r"};
 
 class Reader {
  public:
@@ -54,9 +56,9 @@ class Reader {
       throw InputError("{}: the rotary width is {}; expected 2 to {}", file_.path().string(),
                        shape.rotary_width, kMaxHeadDim);
     }
-    // Which layers slide, or keep another kind of state, is in llama.cpp's code and not in the
-    // file.
-    shape.estimated = !found_.known || file_.has_key_with("sliding_window");
+    if (!found_.known || file_.has_key_with("sliding_window") || file_.has_key_with(".ssm.") ||
+        number("nextn_predict_layers").value_or(0) > 0)
+      shape.not_known.cache = "what each layer keeps is in llama.cpp's code, and not in the file";
     ModelSize& size =
         shape.size = {.full_layers = shape.layers,
                       .cached_values = count("attention.head_count_kv", heads) * widths,

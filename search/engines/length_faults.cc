@@ -44,10 +44,7 @@ std::optional<std::string> find_difference(const Fields& params, const Architect
 void find_params_faults(const fs::path& folder, const Engine& engine, const Architecture& model,
                         const Reading& reading, Findings& findings) {
   const fs::path path = folder / "params.json";
-  if (engine.params_file == ParamsFile::never || !fs::exists(path) ||
-      !has_weights(folder, "consolidated") ||
-      (engine.params_file == ParamsFile::with_no_other_weights && has_weights(folder, "model")))
-    return;
+  if (!takes_params_file(folder, engine)) return;
   const Json json = read_json(path);
   const Fields params(json, path.string());
   const auto text = [&](const std::string& difference) {
@@ -96,6 +93,12 @@ void find_length_faults(const Engine& engine, const Architecture& model, const R
         "YaRN's factor applies, but {} is still the original {}; raise it to use the longer window",
         kLengthKey, reading.max_length));
   }
+}
+
+bool takes_params_file(const fs::path& folder, const Engine& engine) {
+  return engine.params_file != ParamsFile::never && fs::exists(folder / "params.json") &&
+         has_weights(folder, "consolidated") &&
+         (engine.params_file != ParamsFile::with_no_other_weights || !has_weights(folder, "model"));
 }
 
 void find_overriding_files(const fs::path& folder, const Engine& engine, const Architecture& model,

@@ -9,6 +9,9 @@ namespace ropesearch {
 void find_length_faults(const Engine& engine, const Architecture& model, const Reading& reading,
                         Findings& findings);
 
+// In place of the folder's config.json.
+bool takes_params_file(const fs::path& folder, const Engine& engine);
+
 // In the folder's other files. One that is absent has no fault.
 void find_overriding_files(const fs::path& folder, const Engine& engine, const Architecture& model,
                            const Reading& reading, Findings& findings);

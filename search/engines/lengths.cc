@@ -12,9 +12,9 @@ bool lengthens(const Engine& engine, const EngineSupport& support, const RopePar
   if (engine.factor_lengthens == FactorLengthens::never || support.keeps_length) return false;
   const RopeType type = dict.kind();
   if (engine.factor_lengthens == FactorLengthens::linear_and_dynamic)
-    return !has_original_length(type);
+    return !has_original_length(type) && type != RopeType::proportional;
   // transformers' config classes write that length into the dict. An engine's own do not.
-  const bool filled_in = has_original_length(type) && support.dicts != Dicts::rope_scaling_only;
+  const bool filled_in = has_original_length(type) && !support.dicts;
   return !dict.original_length && !filled_in && type != RopeType::llama3;
 }
 

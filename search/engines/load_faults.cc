@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 
-#include "eval/model/family.h"
+#include "eval/model/text_config.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
@@ -17,6 +17,14 @@ constexpr Words kSizes{
 std::string type_name(const Engine& engine, const RopeParameters& dict) {
   if (engine.prefers_type && dict.type) return *dict.type;
   return dict.rope_type.value_or(dict.type.value_or("default"));
+}
+
+// Engines differ on `deepseek_yarn`, and on `proportional` in a family that does not ship it.
+bool has_rules(const RopeParameters& dict, const Architecture& model) try {
+  if (dict.kind() == RopeType::proportional) return model.rope_settings.dialect.only_by_layer_type;
+  return dict.rope_type.value_or(dict.type.value_or("")) != "deepseek_yarn";
+} catch (const InputError&) {
+  return false;
 }
 
 std::vector<std::string> find_bad_numbers(const Engine& engine, const Architecture& model) {
@@ -38,7 +46,7 @@ std::vector<std::string> find_bad_keys(const Engine& engine, const Architecture&
     if (std::ranges::count(dict.keys, key) == 0)
       causes.push_back(fmt::format("it needs {} inside the {} dict", key, type));
   };
-  for (const char* key : {"type", "rope_type", "factor"}) {
+  for (const char* key : {"type", "rope_type", "factor", "beta_fast", "beta_slow"}) {
     if (support.needs.has(key)) need(key);
   }
   const bool from_factor =
@@ -52,6 +60,14 @@ std::vector<std::string> find_bad_keys(const Engine& engine, const Architecture&
     causes.emplace_back("the dict must hold exactly type and factor");
   if (type == "linear" && rules.needs_float_linear_factor && model.spelling.whole_factor)
     causes.emplace_back("the linear factor must be written with a point, as in 4.0");
+  if (type == "yarn" && rules.sections_refuse_mscale && (dict.mscale || dict.mscale_all_dim) &&
+      std::ranges::count(dict.keys, "mrope_section") > 0)
+    causes.emplace_back("beside mrope_section, its YaRN takes no mscale");
+  if (type == "longrope" && rules.longrope_needs_keys && model.size.borrowing_layers > 0)
+    causes.emplace_back("its longrope fails in the layers that borrow keys");
+  if (type == "longrope" && engine.checks_config && !model.spelling.allows_global_access &&
+      find_family(model.model_type).keys.has("per_layer_config"))
+    causes.push_back(fmt::format("longrope needs {} to be true", kGlobalAccessKey));
   // The config class itself needs it to check the lists, whichever engine then runs them.
   const bool for_lists = engine.checks_config && type == "longrope" &&
                          find_family(model.model_type).engines.transformers.needs_head_dim;
@@ -64,6 +80,9 @@ std::vector<std::string> find_bad_keys(const Engine& engine, const Architecture&
 std::vector<std::string> find_causes(const Engine& engine, const Architecture& model) {
   const EngineSupport support = engine.support(model.model_type);
   if (support.takes == Takes::no_model) return {"it has no model for the family"};
+  if (support.only_as_text_config && model.rope_settings.dialect.has_sections &&
+      !model.spelling.nested)
+    return {"it has this model only as a text_config"};
   const RopeParameters dict = dict_for(engine, model);
   const std::string type = type_name(engine, dict);
   std::vector<std::string> causes = find_bad_numbers(engine, model);
@@ -75,7 +94,7 @@ std::vector<std::string> find_causes(const Engine& engine, const Architecture& m
   if (!reads_scaling(engine, model)) return causes;
 
   const Words types = support.types.text.empty() ? engine.types : support.types;
-  if (!types.has(type)) {
+  if (!types.has(type) && !(support.types.text.empty() && engine.other_types.has(type))) {
     causes.push_back(fmt::format("it has no type {:.60} for the family, only {}", type,
                                  boost::replace_all_copy(std::string(types.text), " ", ", ")));
   } else if (type != "default") {
@@ -96,15 +115,11 @@ void find_load_faults(const Engine& engine, const Architecture& model, Findings&
 
 std::optional<std::string> unmodelled_type(const Engine& engine, const Architecture& model) {
   const RopeParameters dict = dict_for(kLiteral, model);
-  try {
-    dict.kind();
-    return std::nullopt;
-  } catch (const InputError&) {
-    const EngineSupport support = engine.support(model.model_type);
-    const std::string type = type_name(engine, dict);
-    const bool loads = support.types.text.empty() && engine.other_types.has(type);
-    return loads || support.takes == Takes::unknown ? std::optional(type) : std::nullopt;
-  }
+  if (has_rules(dict, model)) return std::nullopt;
+  const EngineSupport support = engine.support(model.model_type);
+  const std::string type = type_name(engine, dict);
+  const bool loads = support.types.text.empty() && engine.other_types.has(type);
+  return loads || support.takes == Takes::unknown ? std::optional(type) : std::nullopt;
 }
 
 }  // namespace ropesearch

@@ -16,10 +16,13 @@ RopeType type_that_runs(const Engine& engine, const Architecture& model, RopePar
   if (engine.prefers_type && dict.type) dict.rope_type = dict.type;
   if (support.ignores_type_key && model.rope_settings.rope_scaling) dict.type.reset();
   const RopeType named = dict.kind();
-  const bool dropped = engine.takes_gguf
-                           ? named == RopeType::dynamic ||
-                                 (named == RopeType::longrope && !support.converts_longrope)
-                           : !reads_scaling(engine, model);
+  // Which pairs turn is the model's shape, and no scaling.
+  if (named == RopeType::proportional) return named;
+  const bool converted = named == RopeType::longrope ? support.converts_longrope
+                         : named == RopeType::llama3
+                             ? support.takes != Takes::yarn && support.takes != Takes::plain_yarn
+                             : named != RopeType::dynamic;
+  const bool dropped = !reads_scaling(engine, model) || (engine.takes_gguf && !converted);
   if (dropped || named == RopeType::plain) return RopeType::plain;
   return support.code == RotaryCode::own_yarn ? RopeType::yarn : named;
 }
@@ -29,6 +32,12 @@ bool reads(const Engine& engine, const Architecture& model, RopeType type, std::
   const RotaryRules rules = engine.rules_for(model.model_type);
   if (key == "rope_theta") return engine.reads_inner_base || !settings.rope_scaling;
   if (Words{"type rope_type original_max_position_embeddings"}.has(key)) return true;
+  if (key.starts_with("mrope_")) {
+    return (settings.dialect.has_sections || !find_family(model.model_type).runs) &&
+           (!rules.sections_need_yarn || type == RopeType::plain || type == RopeType::yarn);
+  }
+  if (type == RopeType::proportional)
+    return key == "factor" && reads_scaling(engine, model) && !engine.takes_gguf;
   if (settings.latent && Words{"factor mscale_all_dim"}.has(key)) return true;
   if (key == "truncate" && rules.misses_truncate_by_layer_type && settings.dialect.by_layer_type())
     return false;
@@ -39,11 +48,16 @@ bool reads(const Engine& engine, const Architecture& model, RopeType type, std::
          (type == RopeType::yarn && rules.yarn_keys_for(settings.latent).has(key));
 }
 
+bool reads_only_parameters(const Engine& engine, const Architecture& model) {
+  return engine.support(model.model_type).dicts == Dicts::rope_parameters_first &&
+         !engine.falls_back_to_scaling;
+}
+
 // For a dict that holds none.
 std::optional<double> outer_base(const Engine& engine, const Architecture& model) {
   const EngineSupport support = engine.support(model.model_type);
   const RopeSettings& settings = model.rope_settings;
-  if (states_base(model)) return settings.rope_theta;
+  if (states_base(model) && !reads_only_parameters(engine, model)) return settings.rope_theta;
   if (support.base > 0) return support.base;
   const bool hides_parameters = support.dicts.value_or(engine.dicts) == Dicts::rope_scaling_only;
   if (settings.rope_theta && !hides_parameters) return settings.rope_theta;
@@ -76,6 +90,8 @@ void settle_attention_factor(const RotaryRules& rules, const RopeSettings& setti
   const auto of = [&](double mscale) {
     return yarn_attention_factor(dict.factor.value_or(1), mscale);
   };
+  if (rules.mscale_is_all_dim && settings.latent && dict.mscale_all_dim.value_or(0) != 0)
+    dict.mscale = dict.mscale_all_dim;
   const bool alone =
       rules.takes_mscale_alone || (settings.latent && !rules.latent_yarn_keys.text.empty());
   const bool both = dict.mscale.value_or(0) != 0 && dict.mscale_all_dim.value_or(0) != 0;
@@ -125,7 +141,7 @@ RopeParameters dict_for(const Engine& engine, const Architecture& model) {
   const RopeSettings& settings = model.rope_settings;
   const Dicts dicts = engine.support(model.model_type).dicts.value_or(engine.dicts);
   const bool parameters_count = dicts == Dicts::rope_parameters_first
-                                    ? settings.rope_parameters.has_value()
+                                    ? settings.rope_parameters || !engine.falls_back_to_scaling
                                     : dicts == Dicts::rope_scaling_first && !settings.rope_scaling;
   return (parameters_count ? settings.rope_parameters : settings.rope_scaling)
       .value_or(RopeParameters{.source = settings.source});

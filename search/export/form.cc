@@ -4,6 +4,7 @@
 #include "kernels/error.h"
 #include "search/engines/faults.h"
 #include "search/engines/length_keys.h"
+#include "search/engines/temperature.h"
 #include "search/results/config.h"
 #include "search/run/folder.h"
 
@@ -39,6 +40,36 @@ std::vector<Dict> closed_dicts(const Source& source) {
   return dicts;
 }
 
+// Gemma 4's own type, which slows all the pairs that turn by one factor.
+Dict proportional_dict(const Source& source) {
+  const Scaling& at_long = source.at_long;
+  return {Form::linear,
+          {{"rope_type", "proportional"},
+           {"factor", at_long.factors.front()},
+           {kPartialKey,
+            static_cast<double>(turning_pairs(at_long)) / static_cast<double>(source.rotary.pairs)},
+           {kOriginalLengthKey, source.rotary.original_length}}};
+}
+
+// In the keys that the engine needs, and without those that it fails on.
+Json yarn_for(const ExportRequest& request, const Source& source) {
+  const Engine& engine = *request.engine;
+  const RopeSettings& settings = source.model.rope_settings;
+  YarnFit fit = as_yarn(request, source);
+  if (const int64_t step = settings.temperature_step; step > 0) {
+    // That length must stay. A beta counts turns within it, so the band stays where it is.
+    const double share = static_cast<double>(step) / static_cast<double>(fit.original_length);
+    fit.options.beta_fast *= share;
+    fit.options.beta_slow *= share;
+    fit.original_length = step;
+  }
+  Json dict = yarn_dict(fit, settings.latent);
+  if (engine.support(source.model.model_type).needs.has("beta_fast"))
+    dict.update({{"beta_fast", fit.options.beta_fast}, {"beta_slow", fit.options.beta_slow}});
+  if (settings.dialect.has_sections && engine.rules.sections_refuse_mscale) dict.erase("mscale");
+  return dict;
+}
+
 // The best first.
 std::vector<Dict> dicts_for(const ExportRequest& request, const Source& source) {
   const Engine& engine = *request.engine;
@@ -49,7 +80,7 @@ std::vector<Dict> dicts_for(const ExportRequest& request, const Source& source) 
     if (request.switching)
       throw InputError("--switching: {} takes only YaRN for {}, which has one list", engine.name,
                        family);
-    return {{Form::yarn, yarn_dict(as_yarn(request, source), source.model.rope_settings.latent)}};
+    return {{Form::yarn, yarn_for(request, source)}};
   }
   if (const int64_t step = source.model.rope_settings.temperature_step;
       request.switching && step != 0 && step != window) {
@@ -60,20 +91,41 @@ std::vector<Dict> dicts_for(const ExportRequest& request, const Source& source) 
   if (request.switching && source.length > window)
     return {{Form::portable, longrope_dict(source.at_short, at_long, window, source.length)}};
   const Dict one_length{Form::fixed, longrope_dict(at_long, at_long, source.length, source.length)};
-  if (engine.takes_attention_factor(family)) return {one_length};
-  // It derives the attention factor from the two lengths.
+  const bool has_still_pairs = turning_pairs(at_long) < source.rotary.pairs;
   std::vector<Dict> dicts;
-  if (!engine.support(family).bare_longrope) dicts = closed_dicts(source);
-  dicts.push_back(one_length);
-  dicts.emplace_back(Form::fixed, longrope_dict(at_long, at_long, window, source.length));
+  if (engine.takes_attention_factor(family)) {
+    dicts = {one_length};
+  } else {
+    // It derives the attention factor from the two lengths.
+    if (!engine.support(family).bare_longrope && !has_still_pairs) dicts = closed_dicts(source);
+    dicts.push_back(one_length);
+    dicts.emplace_back(Form::fixed, longrope_dict(at_long, at_long, window, source.length));
+  }
+  if (has_still_pairs && source.model.rope_settings.dialect.only_by_layer_type)
+    dicts.push_back(proportional_dict(source));
   return dicts;
+}
+
+// For an engine that looks for the dict, with the base and the rotated share, under that name.
+void move_to_parameters(Json& config) {
+  if (!config.contains("rope_scaling")) return;
+  Json dict = config["rope_scaling"];
+  for (const char* key : {"rope_theta", kPartialKey}) {
+    if (config.contains(key)) dict[key] = config[key];
+  }
+  config.erase("rope_scaling");
+  config["rope_parameters"] = std::move(dict);
 }
 
 Json config_with(const Json& dict, const ExportRequest& request, const Source& source) {
   Json config =
       with_scaling(read_json(source.folder / kConfigFile), dict, source.rotary.base, source.length);
   set_lengths(config, source.length);
-  if (request.engine->support(source.model.model_type).bare_longrope) {
+  const EngineSupport support = request.engine->support(source.model.model_type);
+  Json& text = source.model.spelling.nested ? config["text_config"] : config;
+  write_temperature(*request.engine, source.model.rope_settings, text);
+  if (support.dicts == Dicts::rope_parameters_first) move_to_parameters(text);
+  if (support.bare_longrope) {
     Json& bare = config["rope_scaling"] = Json::object();
     for (const char* key : {"type", "short_factor", "long_factor"}) bare[key] = dict.at(key);
   }
@@ -93,7 +145,9 @@ WrittenConfig exported_config(const ExportRequest& request, const Source& source
     const Json config = config_with(dict, request, source);
     const auto [reading, findings] =
         diagnose(*request.engine, parse_architecture(config, "the exported config"));
-    why = findings.faults.empty() ? "its factors would differ" : findings.faults.front();
+    // A last resort's miss would hide why the vector failed.
+    if (dict.at("rope_type") != name_of(RopeType::proportional))
+      why = findings.faults.empty() ? "its factors would differ" : findings.faults.front();
     if (!findings.faults.empty() || !reading || !equivalent(reading->at_long, source.at_long))
       continue;
     for (const std::string& warning : findings.warnings) notify("Warning: " + warning);

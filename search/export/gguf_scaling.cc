@@ -19,7 +19,9 @@ void check_shape(const Gguf& gguf, const std::string& architecture, const Export
                      key, found, wanted);
   };
   const auto width = static_cast<double>(model.rotary_width);
-  expect(".block_count", static_cast<double>(model.layers), 0);
+  // The layers that predict further tokens are counted among the blocks.
+  const double predicting = gguf.number(architecture + ".nextn_predict_layers").value_or(0);
+  expect(".block_count", static_cast<double>(model.layers) + predicting, 0);
   expect(".embedding_length", static_cast<double>(model.hidden), 0);
   expect(".rope.dimension_count", width, width);
   expect(".rope.freq_base", source.rotary.base, kDefaultBase);
@@ -28,16 +30,19 @@ void check_shape(const Gguf& gguf, const std::string& architecture, const Export
 }
 
 void write_vector(Gguf& gguf, const std::string& architecture, const Source& source) {
-  if (architecture == "llama") {
+  if (Words{"llama granite mistral3"}.has(architecture)) {
     gguf.add_vector("rope_freqs.weight", source.at_long.factors);
+    // The temperature on the queries goes by it.
+    if (const int64_t step = source.model.rope_settings.temperature_step; step > 0)
+      gguf.set(architecture + ".rope.scaling.original_context_length", static_cast<uint32_t>(step));
   } else if (architecture == "phi3") {
     gguf.add_vector("rope_factors_long.weight", source.at_long.factors);
     gguf.add_vector("rope_factors_short.weight", source.at_long.factors);
     gguf.set("phi3.rope.scaling.original_context_length", static_cast<uint32_t>(source.length));
   } else {
     throw InputError(
-        "{}: factor vectors are written only for llama.cpp's llama and phi3 architectures, and "
-        "this is {}",
+        "{}: factor vectors are written only for llama.cpp's llama, granite, mistral3 and phi3 "
+        "architectures, and this is {}",
         gguf.path().string(), architecture);
   }
 }

@@ -6,6 +6,7 @@
 #include "search/export/copy.h"
 #include "search/export/folded_weights.h"
 #include "search/export/model_files.h"
+#include "search/results/config.h"
 #include "search/run/folder.h"
 
 namespace ropesearch {
@@ -21,7 +22,7 @@ void set_lengths_beside_config(const fs::path& folder, int64_t length) {
     for (const auto& [key, value] : settings.items()) {
       if (keys.has(key) && value.is_number()) value = length;
     }
-    write_json(folder / name, settings);
+    write_atomically(folder / name, config_text(settings));
   }
   const fs::path path = folder / "tokenizer.json";
   if (!fs::exists(path)) return;
@@ -55,7 +56,7 @@ void write_model_folder(const Source& source, const Json& config, bool link, con
   copy_files(source.folder, copied, out, folded_bytes);
   if (folded) folded->write(out);
   set_lengths_beside_config(out, source.length);
-  write_json(out / kConfigFile, config);
+  write_atomically(out / kConfigFile, config_text(config));
   if (files.weights.empty()) {
     notify(fmt::format(
         "Warning: {} has no weights that transformers loads, and so the export has none",

@@ -1,5 +1,6 @@
 #include "search/results/config.h"
 
+#include <boost/algorithm/string/replace.hpp>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -29,6 +30,18 @@ Json with_own_keys(Json dict, const TextConfig& text) {
     dict["short_factor"] = dict["long_factor"];
   dict[kOriginalLengthKey] = rope.temperature_step;
   return dict;
+}
+
+// Stands before a word that is to lose its quotes.
+constexpr std::string_view kBare = "ropesearch:bare:";
+
+void name_non_finite(Json& value) {
+  if (value.is_structured()) {
+    for (Json& item : value) name_non_finite(item);
+  } else if (value.is_number_float() && !std::isfinite(value.get<double>())) {
+    const double number = value;
+    value = std::string(kBare) + (number > 0 ? "Infinity" : number < 0 ? "-Infinity" : "NaN");
+  }
 }
 
 }  // namespace
@@ -98,8 +111,7 @@ Json with_scaling(Json whole, const Json& scaling, double base, int64_t length) 
     config["rotary_emb_base"] = base;
     config["rotary_pct"] = rope.partial_rotary_factor;
   }
-  // Without it, transformers raises while it checks the lists' length against `head_dim`.
-  if (dialect.only_by_layer_type) config["allow_global_per_layer_attribute_access"] = true;
+  if (dialect.only_by_layer_type) config[kGlobalAccessKey] = true;
   config[kLengthKey] = length;
   config[kOriginalLengthKey] = dict.at(kOriginalLengthKey);
   config["rope_theta"] = base;
@@ -114,6 +126,14 @@ Json with_scaling(Json whole, const Json& scaling, double base, int64_t length) 
     config["rope_parameters"]["full_attention"]["rope_theta"] = base;
   }
   return whole;
+}
+
+std::string config_text(Json config) {
+  name_non_finite(config);
+  std::string text = json_text(config);
+  for (const char* word : {"Infinity", "-Infinity", "NaN"})
+    boost::replace_all(text, fmt::format("\"{}{}\"", kBare, word), word);
+  return text;
 }
 
 }  // namespace ropesearch

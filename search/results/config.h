@@ -17,4 +17,7 @@ Json yarn_dict(const YarnFit& fit, bool latent);
 // `whole` with that dict as its only one, and the base and both lengths at its top level.
 Json with_scaling(Json whole, const Json& scaling, double base, int64_t length);
 
+// As json_text, but Python's Infinity and NaN stay what they were.
+std::string config_text(Json config);
+
 }  // namespace ropesearch

@@ -14,6 +14,7 @@ enum class Restriction {
   truncated_yarn,            // The same, over a band of whole pairs.
   usual_betas_yarn,          // The same, but only the original length moves the band.
   plain_yarn,                // That, under the attention factor that YaRN derives from the factor.
+  untruncated_plain_yarn,    // Any factor over any band, under that attention factor.
 };
 
 // A run's settings hold it, so a name must never change.

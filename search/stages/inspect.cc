@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "eval/model/architecture.h"
 #include "eval/model/gguf.h"
+#include "kernels/error.h"
 #include "search/engines/gguf_reading.h"
 #include "search/stages/budget.h"
 #include "search/stages/verdict.h"
@@ -52,40 +52,52 @@ std::vector<SearchCost> search_costs(const Architecture& model, Extension extens
   return costs;
 }
 
-std::pair<Architecture, RopeConfig> read_model(const fs::path& path) {
+// Without a rotary embedding where that is not known.
+std::pair<Architecture, std::optional<RopeConfig>> read_model(const fs::path& path) {
   if (is_gguf(path)) {
     const GgufModel model = read_gguf_model(path);
     return {model.shape, model.rope};
   }
-  const Architecture model = read_architecture(path);
-  return {model, model.rope()};
+  Architecture model = read_architecture(path);
+  try {
+    if (model.not_known.rotary.empty()) return {model, model.rope()};
+  } catch (const InputError& error) {
+    // Another family may have types and defaults of its own.
+    if (find_family(model.model_type).runs) throw;
+    model.not_known.rotary = error.what();
+  }
+  return {model, std::nullopt};
+}
+
+void add_rotary(const RopeConfig& rope, int64_t tflops, Inspection& found) {
+  const Extension extension{rope.rotary, found.target_length, rope.folded};
+  found.rotary = rope.rotary;
+  found.original_length_source = rope.original_length_source;
+  found.turning_pairs = turning_pairs(rope.folded);
+  found.critical_pair = extension.critical_pair();
+  for (int64_t pair = 0; pair < rope.rotary.pairs; ++pair)
+    found.turns.push_back(pair < found.turning_pairs ? extension.turns(pair) : 0);
+  if (extension.ratio() <= 1) return;
+  for (const auto& [name, form] : closed_forms(extension))
+    found.closed_forms.push_back({name, compose(extension.folded, form)});
+  if (found.has_arithmetic()) found.search_costs = search_costs(found.model, extension, tflops);
 }
 
 }  // namespace
 
 Inspection inspect_model(const InspectRequest& request) {
   auto [model, rope] = read_model(request.model);
-  if (request.original_length) rope.set_original_length(*request.original_length);
-  const int64_t length = request.target_length.value_or(rope.max_positions);
-  const Extension extension{rope.rotary, length, rope.folded};
-  Inspection found{.family = model.model_type,
-                   .size = model.size,
-                   .estimated = model.estimated,
-                   .rotary = rope.rotary,
-                   .original_length_source = rope.original_length_source,
-                   .target_length = length,
-                   .critical_pair = extension.critical_pair()};
-  for (int64_t pair = 0; pair < rope.rotary.pairs; ++pair)
-    found.turns.push_back(extension.turns(pair));
+  if (rope && request.original_length) rope->set_original_length(*request.original_length);
+  const int64_t own = rope ? rope->window() : model.rope_settings.max_positions.value_or(0);
+  Inspection found{.model = model, .target_length = request.target_length.value_or(own)};
+  if (rope) add_rotary(*rope, request.tflops, found);
+  const ModelSize& size = model.size;
   for (const int bits : kCacheBits) {
-    found.caches.push_back({bits, std::llround(model.size.token_bytes(bits)),
-                            std::llround(model.size.cache_bytes(length, bits)),
-                            longest_input(model.size, bits, request.memory)});
+    found.caches.push_back(
+        {bits, std::llround(size.token_bytes(bits)),
+         std::llround(size.cache_bytes(found.target_length, bits)),
+         found.has_arithmetic() ? longest_input(size, bits, request.memory) : std::nullopt});
   }
-  if (extension.ratio() <= 1) return found;
-  for (const auto& [name, form] : closed_forms(extension))
-    found.closed_forms.push_back({name, compose(extension.folded, form)});
-  found.search_costs = search_costs(model, extension, request.tflops);
   return found;
 }
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "eval/model/size.h"
+#include "eval/model/architecture.h"
 #include "search/space/extension.h"
 
 namespace ropesearch {
@@ -21,7 +21,8 @@ struct CacheSize {
   int bits = 0;
   int64_t bytes_per_token = 0;
   int64_t bytes_per_request = 0;
-  // Beside 16-bit weights. Empty if the cache stops growing before it fills the memory.
+  // Beside 16-bit weights. Empty if the cache stops growing before it fills the memory, or if the
+  // parameters are not known.
   std::optional<int64_t> longest_input;
 };
 
@@ -32,18 +33,22 @@ struct SearchCost {
 };
 
 struct Inspection {
-  std::string family;
-  ModelSize size;
-  bool estimated = false;  // As in Architecture.
+  Architecture model;  // What its `not_known` names is zero or empty below.
   Rotary rotary;
   std::string original_length_source;
   int64_t target_length = 0;
   std::vector<double> turns;  // Of each pair, within the original length.
+  int64_t turning_pairs = 0;  // The others stand still.
   int64_t critical_pair = 0;
   std::vector<CacheSize> caches;
   // Both are empty unless the target is past the original length.
   std::vector<NamedScaling> closed_forms;  // Absolute.
   std::vector<SearchCost> search_costs;
+
+  bool has_parameters() const { return model.not_known.parameters.empty(); }
+  bool has_cache() const { return model.not_known.cache.empty(); }
+  bool has_rotary() const { return model.not_known.rotary.empty(); }
+  bool has_arithmetic() const { return has_parameters() && has_cache(); }
 
   // Of the default algorithm and the verdict.
   double default_passes() const { return search_costs.front().passes + search_costs.back().passes; }

@@ -1,6 +1,7 @@
 #include "search/stages/outputs.h"
 
 #include "eval/io/fields.h"
+#include "eval/io/json_parse.h"
 #include "eval/io/serialise.h"
 #include "search/engines/length_keys.h"
 #include "search/report/advice.h"
@@ -56,7 +57,7 @@ OutputWriter::OutputWriter(const SearchRequest& request, const Extension& extens
       extension_(extension),
       evaluations_(evaluations),
       holdout_samples_(holdout_samples),
-      model_config_(read_json(request.model_folder / kConfigFile).dump()) {}
+      model_config_(read_text(request.model_folder / kConfigFile)) {}
 
 std::optional<int64_t> OutputWriter::earlier_evaluations() const {
   for (const fs::path& folder : finished_results(request_.out)) {
@@ -118,9 +119,10 @@ OutputWriter::Files OutputWriter::files_for(const fs::path& folder, const Result
     const Json scaling =
         longrope_dict(result.winners->short_scaling, result.winners->exportable.scaling,
                       rotary.original_length, length);
-    Json whole = with_scaling(Json::parse(model_config_), scaling, rotary.base, length);
+    Json whole =
+        with_scaling(parse_json_row(model_config_, kConfigFile), scaling, rotary.base, length);
     set_lengths(whole, length);
-    config = json_text(whole);
+    config = config_text(whole);
     files.emplace_back(folder / kScalingFile, json_text(scaling));
     files.emplace_back(folder / kConfigFile, config);
     if (summary["holdout"].contains(kStartingCurve)) {

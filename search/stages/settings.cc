@@ -138,6 +138,10 @@ Extension make_extension(const SearchRequest& request, const ModelConfig& config
   }
   if (request.engine != nullptr) {
     extension.restriction = request.engine->restriction(config.family.model_type);
+    if (request.engine->rules.longrope_needs_keys && config.layers_with_keys() < config.layers) {
+      throw InputError("{} runs no factor vector in layers that borrow keys; choose another engine",
+                       request.engine->name);
+    }
     notify(fmt::format("For {}, {} takes {}", config.family.model_type, request.engine->name,
                        name_of(extension.restriction)));
   }

@@ -27,6 +27,7 @@ YARN = {"type": "yarn", "rope_type": "yarn", "factor": 4.0, L0: 32768}
 LLAMA3 = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, L0: 8192}
 DYNAMIC = {"type": "dynamic", "factor": 4.0}
 SECTIONS = {"mrope_section": [2, 3, 3]}
+VOCABULARY = {"vocab_size_per_layer_input": 100}
 MLA = {"kv_lora_rank": 8, "qk_nope_head_dim": 8, "qk_rope_head_dim": 16, "v_head_dim": 8}
 
 
@@ -160,6 +161,12 @@ FAULTS = {
         },
         "the softmax factor 1,",
         {"vllm"},
+    ),
+    "deepseek's two mscales differ": (
+        {"model_type": "deepseek_v3", **MLA}
+        | {"rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 0.7}},
+        "the attention factor 1,",
+        {"llama.cpp"},
     ),
     "qwen's vector does not load": (
         longrope() | {"model_type": "qwen2"},
@@ -318,11 +325,11 @@ def test_it_says_where_it_does_not_know_the_engine_for_a_family(tmp_path, change
         ("granite", "tensorrt-llm", "not known whether tensorrt-llm runs a scaling for granite"),
         ("olmo2", "tensorrt-llm", "choose one of transformers, "),
         ("a_new_family", "transformers", "not known whether transformers runs a scaling"),
-        ("ministral3", "transformers", "there is no export of ministral3"),
+        ("gemma4_text", "sglang", "sglang reads no scaling for gemma4_text"),
     ],
 )
 def test_an_export_needs_an_engine_that_is_known_to_run_it(tmp_path, family, engine, refusal):
-    source = ("yarn:4", "--model", folder_with(tmp_path, {"model_type": family}))
+    source = ("yarn:4", "--model", folder_with(tmp_path, {"model_type": family} | VOCABULARY))
     out = tmp_path / "out"
     command = [PROGRAM, "export", *source, "--engine", engine, "--out", out]
     assert (refusal or "Wrote") in run(command, 2 if refusal else 0).stderr

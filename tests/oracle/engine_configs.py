@@ -1,5 +1,7 @@
 """Small configs of each family in each form, as users and `export` write them."""
 
+import os
+
 from families import DELTA_NET, EXPERTS, INDEXER, LATENT, LOCAL_EXPERTS, VISION
 
 L0 = "original_max_position_embeddings"
@@ -71,6 +73,55 @@ FAMILIES = {
         | {"mlp_bias": False},
     ),
 }
+SECTIONS = {"mrope_section": [6, 5, 5], "mrope_interleaved": True}
+QWEN3_5 = FAMILIES["qwen3_next"][1] | {"partial_rotary_factor": 0.5, "head_dim": 64}
+GEMMA4 = SLIDING | {"head_dim": 16, "global_head_dim": 32, "hidden_size_per_layer_input": 0}
+GEMMA4 |= {"num_kv_shared_layers": 0, "rope_theta": None}
+PARTIAL = {"partial_rotary_factor": 0.5}
+ROUTED = {key: DEEPSEEK[key] for key in DEEPSEEK if "rank" not in key and "dim" not in key}
+ROUTED |= {"first_k_dense_replace": 1, "norm_topk_prob": True, "use_qk_norm": True}
+ROUTED |= {"rope_scaling": {"rope_type": "default"}}
+MINIMAX_M2 = {"rotary_dim": 16, "use_qk_norm": True, "scoring_func": "sigmoid"}
+MINIMAX_M2 |= {"shared_intermediate_size": 0}
+# These are tried in fewer forms.
+NEWER = {
+    "qwen3_5_text": ("Qwen3_5", QWEN3_5),
+    "gemma4_text": ("Gemma4", GEMMA4),
+    "gpt_oss": ("GptOss", SLIDING | LOCAL_EXPERTS | {"attention_bias": True}),
+    "ministral3": ("Ministral3", HEAD | {"rope_theta": None}),
+}
+# These take too long for CI.
+OTHERS = {
+    "qwen3_5_moe_text": ("Qwen3_5Moe", QWEN3_5),
+    "qwen2_moe": ("Qwen2Moe", MOE | {"shared_expert_intermediate_size": 32}),
+    "glm4": ("Glm4", HEAD | PARTIAL),
+    "glm4_moe": ("Glm4Moe", HEAD | PARTIAL | ROUTED),
+    "minimax_m2": ("MiniMaxM2", HEAD | LOCAL_EXPERTS | MINIMAX_M2),
+    "gemma": ("Gemma", HEAD | {"hidden_act": "gelu_pytorch_tanh"}),
+    "phi": ("Phi", PARTIAL),
+    "stablelm": ("StableLm", PARTIAL | {"use_qkv_bias": False, "layer_norm_eps": 1e-5}),
+    "starcoder2": ("Starcoder2", {}),
+    "cohere": ("Cohere", {}),
+}
+if os.environ.get("ROPESEARCH_ALL_FAMILIES"):
+    NEWER |= OTHERS
+FAMILIES |= NEWER
+FEW_FORMS = ("plain", "linear", "yarn in rope_parameters", "yarn, both mscales", "static")
+# By model_type: the `rope_parameters` that it is published with, and what every dict must keep.
+STILL = {"rope_type": "proportional", "partial_rotary_factor": 0.5, "rope_theta": 1000.0}
+LOCAL = {"sliding_attention": {"rope_type": "default", "rope_theta": 1e4}}
+KEPT = dict.fromkeys(("qwen3_5_text", "qwen3_5_moe_text"), SECTIONS | PARTIAL)
+KEPT["ministral3"] = {"llama_4_scaling_beta": 0.1, L0: WINDOW}
+SHIPPED = {
+    family: {"rope_parameters": {"rope_type": "default", "rope_theta": 1000.0} | kept}
+    for family, kept in KEPT.items()
+}
+SHIPPED["ministral3"] |= {"llama_4_scaling": {"beta": 0.1, L0: WINDOW}, L0: WINDOW}
+SHIPPED["gemma4_text"] = {"rope_parameters": {"full_attention": STILL} | LOCAL}
+SHIPPED["gpt_oss"] = {
+    "rope_scaling": {"rope_type": "yarn", "factor": 4.0, L0: 16, "truncate": False}
+    | {"beta_fast": 2.0, "beta_slow": 0.5}
+}
 
 
 def without_nulls(config):
@@ -79,14 +130,14 @@ def without_nulls(config):
 
 def plain(family):
     name, own = FAMILIES[family]
-    return without_nulls(
-        SHAPE | own | {"model_type": family, "architectures": [f"{name}ForCausalLM"]}
-    )
+    named = {"model_type": family, "architectures": [f"{name}ForCausalLM"]}
+    return without_nulls(SHAPE | own | SHIPPED.get(family, {}) | named)
 
 
 def pairs(family):
     config = plain(family)
-    return int(16 * config.get("rotary_pct", config.get("partial_rotary_factor", 1)))
+    share = config.get("rotary_pct", config.get("partial_rotary_factor", 1))
+    return int(config.get("rotary_dim", max(config.get("head_dim", 0), 32) * share)) // 2
 
 
 def scaled(dictionary, length=LENGTH, **top):
@@ -116,7 +167,8 @@ def as_parameters(family, dictionary, length):
     if family in ("gemma3_text", "olmo3"):
         local = {"rope_type": "default", "rope_theta": 5e5 if family == "olmo3" else 1e4}
         parameters = {"full_attention": parameters, "sliding_attention": local}
-    return {"rope_parameters": parameters, "rope_theta": None, "max_position_embeddings": length}
+    removed = {"rope_theta": None, "rope_scaling": None}
+    return removed | {"rope_parameters": parameters, "max_position_embeddings": length}
 
 
 def usual_forms(family):
@@ -155,6 +207,29 @@ def usual_forms(family):
         "portable": scaled(longrope | every_name | {"factor": 4.0}, **{L0: WINDOW}),
         "static": scaled(static | every_name, **{L0: LENGTH}),
     }
+
+
+def few_forms(family):
+    """Each in the place where the family keeps its dict, and with the keys that must stay."""
+    forms = {name: usual_forms(family)[name] for name in FEW_FORMS}
+    for changes in forms.values() if family in SHIPPED else ():
+        given = changes.get("rope_scaling") or changes.get("rope_parameters")
+        if not given:
+            continue
+        changes |= {"rope_scaling": None, "rope_parameters": None}
+        own = given | KEPT.get(family, {}) | {"rope_theta": 1000.0}
+        if family == "gemma4_text":
+            changes["rope_parameters"] = {"full_attention": own} | LOCAL
+        elif family == "gpt_oss":
+            changes |= {"rope_scaling": given, "rope_theta": 1000.0}
+        else:
+            changes["rope_parameters"] = own
+        if family == "ministral3":
+            changes[L0] = WINDOW
+    if family == "gemma4_text":
+        allowed = {"allow_global_per_layer_attribute_access": True}
+        forms["static, with global access"] = forms["static"] | allowed
+    return forms
 
 
 def odd_forms(family):
@@ -205,7 +280,8 @@ def written_configs():
     configs = {}
     for family in FAMILIES:
         odd = odd_forms(family) if family in ("llama", "qwen3") else {}
-        for form, changes in (usual_forms(family) | odd).items():
+        forms = few_forms(family) if family in NEWER else usual_forms(family) | odd
+        for form, changes in forms.items():
             configs[family, form] = without_nulls(plain(family) | changes)
     for family in ("mixtral", "minimax"):
         for form in ("linear", "llama3", "yarn", "static"):

@@ -83,7 +83,7 @@ def write_gguf(folder, path, extra=lambda writer: None):
     config = json.loads((folder / "config.json").read_text())
     family = config["model_type"].removesuffix("_text").replace("_", "")
     slides = family == "olmo3" or family.startswith("gemma")
-    family = family.replace("olmo3", "olmo2")
+    family = family.replace("olmo3", "olmo2").replace("ministral3", "mistral3")
     heads = config["num_attention_heads"]
     width = config.get("head_dim", config["hidden_size"] // heads)
     rope = config["rope_parameters"].get("full_attention", config["rope_parameters"])
@@ -114,10 +114,19 @@ def write_gguf(folder, path, extra=lambda writer: None):
         writer.add_attn_logit_softcapping(config["attn_logit_softcapping"])
     if family == "gemma3":
         writer.add_rope_freq_base_swa(config["rope_parameters"]["sliding_attention"]["rope_theta"])
+    if family == "granite":
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
+    if family == "mistral3":
+        writer.add_attn_temperature_scale(rope["llama_4_scaling_beta"])
+        writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
+    adjacent_pairs = family in ("llama", "smollm3", "granite", "mistral3")
     extra(writer)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], config["num_hidden_layers"])
     for name, weight in load_file(folder / "model.safetensors").items():
-        if family in ("llama", "smollm3") and re.search("[qk]_proj", name):  # Adjacent pairs.
+        if adjacent_pairs and re.search("[qk]_proj", name):
             weight = weight.unflatten(0, (-1, 2, width // 2)).transpose(1, 2).flatten(0, 2)
         if "query_key_value" in name:
             weight = weight.unflatten(0, (heads, 3, width)).transpose(0, 1).flatten(0, 2)

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, models
 def failure(*arguments, code=2):
     done = subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (code, ""), done.stderr
-    return done.stderr.splitlines()[-1]
+    return done.stderr.rpartition("ropesearch: ")[2]
 
 
 def score_failure(model, *options, code=2):
@@ -65,7 +65,7 @@ def test_a_damaged_shard(tmp_path, damage, cause):
         ({"clip_qkv": 8}, '"clip_qkv" is 8'),
         ({"layer_types": ["full_attention", "linear_attention"]}, '"linear_attention"'),
         ({"layer_types": ["full_attention"]}, "each of the 2 layers"),
-        ({"rope_parameters": {"mrope_section": [2, 6]}}, '"mrope_section" is not implemented'),
+        ({"rope_parameters": {"alpha": 1000.0}}, '"alpha" is not implemented'),
         ({"dual_chunk_attention_config": {}}, '"dual_chunk_attention_config" is {}'),
         ({"model_type": "qwen2", "dual_chunk_attention_config": {}}, '"chunk_size" is missing'),
         ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "use_bidirectional"),

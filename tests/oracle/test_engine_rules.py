@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import engines
 import numpy
 import pytest
-from engine_configs import FAMILIES, LENGTH, pairs, plain, written_configs
+from engine_configs import FAMILIES, LENGTH, NEWER, pairs, plain, written_configs
 from families import LATENT, run
 
 ENGINES = ["vllm", "sglang", "mlx", "transformers4", "transformers"]
@@ -68,6 +68,12 @@ def scalings(family):
     }
     if family.startswith("deepseek"):
         found["a softmax factor alone"] = (ramp(family, 1, 5, 4), 1, (1 + 0.1 * numpy.log(4)) ** 2)
+    if family in NEWER:
+        del found["a band"], found["a band between pairs"]
+    if family == "gpt_oss":
+        found["YaRN's attention factor"] = (ramp(family, 1.3, 5.6, 5), 1 + 0.1 * numpy.log(5), 1)
+    if family == "gemma4_text":
+        found = {name: (one[0][:8] + [1e20] * 8, *one[1:]) for name, one in found.items()}
     keys = ("factors", "attention_factor", "softmax_factor")
     return {name: dict(zip(keys, values, strict=True)) for name, values in found.items()}
 
@@ -160,7 +166,10 @@ def test_check_predicts_the_tables_and_the_longest_input(trials, engine):
                 (*key, one) for one in ("short", "long") if not follows(trial, one, report[one])
             ]
     assert wrong == []
-    assert len(compared) >= len(FAMILIES) - 1
+    lacking = {key[0] for key, trial in trials(engine).items() if says(trial, "has no model")}
+    lacking |= {key[0] for key, trial in trials(engine).items() if says(trial, "as a text_config")}
+    assert len(lacking) <= 5
+    assert len(compared | lacking) >= len(FAMILIES) - 1 - (engine == "transformers4")
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -192,6 +201,9 @@ def test_there_is_a_fault_just_where_the_engine_departs_from_transformers(trials
             continue
         # Dynamic NTK begins past the lengths that both have in common.
         if "error" in trial.built or key[1] == "dynamic":
+            continue
+        # Only the positions of images would show it.
+        if says(trial, "ignores mrope_section"):
             continue
         stated = CONFIGS[key].get("text_config", CONFIGS[key])["max_position_embeddings"]
         # Their last positions may differ.
@@ -243,6 +255,16 @@ def test_every_export_runs_as_it_was_given_up_to_its_length(trials, engine):
         ("vllm", "deepseek_v3", "a band whose factor is below the ratio", True),
         ("vllm", "llama4_text", "a vector", True),
         ("mlx", "granite", "a vector under the implied attention factor", True),
+        ("vllm", "qwen3_5_text", "a vector", False),
+        ("sglang", "qwen3_5_text", "a band whose factor is below the ratio", True),
+        ("mlx", "gemma4_text", "a vector under the implied attention factor", True),
+        ("vllm", "gemma4_text", "a vector", True),
+        ("sglang", "gemma4_text", "a vector", False),
+        ("vllm", "gpt_oss", "a band whose factor is below the ratio", False),
+        ("vllm", "gpt_oss", "YaRN's attention factor", True),
+        ("vllm", "ministral3", "a vector", True),
+        ("sglang", "ministral3", "a band whose factor is below the ratio", True),
+        ("mlx", "ministral3", "a band whose factor is below the ratio", True),
         ("transformers4", "olmo2", "a vector", False),
         ("transformers4", "deepseek_v2", "a softmax factor alone", False),
     ],

@@ -9,6 +9,7 @@ import subprocess
 import engines
 import numpy
 import pytest
+from families import make_family
 from models import WINDOW, make_model, random_ids
 from reference import PROGRAM, TOLERANCE, our_losses, ropesearch, write_tokens
 from safetensors.torch import load_file, save_file
@@ -130,6 +131,7 @@ def test_inspect_gives_a_file_the_figures_of_its_folder(models, tmp_path):
         for one in (file, models["llama"])
     )
     assert of_file.pop("original_length_source") != of_folder.pop("original_length_source")
+    assert (of_file.pop("layers_without_rope"), of_folder.pop("layers_without_rope")) == (None, 0)
     assert of_file == of_folder
     assert (
         "for llama.cpp"
@@ -165,6 +167,17 @@ def test_a_family_without_lists_takes_the_other_closed_forms_too(models, tmp_pat
     assert f"in the {form} form" in done.stderr
     [theirs] = engines.mean_losses("llama.cpp", out, LENGTH, [IDS])
     assert theirs == pytest.approx(our_loss(model, scaling, tmp_path), abs=TOLERANCE)
+
+
+@needs_llama_cpp
+@pytest.mark.parametrize("family", ["granite", "ministral3"])
+def test_a_vector_leaves_a_familys_multipliers_and_temperature(tmp_path, family):
+    model = make_family(tmp_path / "model", family, attention_bias=False, mlp_bias=False)
+    (model / "tokenizer.json").unlink()
+    out = tmp_path / "long.gguf"
+    export(model, engines.write_gguf(model, tmp_path / "a.gguf"), out, scaling="mrrope:4")
+    [theirs] = engines.mean_losses("llama.cpp", out, LENGTH, [IDS])
+    assert theirs == pytest.approx(our_loss(model, "mrrope:4", tmp_path), abs=TOLERANCE)
 
 
 def changed(model, out, name, change):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from compare_configs import compare
 from families import OLMO3_YARN, load_family, make_family
 from reference import ropesearch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -55,7 +56,7 @@ def test_the_cache_and_the_weights_are_those_of_transformers(tmp_path, family):
     assert report["kv_cache"]["16"]["bytes_per_request"] == rows * row_bytes
     assert report["kv_cache"]["4"]["bytes_per_token"] == 6 * row_bytes / 4
     assert report["parameters"] == sum(p.numel() for p in matrices)
-    assert report["estimated"] == (family == "granite")
+    assert not report["estimated"]
 
 
 def floats_in(value):
@@ -81,6 +82,9 @@ SPARSE = [
     "llama4_text",
     "qwen3_next",
     "minimax",
+    "qwen3_5_text",
+    "gemma4_text",
+    "gpt_oss",
 ]
 
 
@@ -90,11 +94,23 @@ def test_latent_chunked_and_linear_caches_are_those_of_transformers(tmp_path, na
     cache = model(torch.ones(1, 100, dtype=torch.long), use_cache=True).past_key_values
     report = ropesearch("inspect", "--model", tmp_path, "--target-length", 100)
     # Two bytes a value, and two more for each of a recurrent state.
-    states = {"qwen3_next": 2 * 6 * 12 * 10, "minimax": 2 * 4 * 16 * 16}.get(name, 0)
-    # As above, a chunked layer keeps one row less.
-    short = 2 * (2 * 2 * 16) if name == "llama4_text" else 0
+    states = 2 * 6 * 12 * 10 * name.startswith(("qwen3_next", "qwen3_5"))
+    states += 2 * 4 * 16 * 16 * (name == "minimax")
+    # As above, a chunked or sliding layer keeps one row less.
+    short = 2 * 2 * 2 * {"llama4_text": 16, "gpt_oss": 16, "gemma4_text": 8}.get(name, 0)
     assert report["kv_cache"]["16"]["bytes_per_request"] == 2 * (floats_in(cache) + states + short)
     assert report["parameters"] == sum(p.numel() for p in model.parameters() if p.ndim > 1)
+
+
+@pytest.mark.parametrize(
+    ("family", "verdict"),
+    [(one, "agrees") for one in ("gemma4_text", "gpt_oss", "minimax_m2", "mistral3", "phi")]
+    + [(one, "agrees in part") for one in ("ernie4_5", "gemma3n_text", "glm_moe_dsa")]
+    + [("nemotron_h", "not known")],
+)
+def test_transformers_default_shapes_are_counted_rightly_or_not_at_all(tmp_path, family, verdict):
+    AutoConfig.for_model(family).save_pretrained(tmp_path)
+    assert compare(tmp_path)[0] == verdict
 
 
 def test_deepseek_v3_has_its_published_size_and_latent_cache(tmp_path):

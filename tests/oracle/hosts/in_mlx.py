@@ -22,7 +22,7 @@ def load(folder, length):
     rope = attention.rope
     text = config.get("text_config", config)
     latent = "kv_lora_rank" in text
-    head = text.get("qk_rope_head_dim") or text.get("head_dim")
+    head = text.get("qk_rope_head_dim") or text.get("global_head_dim") or text.get("head_dim")
     head = head or text["hidden_size"] // text["num_attention_heads"]
     width = getattr(rope, "dims", None) or getattr(rope, "dim", head)
     # DeepSeek's weights have adjacent pairs, whatever the module assumes.

@@ -26,6 +26,12 @@ def tables_by_call(rotary, positions):
     found = rotary(torch.zeros(1), ids, *["full_attention"] * by_type)
     if torch.is_tensor(found):
         return found[0].real, found[0].imag
+    # Most give each pair's value twice, half a head apart.
+    name = type(rotary).__name__
+    if name.startswith("GptOss"):
+        return [table[0] for table in found]
+    if name.startswith("Cohere"):
+        return [table[0, :, ::2] for table in found]
     return [table[0].chunk(2, dim=-1)[0] for table in found]
 
 
