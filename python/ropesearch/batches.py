@@ -113,7 +113,7 @@ def warn_of_slots(inputs: dict[str, Any], config: Any, packed: bool, shifted: bo
 
 def text_positions(inputs: dict[str, Any]) -> Any:
     """Multimodal RoPE numbers each token once for each of its three sections."""
-    given = inputs.get("position_ids")
+    given: Any = inputs.get("position_ids")
     by_section = given is not None and given.ndim == 3
     grids = any(inputs.get(name) is not None for name in ("image_grid_thw", "video_grid_thw"))
     if grids or (by_section and (given[-3:] != given[-1]).any()):

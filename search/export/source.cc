@@ -111,10 +111,8 @@ void mention_gains(const fs::path& run, const Source& source, const Notify& noti
 
 void check_two_lists(const ScalingRule& rule, const ExportRequest& request, const Source& source) {
   if (source.at_long.dual_chunks.size > 0) {
-    throw InputError(
-        "{} has Dual Chunk Attention, which cannot be written as factors; for vLLM or SGLang, set "
-        "{} in the model's config",
-        request.scaling, kDualChunkKey);
+    throw InputError("{} has Dual Chunk Attention, which no engine runs and factors cannot express",
+                     request.scaling);
   }
   if (source.at_long.start_tokens > 0) {
     throw InputError("{} has start tokens, which no engine runs; export the run folder instead",

@@ -35,7 +35,7 @@ def journal(out):
 def thirds(tmp_path_factory):
     """A verdict needs several held-out documents to be clear."""
     folder = tmp_path_factory.mktemp("thirds")
-    for path in TEXTS[:8]:
+    for path in TEXTS:
         text = path.read_text()
         for part in range(3):
             piece = text[part * len(text) // 3 : (part + 1) * len(text) // 3]
@@ -47,7 +47,7 @@ def thirds(tmp_path_factory):
 def text_only(thirds, tmp_path_factory):
     """Four times the window, on text alone, where even the demo model's losses are clear."""
     out = tmp_path_factory.mktemp("text")
-    search(out, data=thirds, target_length=1024, objective="ppl", holdout_samples=6)
+    search(out, data=thirds, target_length=1024, objective="ppl", holdout_samples=12)
     return out
 
 
@@ -56,9 +56,9 @@ def test_each_stage_lowers_the_held_out_loss(text_only):
     assert summary["method"] == "gradients"
     milestones = {one["name"]: one for one in summary["trace"]["milestones"]}
     assert list(milestones) == ["start", "evolution", "refinement", "gains"]
-    assert milestones["gains"]["loss"] < milestones["refinement"]["loss"]
     assert milestones["refinement"]["loss"] < milestones["start"]["loss"]
-    for name in ("yarn", "mrrope", "tailspline", "start"):
+    # The trace has two samples, too few for the gains' small step. The verdict has twelve.
+    for name in ("yarn", "mrrope", "tailspline", "start", "searched"):
         assert summary["verdict_with_gains"][name]["searched_is"] == "better"
 
 
@@ -147,7 +147,7 @@ def test_the_verdicts_facts_are_of_kinds_and_wordings_that_the_search_never_saw(
 def test_only_a_clearly_beaten_rival_stops_early_and_its_row_says_so(text_only, thirds):
     summary = read(text_only / "summary.json")
     table = search(
-        text_only, data=thirds, target_length=1024, objective="ppl", holdout_samples=6
+        text_only, data=thirds, target_length=1024, objective="ppl", holdout_samples=12
     ).stdout
     stopped = summary["stopped_after"].keys() - {"searched_with_start_tokens"}
     assert "linear" in stopped

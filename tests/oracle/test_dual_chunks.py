@@ -97,8 +97,9 @@ def test_from_a_config_on_both_backends(qwen, changes):
     expected = plain_loop(qwen, 60, 9, 1 + 0.1 * math.log(len(IDS) / WINDOW))
     assert largest_gap(ours(qwen), expected) < TOLERANCE
     assert largest_gap(on_host_device(qwen), expected) < TOLERANCE
-    report = ropesearch("check", "--model", qwen, "--engine", "transformers")
-    assert "ignores dual_chunk_attention_config" in " ".join(report["warnings"])
+    done = run("check", "--model", qwen, "--engine", "transformers")
+    assert done.returncode == 1
+    assert "dual_chunk_attention_config is ignored" in done.stdout
 
 
 @pytest.mark.parametrize("device", ["cpu", "host"])

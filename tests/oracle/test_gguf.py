@@ -94,7 +94,7 @@ def test_llama_cpp_runs_what_check_says(models, tmp_path, family, extra):
     file = engines.write_gguf(models[family], tmp_path / "a.GGUF", extra)
     found = check(file)
     assert (found["base"], found["max_length"], found["known"]) == (1000, LENGTH, True)
-    factors, attention = found["long"].values()
+    factors, attention = found["long"]["factors"], found["long"]["attention_factor"]
     said = {"type": "longrope", "short_factor": factors, "long_factor": factors}
     (tmp_path / "said.json").write_text(json.dumps(said | {"attention_factor": attention}))
     [theirs] = engines.mean_losses("llama.cpp", file, LENGTH, [IDS])

@@ -9,6 +9,7 @@ import torch
 from families import FAMILIES, NEEDS_BF16, make_family, run_passes, without_scaling
 from models import make_model, random_ids
 from reference import TOLERANCE, largest_gap
+from safetensors.torch import load_file, save_file
 from test_branches import Reference, scalings
 
 CONTEXT = random_ids(131)
@@ -146,6 +147,13 @@ def family(request, tmp_path_factory):
         make_model(folder)
     else:
         make_family(folder, VARIANTS[name][0], **VARIANTS[name][1])
+    if name.startswith("gemma4"):
+        # It has no 1 / sqrt(head size), and leaves that to this norm. Without it, attention is so
+        # sharp that fp32's rounding exceeds the bound.
+        stored = load_file(folder / "model.safetensors")
+        for key in (key for key in stored if key.endswith("q_norm.weight")):
+            stored[key] /= len(stored[key]) ** 0.5
+        save_file(stored, folder / "model.safetensors")
     model = Differentiable(folder)
     model.model.requires_grad_(False)
     first, second = scalings(len(model.unscaled))

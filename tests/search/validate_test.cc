@@ -220,7 +220,7 @@ TEST(Statistics, TheIntervalCoversTheTruthWhereUnitsDiffer) {
       return range.first < 0.5 && range.second > 0.5;
     };
     covered += covers(accuracy_interval(units)) ? 1 : 0;
-    covered_as_lone += covers(interval_of_lone_items(all.right, all.items)) ? 1 : 0;
+    covered_as_lone += covers(interval_of_lone_items(std::llround(all.right), all.items)) ? 1 : 0;
   }
   EXPECT_GT(covered, 368);
   EXPECT_LT(covered_as_lone, 320);
