@@ -1,7 +1,8 @@
 """Runs clang-tidy on the units that are among the files or include one, unless they passed before.
 
-A pass is remembered in the build folder, under a hash of all that decides it: the unit's text,
+A pass is remembered in the user's cache, under a hash of all that decides it: the unit's text,
 every header that it includes, its flags, the lint settings, clang-tidy itself and this script.
+Paths count from the working directory, so that checkouts share their passes.
 """
 
 import argparse
@@ -63,17 +64,23 @@ def scan_inputs(units: dict[Path, Unit], tidy: Path, jobs: int) -> None:
 def key_of(unit: Unit, tidy: Path) -> str | None:
     if not unit.inputs or not all(path.is_file() for path in unit.inputs):
         return None
-    settings = [folder / ".clang-tidy" for folder in unit.path.parents]
+    settings = filter(Path.exists, (folder / ".clang-tidy" for folder in unit.path.parents))
+
+    def relative(text: object) -> str:
+        return str(text).replace(str(Path.cwd()), "")
+
+    files = {
+        relative(path): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in (Path(__file__), *settings, *unit.inputs)
+    }
     program = (str(tidy), tidy.stat().st_size, tidy.stat().st_mtime_ns)
-    digest = hashlib.sha256(json.dumps([program, unit.entries]).encode())
-    for path in (Path(__file__), *filter(Path.exists, settings), *sorted(unit.inputs)):
-        digest.update(bytes(path) + b"\0" + hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()
+    decisive = [program, relative(unit.entries), files]
+    return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
 
 
 def lint(unit: Unit, tidy: Path, build: Path) -> bool | None:
     """Whether it passes, or None if it has passed as it is."""
-    passed = build / "tidy-passed"
+    passed = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "ropesearch-tidy")
     key = key_of(unit, tidy)
     if key and (passed / key).exists():
         return None
@@ -83,7 +90,7 @@ def lint(unit: Unit, tidy: Path, build: Path) -> bool | None:
     if subprocess.run([tidy, "-p", build, *options, unit.path], check=False).returncode != 0:
         return False
     if key and key == key_of(unit, tidy):  # A file may have been saved meanwhile.
-        passed.mkdir(exist_ok=True)
+        passed.mkdir(parents=True, exist_ok=True)
         (passed / key).touch()
     return True
 

@@ -48,7 +48,8 @@ Json variables_of(const fs::path& folder) {
 
 std::vector<std::string> render(const fs::path& folder, const std::vector<std::string>& turns) {
   Json job = {{"template", template_of(folder)}, {"variables", variables_of(folder)}};
-  if (job["template"] == "") throw InputError("--chat: {} has no chat template", folder.string());
+  if (job["template"] == Json(""))
+    throw InputError("--chat: {} has no chat template", folder.string());
   for (const std::string& text : turns)
     job["conversations"].push_back(Json::array({{{"role", "user"}, {"content", text}}}));
   const Json answer = run_renderer(job);

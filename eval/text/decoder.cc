@@ -75,7 +75,7 @@ void byte_fallback(Tokens& tokens, bool /*midway*/) {
 
 void fuse(Tokens& tokens, bool /*midway*/) { tokens = {fmt::format("{}", fmt::join(tokens, ""))}; }
 
-Decoder strip(std::string content, int64_t start, int64_t stop) {
+Decoder strip(const std::string& content, int64_t start, int64_t stop) {
   return [=](Tokens& tokens, bool midway) {
     for (std::string& token : tokens) {
       for (int64_t i = 0; !midway && i < start && token.starts_with(content); ++i)
@@ -86,7 +86,7 @@ Decoder strip(std::string content, int64_t start, int64_t stop) {
   };
 }
 
-Decoder restore_spaces(std::string mark, bool prepends) {
+Decoder restore_spaces(const std::string& mark, bool prepends) {
   return [=](Tokens& tokens, bool midway) {
     for (std::string& token : tokens) {
       const bool opens = prepends && !midway && &token == &tokens.front();

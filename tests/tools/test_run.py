@@ -44,7 +44,7 @@ def run(tmp_path):
 def test_without_a_folder_everything_is_built_and_run(run):
     done, notes = run("-DX=1")
     assert done.returncode == 0, done.stderr
-    assert all(words in notes for words in ("-DX=1", "--test-dir build/tests ", "pytest tests\n"))
+    assert all(words in notes for words in ("-DX=1", "--test-dir build/tests ", "pytest tests "))
     assert "--build build" in notes
     assert "--target" not in notes
 
@@ -54,8 +54,8 @@ def test_without_a_folder_everything_is_built_and_run(run):
     [
         ("eval/rope", ["--target tests/eval/rope/all", "-dir build/tests/eval/rope "], "-m pytest"),
         ("tests/eval/", ["--target tests/eval/all", "-dir build/tests/eval "], "-m pytest"),
-        ("cli", ["--target tests/cli/all", "pytest tests/cli\n"], "ctest"),
-        ("docs", ["pytest tests/docs\n"], "--build"),
+        ("cli", ["--target tests/cli/all", "pytest tests/cli "], "ctest"),
+        ("docs", ["pytest tests/docs "], "--build"),
     ],
 )
 def test_a_folder_builds_and_runs_only_its_own(run, folder, present, absent):

@@ -45,7 +45,8 @@ def lint(root, *files):
 
 
 @pytest.fixture
-def fresh(tmp_path):
+def fresh(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     root = tmp_path / "a checkout"
     (root / "build").mkdir(parents=True)
     for name, text in FILES.items():
@@ -64,6 +65,13 @@ def test_what_passed_and_has_not_changed_is_skipped(linted):
     (linted / "a.cc").touch()
     (linted / "unused.h").write_text(FAULT)
     assert lint(linted) == (0, set())
+
+
+def test_checkouts_share_the_passes_of_what_they_share(linted):
+    other = shutil.copytree(linted, linted.with_name("an other"))
+    configure(other)
+    (other / "inner.h").write_text(FAULT)
+    assert lint(other) == (1, {"a.cc"})
 
 
 @pytest.mark.parametrize(("file", "unit"), [("b.cc", "b.cc"), ("inner.h", "a.cc")])
