@@ -1,11 +1,36 @@
-"""Reads a search's results, and applies a candidate to a transformers model."""
+"""Searches, validates and exports from Python, and applies a result to a transformers model."""
 
 from typing import TYPE_CHECKING
 
+from ropesearch.command import call
+from ropesearch.errors import Error, GateFailed, InputError, Stopped
 from ropesearch.held_out import Split, split_files
+from ropesearch.jobs import Decision, Export, Run, Validation, export, search, validate
+from ropesearch.progress import Progress
 from ropesearch.results import Candidate, Search, read_gains, read_search
 
-__all__ = ["Candidate", "Search", "Split", "apply", "read_gains", "read_search", "split_files"]
+__all__ = [
+    "Candidate",
+    "Decision",
+    "Error",
+    "Export",
+    "GateFailed",
+    "InputError",
+    "Progress",
+    "Run",
+    "Search",
+    "Split",
+    "Stopped",
+    "Validation",
+    "apply",
+    "call",
+    "export",
+    "read_gains",
+    "read_search",
+    "search",
+    "split_files",
+    "validate",
+]
 
 if TYPE_CHECKING:
     from ropesearch.adapter import apply

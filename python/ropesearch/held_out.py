@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from ropesearch.options import PathName
 
 # Shorter lines, such as headings, recur in unrelated texts.
 LEAST_LINE = 40
@@ -43,7 +45,7 @@ def long_lines(path: Path) -> set[bytes]:
         return {line for line in map(bytes.strip, file) if len(line) >= LEAST_LINE}
 
 
-def split_files(run: str | Path, paths: Sequence[str | Path]) -> Split:
+def split_files(run: PathName, paths: Iterable[PathName]) -> Split:
     """Divides text files by whether they hold a document that `run` held out, or mostly repeat one.
 
     `run` is what `read_search` takes.

@@ -9,6 +9,8 @@ from typing import Any
 
 import h5py
 
+from ropesearch.options import PathName
+
 FORMAT_VERSIONS = (1, 2)
 MAX_GAINS_BYTES = 16 << 20
 
@@ -46,7 +48,7 @@ class Search:
     with_gains: Candidate | None = None
 
 
-def read_search(path: str | Path) -> Search:
+def read_search(path: PathName) -> Search:
     """`path` is a run folder, one of its results such as RUN/results/1, or a search.h5."""
     path = Path(path) / "search.h5" if Path(path).is_dir() else Path(path)
     with h5py.File(path, "r") as file:
@@ -92,7 +94,7 @@ def read_search(path: str | Path) -> Search:
     )
 
 
-def read_gains(path: str | Path) -> Candidate:
+def read_gains(path: PathName) -> Candidate:
     """`path` is a gains.safetensors, or a folder with one. The file has no loss, so that is NaN."""
     path = Path(path) / "gains.safetensors" if Path(path).is_dir() else Path(path)
     if path.stat().st_size > MAX_GAINS_BYTES:

@@ -89,11 +89,15 @@ def records(out, stage=None):
     return path.read_text().count(mark) if path.exists() else 0
 
 
+def wait_for_records(process, out, count, stage=None):
+    while process.poll() is None and records(out, stage) < count:
+        time.sleep(0.001)
+
+
 def start(command, out, until_records, stderr=subprocess.DEVNULL, stage=None):
     """Returns the process once its journal has that many records, or once it has ended."""
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=stderr, text=True)
-    while process.poll() is None and records(out, stage) < until_records:
-        time.sleep(0.001)
+    wait_for_records(process, out, until_records, stage)
     return process
 
 
