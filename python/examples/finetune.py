@@ -1,4 +1,4 @@
-"""Fine-tunes a model on long and short sequences in turn, under a run's exportable winner.
+"""Fine-tunes all weights on long and short sequences in turn, under a run's factors.
 
     python finetune.py --model MODEL --run RUN --length 1024 --out tuned/ BOOK.txt...
 
@@ -9,34 +9,27 @@ the run held out are left out. Without --run, the model's own config applies to 
 import argparse
 import json
 import random
-import sys
 from pathlib import Path
 from typing import Any
 
 import torch
-from ropesearch import apply, read_search, split_files
-from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.models.auto.tokenization_auto import get_tokenizer_config
+from ropesearch import apply, call, read_search
+from texts import read_texts
+from transformers import AutoModelForCausalLM
 
 
 def own_window(config: Any) -> int:
-    """The length that the model had before any YaRN or longrope."""
+    """The length that the model was trained at, before any YaRN or longrope."""
     record = Path(config.name_or_path) / "ropesearch_original.json"
     if record.exists():
         return int(json.loads(record.read_bytes())["original_length"])
-    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
+    text = config.get_text_config()
+    rope = getattr(text, "rope_parameters", None) or getattr(text, "rope_scaling", None) or {}
     rope = rope.get("full_attention", rope)
-    window: int = config.max_position_embeddings
     if rope.get("rope_type") in ("yarn", "longrope"):
-        window = rope.get("original_max_position_embeddings", window)
-    return window
-
-
-def opening(tokenizer: Any) -> list[int]:
-    """The BOS, if the tokenizer starts a text with one."""
-    plain = tokenizer.encode("a", add_special_tokens=False)
-    whole: list[int] = tokenizer.encode("a")
-    return whole[: whole.index(plain[0])]
+        return int(rope.get("original_max_position_embeddings", text.max_position_embeddings))
+    # Some configs overstate it, as Qwen3's does.
+    return int(call("inspect", model=config.name_or_path)["original_length"])
 
 
 def main() -> None:
@@ -59,44 +52,25 @@ def main() -> None:
     if options.out.exists():
         parser.error(f"--out {options.out} exists; give a new folder")
 
-    paths = options.texts
-    if options.run:
-        split = split_files(options.run, paths)
-        for note in split.notes:
-            print(note, file=sys.stderr)
-        if not (paths := split.train):
-            parser.error("the run held out all of these texts, or a part of each; give others")
-
-    tokenizer = AutoTokenizer.from_pretrained(options.model)
-    # A search obeys this key. transformers 5 drops it, and would save the tokenizer without it.
-    if get_tokenizer_config(options.model).get("add_bos_token") and not opening(tokenizer):
-        tokenizer.add_bos_token = True
-    texts = (path.read_text(encoding="utf-8-sig") for path in paths)
-    encoded = (tokenizer.encode(text, add_special_tokens=False) for text in texts)
-    bos = opening(tokenizer)
     longest = max(options.length, options.short_length or 0)
-    books = [ids for ids in encoded if len(bos) + len(ids) >= longest]
-    if not books:
-        parser.error(f"no text has {longest} tokens")
-    if skipped := len(paths) - len(books):
-        print(f"Skipped {skipped} texts as shorter than {longest} tokens", file=sys.stderr)
+    try:
+        texts = read_texts(options.model, options.texts, options.run, longest)
+    except ValueError as error:
+        parser.error(str(error))
     model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).train()
     model.to("cuda" if torch.cuda.is_available() else "cpu")
-    window = own_window(model.config.get_text_config())
+    short_length = options.short_length
     if options.run:
         winner = read_search(options.run).exportable
-        window = winner.original_length
+        short_length = short_length or min(winner.original_length, options.length)
         apply(model, winner, options.short)
-    short_length = options.short_length or min(window, options.length)
+    short_length = short_length or min(own_window(model.config), options.length)
 
     rng = random.Random(0)
     optimiser = torch.optim.AdamW(model.parameters(), lr=options.learning_rate)
     for step in range(options.steps):
         for length in (options.length, short_length):
-            book = rng.choice(books)
-            taken = length - len(bos)
-            start = rng.randint(0, len(book) - taken)
-            ids = torch.tensor([bos + book[start : start + taken]], device=model.device)
+            ids = torch.tensor([texts.sample(length, rng)], device=model.device)
             loss = model(ids, labels=ids, use_cache=False).loss
             loss.backward()
             if step % 20 == 0:
@@ -105,7 +79,7 @@ def main() -> None:
         optimiser.step()
         optimiser.zero_grad()
     model.save_pretrained(options.out)
-    tokenizer.save_pretrained(options.out)
+    texts.tokenizer.save_pretrained(options.out)
 
 
 if __name__ == "__main__":

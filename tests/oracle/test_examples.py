@@ -1,35 +1,38 @@
 """The examples train on no held-out text, on samples like the search's, and reuse nothing stale."""
 
 import contextlib
-import importlib.util
+import functools
 import json
 import shutil
 import sys
 from pathlib import Path
 from unittest import mock
 
+import finetune as finetune_example
+import lora
 import pytest
+import recipe
 import torch
 from families import DEMO
 from models import WINDOW, make_model
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, LoraModel, PeftModel, get_peft_model
 from reference import PROGRAM, read_json, ropesearch
-from ropesearch import apply, read_search, split_files
+from ropesearch import apply, read_gains, read_search, split_files
+from safetensors import safe_open
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, processors
 from training import GAP, SEQUENCES, alone, gap
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaForCausalLM
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    LlamaForCausalLM,
+    Qwen3Config,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:a saved checkpoint")
-EXAMPLES = Path(__file__).parents[2] / "python/examples"
 BOOKS = sorted((DEMO / "text").iterdir())
 TOKENIZER = Tokenizer.from_file(str(DEMO / "model/tokenizer.json"))
-
-
-def example(name):
-    spec = importlib.util.spec_from_file_location(name, EXAMPLES / f"{name}.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def run_main(module, *arguments):
@@ -41,9 +44,10 @@ def run_main(module, *arguments):
 def rows_trained_on():
     rows, forward = [], LlamaForCausalLM.forward
 
-    def record(self, ids, **options):
-        rows.extend(ids.tolist())
-        return forward(self, ids, **options)
+    @functools.wraps(forward)  # Trainer reads the signature.
+    def record(self, input_ids, **options):
+        rows.extend(input_ids.tolist())
+        return forward(self, input_ids, **options)
 
     with mock.patch.object(LlamaForCausalLM, "forward", record):
         yield rows
@@ -52,7 +56,7 @@ def rows_trained_on():
 def finetune(model, out, *arguments, steps=12):
     common = ("--model", model, "--out", out, "--length", 2 * WINDOW, "--steps", steps)
     with rows_trained_on() as rows:
-        run_main(example("finetune"), *common, *arguments)
+        run_main(finetune_example, *common, *arguments)
     return rows
 
 
@@ -142,6 +146,80 @@ def test_the_window_of_an_extended_model_is_its_original_one(base, tmp_path):
     assert [len(row) for row in rows] == [2 * WINDOW, WINDOW]
 
 
+def test_the_window_of_qwen3_is_the_one_that_it_was_trained_at(tmp_path):
+    Qwen3Config(max_position_embeddings=40960).save_pretrained(tmp_path)
+    assert finetune_example.own_window(AutoConfig.from_pretrained(tmp_path)) == 32768
+
+
+@pytest.fixture(scope="module")
+def demo_run(tmp_path_factory):
+    """A stored search of the demo model at 384 tokens, with gains that are then set by hand."""
+    stored = Path(__file__).parents[1] / "cli/format_2/run"
+    out = shutil.copytree(stored, tmp_path_factory.mktemp("demo") / "run")
+    with safe_open(stored / "gains.safetensors", "pt") as file:
+        gains = {"query_gains": torch.full((3, 4), 1.05), "output_gains": torch.full((3, 4), 0.95)}
+        save_file(gains, out / "gains.safetensors", file.metadata())
+    return out
+
+
+def run_lora(run, work, *arguments):
+    texts = ("--train", *BOOKS[:2], "--test", *BOOKS[2:6], "--tasks", "passkey")
+    source = ("--model", DEMO / "model", "--run", run, *texts, "--work", work)
+    with rows_trained_on() as rows:
+        run_main(lora, *source, "--steps", 4, "--accumulate", 2, *arguments)
+    return rows
+
+
+@pytest.mark.parametrize("gains", [False, True])
+def test_lora_goes_from_a_run_to_a_validated_model(demo_run, tmp_path, gains):
+    rows = run_lora(demo_run, tmp_path, *["--gains"] * gains)
+    assert sorted(map(len, rows)) == [256] * 4 + [384] * 4
+    assert not runs_of_32(rows) & own_runs(BOOKS[1], BOOKS[:2])  # The run held it out.
+
+    # The adapter on the original weights under `apply` goes through no export and no merge.
+    ids = torch.tensor([max(rows, key=len)])
+    winner = read_gains(demo_run) if gains else read_search(demo_run).exportable
+    untuned = AutoModelForCausalLM.from_pretrained(DEMO / "model", dtype=torch.float32)
+    apply(untuned, winner, "long_factors")
+    before = untuned(ids, labels=ids).loss.item()
+    trained = PeftModel.from_pretrained(untuned, tmp_path / "checkpoints/checkpoint-4")
+    exported = AutoModelForCausalLM.from_pretrained(tmp_path / "long-model", dtype=torch.float32)
+    after, written = (model(ids, labels=ids).loss.item() for model in (trained, exported))
+    assert after < before - 0.005
+    assert written == pytest.approx(after, abs=1e-3)  # An export rounds the gains to 16 bits.
+
+    validation = read_json(tmp_path / "validation/summary.json")
+    assert (validation["engine"], validation["lengths"]) == ("vllm", [256, 384])
+    assert (validation["decision"]["outcome"], validation["decision"]["length"]) == ("ready", 384)
+    assert "--baseline" in validation["baseline"]
+
+
+def test_lora_resumes_and_keeps_the_work_of_other_options(demo_run, tmp_path, capsys):
+    interrupted = mock.patch.object(LoraModel, "merge_and_unload", side_effect=KeyboardInterrupt)
+    with interrupted, pytest.raises(KeyboardInterrupt):
+        run_lora(demo_run, tmp_path)
+    assert run_lora(demo_run, tmp_path) == []
+    assert read_json(tmp_path / "validation/summary.json")["finished"]
+    with pytest.raises(SystemExit):
+        run_lora(demo_run, tmp_path, "--rank", 4)
+    assert "other options" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (("--model", Path(__file__).parents[2] / "results/second-model"), "rotary pairs"),
+        (("--test", BOOKS[0]), "in both --train and --test"),
+        (("--tasks", "nedle"), "--tasks nedle"),
+    ],
+)
+def test_lora_refuses_before_it_trains(demo_run, tmp_path, capsys, change, message):
+    with pytest.raises(SystemExit):
+        run_lora(demo_run, tmp_path / "work", *change)
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "work").exists()
+
+
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -197,7 +275,7 @@ def test_what_cannot_be_known_is_said(files, summary, count, note):
 
 
 def test_the_recipe_judges_on_unseen_text_and_remakes_what_is_stale(base, tmp_path, monkeypatch):
-    recipe, work, made = example("recipe"), tmp_path / "work", []
+    work, made = tmp_path / "work", []
     real_call = recipe.call
 
     def call(*command):
@@ -205,7 +283,7 @@ def test_the_recipe_judges_on_unseen_text_and_remakes_what_is_stale(base, tmp_pa
             made.append(command[command.index("--out") + 1].name)
         if command[0] != sys.executable:
             return real_call(*command)
-        return run_main(example("finetune"), *command[2:])  # Saves importing PyTorch again.
+        return run_main(finetune_example, *command[2:])  # Saves importing PyTorch again.
 
     monkeypatch.setattr(recipe, "call", call)
     monkeypatch.setattr(recipe.Recipe, "show", lambda *_: None)
@@ -234,5 +312,5 @@ def test_the_recipe_judges_on_unseen_text_and_remakes_what_is_stale(base, tmp_pa
 def test_the_recipe_refuses_to_judge_on_its_training_text(base, tmp_path, capsys):
     texts = ("--data", *BOOKS[:2], "--test", BOOKS[1])
     with pytest.raises(SystemExit):
-        run_main(example("recipe"), "--model", base, *texts, "--work", tmp_path)
+        run_main(recipe, "--model", base, *texts, "--work", tmp_path)
     assert "in both --data and --test" in capsys.readouterr().err
