@@ -21,7 +21,8 @@ void declare(po::options_description& options) {
   add("out", value("PATH"), "the new model folder, or for llama.cpp the new GGUF file");
   add("static", po::bool_switch(), "the long factors at every length, as by default");
   add("switching", po::bool_switch(),
-      "short factors within the old window; a generation or a batch that crosses it may go wrong");
+      "the portable form: short factors within the original length, and long ones past it; a "
+      "generation or a batch that crosses it may go wrong");
   add("link", po::bool_switch(), "link to the source's weights, instead of copying them");
   add("gains", po::bool_switch(),
       "take the winner with head gains, and fold them into the weights");

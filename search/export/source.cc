@@ -105,7 +105,7 @@ void mention_gains(const fs::path& run, const Source& source, const Notify& noti
         "Warning: these weights hold head gains that the factors were not searched with; --gains "
         "exports the run's factors for its gains");
   } else {
-    notify("This run has a second winner, which changes the weights; --gains exports it");
+    notify("This run also has head gains, which change the weights; --gains exports them");
   }
 }
 

@@ -83,14 +83,15 @@ std::string format_outcome(const Verdict& verdict, const Winners& winners) {
         fmt::format("The search is behind {}, but within the noise.\n", fmt::join(behind, ", "));
   }
   if (std::ranges::count(verdict.rows, winners.exportable.name, &Comparison::name) > 0) {
-    text += fmt::format("No candidate beat {} in the final race, so that is what was exported.\n",
-                        winners.exportable.name);
+    text += fmt::format(
+        "No searched factors beat {} on the search's own text, so the run holds that.\n",
+        winners.exportable.name);
   }
   const auto overall = std::ranges::find(verdict.rows, kOverall, &Comparison::name);
-  if (overall == verdict.rows.end()) return text + "The best overall has no start tokens.\n";
+  if (overall == verdict.rows.end()) return text;
   return text + fmt::format(
-                    "No engine runs the best overall's {} start tokens; leaving them out costs "
-                    "{:+.4f}.\n",
+                    "Start tokens leave the first {} positions unscaled. No engine runs them, and "
+                    "leaving them out costs {:+.4f}.\n",
                     winners.overall.scaling.start_tokens, overall->difference.mean);
 }
 
