@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # usage: packaging/check.sh WORK_FOLDER [MIRROR]
 # Builds the four packages from a clone of HEAD, removes the clone, and runs each one's demo from an
-# empty folder of a minimal Debian root. It needs root, debootstrap and the build's dependencies,
-# on Debian. Arguments for CMake go in CMAKE_ARGS.
+# empty folder of a minimal Debian root. The two that pip installs also run the manual's Python. It
+# needs root, debootstrap and the build's dependencies, on Debian. CMake's arguments go in CMAKE_ARGS.
 set -euo pipefail
 checkout=$(dirname "$(dirname "$(readlink -f "$0")")")
 mkdir "${1:?name a new folder}"
@@ -13,13 +13,14 @@ git clone --quiet "$checkout" clone
 clone/run package "${cmake_args[@]}"
 python3 -m venv from-git
 from-git/bin/pip install "git+file://$PWD/clone"
-from-git/bin/pip wheel --no-deps --wheel-dir packages ./clone
-from-git/bin/pip download --dest packages h5py
+from-git/bin/pip wheel --wheel-dir packages ./clone
+awk '/^```/ { code = /python/; next } code' clone/docs/python.md >packages/pipeline.py
 cp clone/build/packages/*.{deb,tar.gz} packages
 rm -rf clone
 
 echo "== pip install git+file://"
 (mkdir empty && cd empty && ../from-git/bin/ropesearch demo)
+(cd empty && ../from-git/bin/python ../packages/pipeline.py)
 
 debootstrap --variant=minbase "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" root "${@:2}"
 cp -r packages root/
@@ -41,9 +42,10 @@ python3 -m venv /venv
 /venv/bin/pip install --quiet --no-index --find-links /packages ropesearch
 demo /venv/bin/ropesearch
 /venv/bin/python -c 'import ropesearch; print(ropesearch.read_search("/demo-run").exportable)'
+(cd / && /venv/bin/python packages/pipeline.py)
 
 echo "== The .deb"
 install /packages/*.deb
 demo ropesearch
 END
-echo "All four ran the demo."
+echo "All four ran the demo, and both of pip's ran the Python functions."

@@ -3,7 +3,7 @@
 # All of it writes to standard error, which leaves standard output to the results.
 
 mapfile -t BUILD_PACKAGES <packaging/debian-packages.txt
-TEST_PACKAGES=(ccache libgmock-dev libgtest-dev librapidcheck-dev python3 python3-venv)
+TEST_PACKAGES=(ccache curl libgmock-dev libgtest-dev librapidcheck-dev python3 python3-venv)
 
 is_installed() {
   # Any flavour of libcurl will do, and installing ours would remove the user's.
