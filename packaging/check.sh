@@ -8,6 +8,8 @@ checkout=$(dirname "$(dirname "$(readlink -f "$0")")")
 mkdir "${1:?name a new folder}"
 cd "$1"
 read -ra cmake_args <<<"${CMAKE_ARGS:-}"
+# pip would name the same compiler g++, and ccache would take that for another.
+export CXX=${CXX:-c++}
 
 git clone --quiet "$checkout" clone
 clone/run package "${cmake_args[@]}"
