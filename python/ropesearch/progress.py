@@ -54,4 +54,5 @@ class ProgressFollower:
     def show(self) -> None:
         if (text := self.read()) and text != self.seen:
             self.seen, state = text, json.loads(text)
+            state["stage"] = state["stage"] or "start"
             self.progress(Progress(**{field.name: state[field.name] for field in fields(Progress)}))

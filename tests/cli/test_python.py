@@ -38,6 +38,7 @@ def test_a_search_gives_what_the_command_gives(finished, tmp_path):
     assert lines[0].startswith("Model: 3 layers")
     assert "report.html" in lines[-1]
     assert len(lines) == len(set(lines))
+    assert all(state.stage for state in states)
     passes = [state.passes for state in states]
     assert passes == sorted(passes)
     assert passes[0] < passes[-1] == states[-1].total_passes
