@@ -1,6 +1,6 @@
 add_executable(ropesearch
   arguments.cc
-  bench.cc
+  bench.cc bench_text.cc
   check.cc
   commands.cc
   completion.cc

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <boost/algorithm/string/replace.hpp>
+#include <iostream>
 
 #include "cli/progress.h"
 #include "cli/stopper.h"
@@ -79,8 +80,9 @@ Chat chat_of(const Arguments& arguments) {
 ExitCode run_job(const Arguments& arguments, const std::function<ExitCode(const Observer&)>& lead) {
   const double limit = arguments.given("time-limit") ? arguments.seconds("time-limit") : INFINITY;
   catch_signals();
-  if (!arguments.flag("no-mpi")) joined = join_ranks().release();
+  if (!arguments.flag("no-mpi")) joined = join_ranks(arguments.text("device") == "cpu").release();
   ExitCode code = kDone;
+  bool abandoned = false;
   if (joined != nullptr && joined->rank > 0) {
     serve_rank_0(*joined, worker_request(arguments));
   } else {
@@ -103,7 +105,13 @@ ExitCode run_job(const Arguments& arguments, const std::function<ExitCode(const 
                  .require_time = [&](double pass_seconds) { stopper.require_room(pass_seconds); },
                  .should_stop = should_stop,
                  .abort = [](const std::string& why) { end_now(kFailed, "ropesearch: " + why); },
+                 .abandon_worker = [&] { abandoned = true; },
                  .link = joined});
+  }
+  if (abandoned) {
+    std::cout.flush();
+    std::fflush(stdout);
+    end_now(code, "Ending without the worker that is still in a pass.");
   }
   delete std::exchange(joined, nullptr);
   return code;

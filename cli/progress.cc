@@ -1,6 +1,8 @@
 #include "cli/progress.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +16,13 @@ using namespace std::chrono_literals;
 constexpr int kBarWidth = 10;
 
 bool on_terminal() { return isatty(STDERR_FILENO) != 0; }
+
+// Under srun, a job's log is a pipe.
+bool goes_to_a_log() {
+  struct stat status {};
+  return (fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode)) ||
+         (std::getenv("SLURM_JOB_ID") != nullptr && !on_terminal());
+}
 
 // A log that cannot be written is no reason to stop a search.
 void rewrite_line(const std::string& text) {
@@ -37,7 +46,11 @@ std::string printable(const std::string& text) {
   return shown;
 }
 
-void say(const std::string& line) { rewrite_line(line + "\n"); }
+void say(const std::string& line) {
+  const std::string time =
+      goes_to_a_log() ? fmt::format("{:%F %T} ", fmt::localtime(std::time(nullptr))) : "";
+  rewrite_line(time + line + "\n");
+}
 
 std::string format_duration(double seconds) {
   if (seconds < 100) return fmt::format("{:.0f} s", seconds);

@@ -12,7 +12,7 @@ namespace ropesearch::cli {
 // file's name.
 std::string printable(const std::string& text);
 
-// One line, made printable. It replaces a bar that is showing.
+// One line, made printable. It replaces a bar that is showing. In a log, it starts with the time.
 void say(const std::string& line);
 
 // Such as "42 s", "3 min" or "1.5 h".

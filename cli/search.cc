@@ -18,6 +18,7 @@ namespace ropesearch::cli {
 namespace {
 
 constexpr int64_t kMostSamples = 1024;
+constexpr int64_t kMostParallelContexts = 64;
 
 void announce(const Plan& plan) {
   say(fmt::format("Text: {} documents; {} windows to search on, and {} held out", plan.documents,
@@ -28,11 +29,14 @@ void announce(const Plan& plan) {
       plan.verdict_passes));
   if (plan.recorded_passes > 0)
     say(fmt::format("Resuming: {} passes are in the journal", plan.recorded_passes));
-  if (plan.workers > plan.useful_workers) {
+  if (plan.workers > plan.useful_workers && plan.steps == 0) {
     say(
         fmt::format("A generation has {} passes for {} workers; raise --samples and --max-passes "
                     "to use them all",
                     plan.useful_workers, plan.workers));
+  } else if (plan.workers > plan.useful_workers) {
+    say(fmt::format("A step has {} passes for {} workers; --parallel-contexts {} uses them all",
+                    plan.useful_workers, plan.workers, plan.workers));
   }
   say(fmt::format("ETA {}, at about {:.2g} s a pass for each worker",
                   format_duration(3600 * plan.hours), plan.seconds_per_pass));
@@ -80,6 +84,11 @@ void add_search_options(po::options_description& options) {
   add("max-passes", value("N"),
       "pass equivalents to spend before the verdict (default: for auto 56, or what 32 candidates "
       "take; else the paper's budget)");
+  add("budget", value("TIME"),
+      "in place of those two, plan the search and its verdict to end within this, such as 30m");
+  add("parallel-contexts", value("N"),
+      "contexts that each step asks at once, in fewer and longer steps; at most one for each GPU "
+      "(default: 1)");
   add("holdout-samples", value("N"), "for the verdict (default: what 34 passes buy, at most 8)");
   add("no-gains", po::bool_switch(), "search only what a config can hold, and no head gains");
   add("max-short-loss", value("PERCENT"),
@@ -95,13 +104,17 @@ void add_search_options(po::options_description& options) {
 SearchRequest search_request(const Arguments& arguments) {
   const AlgorithmKind& algorithm = find_algorithm(arguments.text("algorithm"));
   const bool readjusts = arguments.given("readjust");
-  for (const char* name : {"max-short-loss", "readjust"}) {
+  for (const char* name : {"max-short-loss", "readjust", "parallel-contexts"}) {
     if (arguments.given(name) && algorithm.paper_evaluations)
       throw InputError("--{} is for --algorithm auto; {} keeps to its paper", name, algorithm.name);
   }
   for (const char* name : {"init", "engine", "max-short-loss"}) {
     if (readjusts && arguments.given(name))
       throw InputError("--{} does not go with --readjust, which holds the long factors", name);
+  }
+  for (const char* name : {"max-evals", "max-passes"}) {
+    if (arguments.given("budget") && arguments.given(name))
+      throw InputError("--budget and --{} both say how much to search; give one", name);
   }
   const int64_t length =
       readjusts && !arguments.given("target-length") ? 0 : arguments.count("target-length", 2);
@@ -115,10 +128,14 @@ SearchRequest search_request(const Arguments& arguments) {
       static_cast<uint64_t>(arguments.count("seed", 0, INT64_MAX)),
       chat_of(arguments),
       arguments.flag("no-gains"),
-      arguments.optional_number("max-short-loss")};
+      arguments.optional_number("max-short-loss"),
+      arguments.optional_count("parallel-contexts", 1, kMostParallelContexts)};
   request.limits = {arguments.optional_count("max-evals", 1, kMostEvaluations),
                     arguments.optional_count("max-passes"),
                     arguments.optional_count("holdout-samples", 1, kMostSamples)};
+  if (arguments.given("budget")) request.limits.seconds = arguments.seconds("budget");
+  if (!std::isfinite(request.limits.seconds.value_or(0)))
+    throw InputError("--budget needs a time, such as 30m");
   if (arguments.given("init")) request.init = arguments.text("init");
   if (readjusts) request.readjust = arguments.text("readjust");
   if (arguments.given("engine")) request.engine = &find_engine(arguments.text("engine"));

@@ -7,6 +7,7 @@ add_library(ropesearch_kernels STATIC
   cuda/cuda_backend.cc
   cuda/driver.cc
   cuda/packing.cc
+  cuda/profiled_device.cc
   cuda/weight_store.cc
   devices/devices.cc
   devices/selftest.cc

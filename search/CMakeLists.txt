@@ -16,11 +16,13 @@ add_library(ropesearch_search STATIC
   results/config.cc results/decide.cc results/decision.cc results/gains.cc results/hdf5.cc
   results/original.cc results/summary.cc results/table.cc
   run/cluster.cc run/cost.cc run/executor.cc run/folder.cc run/format_1.cc run/job.cc run/journal.cc
-  run/link.cc run/named_scaling.cc run/result_folder.cc run/scheduler.cc run/watchdog.cc
+  run/link.cc run/named_scaling.cc run/result_folder.cc run/scheduler.cc
+  run/dispatcher.cc run/lock.cc run/worker_threads.cc
   stages/batches.cc stages/budget.cc stages/calibrate.cc stages/chat_choice.cc
   stages/difference.cc stages/evolve.cc
   stages/limit.cc stages/method.cc stages/refine.cc stages/short_text.cc
   stages/inspect.cc stages/outputs.cc stages/race.cc stages/samples.cc
+  stages/time_budget.cc stages/timing.cc
   stages/search.cc stages/searched.cc stages/settings.cc stages/stages.cc stages/verdict.cc
 
   validate/assess.cc validate/baseline.cc validate/contexts.cc validate/endpoint.cc

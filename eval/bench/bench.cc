@@ -50,6 +50,8 @@ double measure_gpu_peak(Backend& gpu) {
   return 2 * static_cast<double>(kProducts * rows * kWidth * kWidth) / best;
 }
 
+}  // namespace
+
 // getrusage would give the peak of a larger process that started this one.
 int64_t peak_resident_bytes() {
   std::ifstream status("/proc/self/status");
@@ -58,8 +60,6 @@ int64_t peak_resident_bytes() {
   status >> kibibytes;
   return kibibytes * 1024;
 }
-
-}  // namespace
 
 double pass_flops(const ModelConfig& config, int64_t length) {
   const int64_t rows = length - 1;  // The last token is only a target.
@@ -72,19 +72,23 @@ double median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-std::vector<double> repeat_pass(Evaluator& evaluator, const PassRequest& request,
-                                const PassResult& first, int64_t repeats, const std::string& name,
-                                const Notify& notify) {
-  std::vector<double> seconds;
-  for (int64_t pass = 1; pass <= repeats; ++pass) {
+Timing repeat_pass(Evaluator& evaluator, const PassRequest& request, const PassResult& first,
+                   Repeats repeats, const std::string& name, const Notify& notify) {
+  Timing timing;
+  for (int64_t pass = 1; pass <= repeats.count; ++pass) {
     const PassResult result = evaluator.run(request);
-    seconds.push_back(result.seconds);
-    notify(fmt::format("{} {} of {}: {:.3f} s", name, pass, repeats, result.seconds));
+    timing.seconds.push_back(result.seconds);
+    notify(fmt::format("{} {} of {}: {:.3f} s", name, pass, repeats.count, result.seconds));
     if (result.token_losses != first.token_losses || result.branches != first.branches ||
         result.gradient != first.gradient)
       throw std::runtime_error("two passes gave different results");
   }
-  return seconds;
+  if (repeats.profiled) {
+    Profile profile;
+    timing.profiled_seconds = evaluator.run(request).seconds;
+    timing.kernels = std::move(profile.kernels);
+  }
+  return timing;
 }
 
 PassRequest whole_pass(const Model& model, std::span<const Token> tokens) {
@@ -93,7 +97,7 @@ PassRequest whole_pass(const Model& model, std::span<const Token> tokens) {
 }
 
 Benchmark run_benchmark(const Model& model, const WorkerRequest& request,
-                        std::span<const Token> tokens, int64_t repeats, const Notify& notify) {
+                        std::span<const Token> tokens, Repeats repeats, const Notify& notify) {
   auto gpus = open_gpus(request.device, model.config.attention, notify);
   const bool on_gpu = !gpus.empty();
   auto backend =
@@ -118,7 +122,7 @@ Benchmark run_benchmark(const Model& model, const WorkerRequest& request,
   if (!std::isfinite(mean_loss(result.nll))) {
     throw std::runtime_error("the loss is not a number; check the weights, or try --dtype fp32");
   }
-  result.seconds = repeat_pass(evaluator, pass, first, repeats, "Pass", notify);
+  result.timing = repeat_pass(evaluator, pass, first, repeats, "Pass", notify);
   result.peak_bytes =
       on_gpu ? free_before - evaluator.backend().free_bytes() : peak_resident_bytes();
   return result;

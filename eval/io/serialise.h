@@ -64,6 +64,10 @@ Json serialise(const T& value) {
 template <serialisation::HasFields T>
 Json serialise_whole(const T& value) {
   Json object = Json::object();
+  // Growing would copy the fields so far, and one may be a whole context.
+  size_t count = 0;
+  T::fields(value, [&](const char*, const auto&) { ++count; });
+  object.get_ref<Json::object_t&>().reserve(count);
   T::fields(value, [&](const char* name, const auto& field) { object[name] = serialise(field); });
   return object;
 }

@@ -22,6 +22,7 @@ class Workers {
 
   int64_t size() const { return std::ssize(evaluators_); }
   Evaluator& front() const { return *evaluators_.front(); }
+  Evaluator& operator[](int64_t index) const { return *evaluators_[index]; }
   // Of the weights that the first worker reads from their files in each pass.
   int64_t streamed_bytes() const { return streamed_bytes_; }
 

@@ -1,4 +1,5 @@
-add_library(ropesearch_cpu STATIC cpu_backend.cc expand.cc host_memory.cc peak.cc tasks.cc)
+add_library(ropesearch_cpu STATIC
+  attention.cc cpu_backend.cc expand.cc host_memory.cc matrix_units.cc peak.cc tasks.cc)
 target_link_libraries(ropesearch_cpu PUBLIC ropesearch_options TBB::tbb PkgConfig::highway)
 
 # On Skylake, a loop whose branch crosses a 32-byte boundary cannot run from the micro-op cache.

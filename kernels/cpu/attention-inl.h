@@ -25,12 +25,8 @@ struct HeadState {
   float* shift;    // [kBlockRows]: minus the score of some key that the query has seen.
   float* sum;      // [kBlockRows]
 
-  static int64_t floats(const AttentionShape& shape) {
-    return (shape.head_dim + shape.value_dim() + 2) * kBlockRows;
-  }
-
   HeadState(float* all, int64_t index, const AttentionShape& shape)
-      : queries(all + index * floats(shape)),
+      : queries(all + index * head_state_floats(shape)),
         output(queries + shape.head_dim * kBlockRows),
         shift(output + shape.value_dim() * kBlockRows),
         sum(shift + kBlockRows) {}
@@ -42,11 +38,14 @@ constexpr float kLargestSum = 0x1p24F;
 // While a tile runs, the next tile's rows of `out` are fetched, and the same rows of `later`.
 struct AttentionUse : TileUse {
   static constexpr int64_t kUnroll = 2;
+  // A narrower tile would ask for the same lines once for each strip, which costs more than it
+  // saves.
+  static constexpr bool kWholeRows = kTileVectors * kLanes == kBlockRows;
 
   const float* later;  // The next block of keys or of values.
 
   HWY_INLINE void prefetch(const Operands& at, int64_t k) const {
-    fetch<kL1>(at.out, 4 * (kTileFloats + k * kTileRows));
+    if (kWholeRows) fetch<kL1>(at.out, 4 * (kTileFloats + k * kTileRows));
     fetch<kL2>(later, 4 * (at.row * kBlockRows + k * kTileRows));
   }
 };
@@ -83,7 +82,7 @@ struct ValueUse : AttentionUse {
   HWY_INLINE Vector start(const float* out, int64_t /*lane*/) const { return load(out); }
   HWY_INLINE void prefetch(const Operands& at, int64_t k) const {
     AttentionUse::prefetch(at, k);
-    fetch<kL1>(at.a, 4 * (kTileFloats + k * kTileRows));
+    if (kWholeRows) fetch<kL1>(at.a, 4 * (kTileFloats + k * kTileRows));
   }
 };
 
@@ -141,8 +140,8 @@ HWY_INLINE bool any_too_large(const float* block_sum) {
 
 // Moves the shift to the largest of `scores`, for the queries whose `block_sum` is too large. The
 // others keep every bit, so a token's result does not depend on its neighbours.
-HWY_NOINLINE void follow_maximum(const float* scores, int64_t keys, const float* block_sum,
-                                 const HeadState& head, int64_t dim) {
+HWY_NOINLINE inline void follow_maximum(const float* scores, int64_t keys, const float* block_sum,
+                                        const HeadState& head, int64_t dim) {
   for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
     const Vector before = hn::Neg(load(head.shift + lane));
     Vector max = before;
@@ -178,6 +177,7 @@ struct KeyBlock {
   const float* next_values;
   int64_t count;
   const BlockMask* mask;  // Null if every query sees every key.
+  bool first;             // The shift is then still to be found.
 };
 
 template <class Precision>
@@ -194,7 +194,7 @@ HWY_INLINE void add_block(const AttentionShape& shape, const KeyBlock& block,
     std::ranges::fill(block_sum, 0.0F);
     score(WeighUse{scoring, head.shift, block_sum});
   };
-  if (block.mask != nullptr || shape.cap > 0) {
+  if (block.mask != nullptr || shape.cap > 0 || block.first) {
     score(scoring);
     if (shape.cap > 0) soft_cap(shape.cap * kLog2E, weights, block.count * kBlockRows);
     if (block.mask != nullptr) mask_scores(weights, block.count, *block.mask);
@@ -242,7 +242,8 @@ HWY_NOINLINE void add_ranges(const AttentionShape& shape, const KeyRange (&range
                          .next_keys = &element(keys, next, kv_head * key_dim),
                          .next_values = &element(values, next, kv_head * value_dim),
                          .count = count,
-                         .mask = masked ? &hiding : nullptr};
+                         .mask = masked ? &hiding : nullptr,
+                         .first = first + kBlockRows >= by_any.end};
     for (int64_t i = kBlockRows; i < value_dim * kBlockRows; i += kBlockRows) {
       Precision::pack_row(value_rows + i, count, packed_values + i);
     }
@@ -253,17 +254,15 @@ HWY_NOINLINE void add_ranges(const AttentionShape& shape, const KeyRange (&range
 }
 
 template <class Precision>
-void attend(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, Matrix queries,
-            Matrix keys, Matrix values, Matrix out, Matrix log_sums) {
+void attend(const AttentionBlock& block, KeyRange context, float* states) {
+  const auto& [shape, mask, kv_head, queries, keys, values] = block;
   const int64_t group = shape.heads / shape.kv_heads;
-  const int64_t output_floats = shape.value_dim() * kBlockRows;
-  thread_local Scratch scratch;
-  float* states = scratch.floats(group * HeadState::floats(shape));
+  const bool own = context.empty();
   for (int64_t h = 0; h < group; ++h) {
     const HeadState head(states, h, shape);
-    std::fill_n(head.output, output_floats, 0.0F);
+    std::fill_n(head.output, shape.value_dim() * kBlockRows, 0.0F);
     // A sink is a key that every query has seen already.
-    const bool sinks = !mask.sinks.empty();
+    const bool sinks = own && !mask.sinks.empty();
     float sink = 0;
     if (sinks) widen(mask.sinks, 0, {kv_head * group + h, kv_head * group + h + 1}, &sink);
     std::fill_n(head.shift, kBlockRows, sinks ? -sink * kLog2E : std::numeric_limits<float>::max());
@@ -271,6 +270,12 @@ void attend(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, M
   }
 
   for (int reach = 0; reach < mask.reaches(); ++reach) {
+    KeyRange ranges[kBlockRows];
+    find_ranges(shape, mask, keys.rows - queries.rows, reach,
+                own ? &SeenKeys::own : &SeenKeys::context, ranges);
+    for (KeyRange& range : ranges) {
+      if (!own) range = {std::max(range.begin, context.begin), std::min(range.end, context.end)};
+    }
     for (int64_t h = 0; h < group; ++h) {
       float* to = HeadState(states, h, shape).queries;
       const float* from =
@@ -280,19 +285,39 @@ void attend(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, M
       }
       Precision::pack_columns(to, shape.head_dim, to);
     }
-    for (const auto part : {&SeenKeys::own, &SeenKeys::context}) {
-      KeyRange ranges[kBlockRows];
-      find_ranges(shape, mask, keys.rows - queries.rows, reach, part, ranges);
-      add_ranges<Precision>(shape, ranges, mask.chosen, kv_head, keys, values, states);
+    add_ranges<Precision>(shape, ranges, mask.chosen, kv_head, keys, values, states);
+  }
+}
+
+// A query that has seen none of the further keys keeps every bit.
+inline void merge_states(const AttentionShape& shape, float* more, float* total) {
+  for (int64_t h = 0; h < shape.heads / shape.kv_heads; ++h) {
+    const HeadState from(more, h, shape);
+    const HeadState to(total, h, shape);
+    for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
+      const Vector shift = hn::Min(load(to.shift + lane), load(from.shift + lane));
+      const Vector kept = power_of_two(hn::Sub(shift, load(to.shift + lane)));
+      const Vector added = power_of_two(hn::Sub(shift, load(from.shift + lane)));
+      store(shift, to.shift + lane);
+      store(hn::MulAdd(load(from.sum + lane), added, hn::Mul(load(to.sum + lane), kept)),
+            to.sum + lane);
+      for (int64_t i = lane; i < shape.value_dim() * kBlockRows; i += kBlockRows) {
+        store(hn::MulAdd(load(from.output + i), added, hn::Mul(load(to.output + i), kept)),
+              to.output + i);
+      }
     }
   }
+}
 
+inline void write_attended(const AttentionShape& shape, int64_t kv_head, float* states, Matrix out,
+                           Matrix log_sums) {
+  const int64_t group = shape.heads / shape.kv_heads;
   for (int64_t h = 0; h < group; ++h) {
     const HeadState head(states, h, shape);
     float* to = &element(out, 0, (kv_head * group + h) * shape.value_dim());
     for (int64_t lane = 0; lane < kBlockRows; lane += kLanes) {
       const Vector inverse = hn::Div(splat(1), load(head.sum + lane));
-      for (int64_t i = lane; i < output_floats; i += kBlockRows) {
+      for (int64_t i = lane; i < shape.value_dim() * kBlockRows; i += kBlockRows) {
         store(hn::Mul(load(head.output + i), inverse), to + i);
       }
     }

@@ -140,7 +140,7 @@ void query_gradients(const AttentionShape& shape, const KeyMask& mask,
 }
 
 // Rows from `rows` on count as zeros.
-HWY_NOINLINE void transpose_square(float* square, int64_t rows) {
+inline void transpose_square(float* square, int64_t rows) {
   std::fill(square + rows * kBlockRows, square + kSquareFloats, 0.0F);
   for (int64_t i = 0; i < kBlockRows; ++i) {
     for (int64_t j = 0; j < i; ++j)

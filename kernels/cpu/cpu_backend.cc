@@ -1,62 +1,26 @@
 #include "kernels/cpu/cpu_backend.h"
 
-#include <tbb/parallel_for.h>
-#include <tbb/task_arena.h>
-
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
+#include "kernels/cpu/attention.h"
 #include "kernels/cpu/host_memory.h"
-#include "kernels/cpu/tasks.h"
+#include "kernels/cpu/matrix_units.h"
+#include "kernels/cpu/parallel.h"
 #include "kernels/error.h"
 #include "kernels/scalar.h"
 
 namespace ropesearch {
 namespace {
 
-using cpu::Range;
+using cpu::for_blocks, cpu::for_tiles, cpu::kGroupRows, cpu::Range, cpu::rows_of, cpu::run_tasks,
+    cpu::threads;
 
-constexpr int64_t kGroupRows = cpu::kGroupBlocks * kBlockRows;
 // Fixed, so that a softmax's partial sums are the same for any number of threads.
 constexpr int64_t kVocabularyTile = 1536;
-
-int64_t threads() { return tbb::this_task_arena::max_concurrency(); }
-
-// Starts the tasks in order, so that a caller can put the long ones first.
-template <class Task>
-void run_tasks(int64_t count, const Task& task) {
-  std::atomic<int64_t> next = 0;
-  // Isolated, or a thread that waits here could start on a whole other pass.
-  tbb::this_task_arena::isolate([&] {
-    tbb::parallel_for(int64_t{0}, std::min(count, threads()), [&](int64_t) {
-      for (int64_t index = next++; index < count; index = next++) task(index);
-    });
-  });
-}
-
-Matrix rows_of(Matrix matrix, int64_t first, int64_t most) {
-  return matrix.slice(first, std::min(most, matrix.rows - first));
-}
-
-// Calls task(first row) for each block.
-template <class Task>
-void for_blocks(Matrix matrix, const Task& task) {
-  run_tasks(matrix.blocks(), [&](int64_t block) { task(block * kBlockRows); });
-}
-
-// Calls task(first row, outputs) for each group of rows and each tile of outputs.
-template <class Task>
-void for_tiles(int64_t rows, int64_t outputs, int64_t tile, const Task& task) {
-  const int64_t tiles = ceil_div(outputs, tile);
-  run_tasks(ceil_div(rows, kGroupRows) * tiles, [&](int64_t index) {
-    const int64_t first = index % tiles * tile;
-    task(index / tiles * kGroupRows, Range{first, std::min(first + tile, outputs)});
-  });
-}
 
 // Wide tiles reuse the activations best, so outputs are split only to give every thread work.
 int64_t output_tile(Matrix out) {
@@ -119,15 +83,13 @@ class MappedWeights : public WeightStore {
 
 class CpuBackend : public Backend {
  public:
-  explicit CpuBackend(Dtype dtype)
-      : dtype_(dtype),
-        tasks_(cpu::tasks()),
-        products_(dtype == Dtype::f32 ? tasks_.f32 : tasks_.bf16) {}
+  CpuBackend(Dtype dtype, const cpu::ProductTasks& products, std::string path)
+      : dtype_(dtype), tasks_(cpu::tasks()), products_(products), path_(std::move(path)) {}
 
   std::string name() const override { return "cpu"; }
   Dtype dtype() const override { return dtype_; }
   Dtype operand_dtype() const override { return Dtype::f32; }
-  std::string attention_path() const override { return "tiled"; }
+  std::string attention_path() const override { return path_; }
 
   int64_t free_bytes() const override { return free_host_bytes(); }
   int64_t preferred_chunk_rows() const override { return 4 * kGroupRows * threads(); }
@@ -182,12 +144,12 @@ class CpuBackend : public Backend {
   }
 
   void normalise(Matrix in, const Norm& norm, Matrix out) override {
-    if (!norm.gain.empty()) return run_norm(in, norm, false, out);
+    if (!norm.gain.empty()) return normalise(in, norm, false, out);
     std::memmove(out.data, in.data, in.bytes());
   }
 
   void add_normalised(Matrix in, const Norm& norm, Matrix residual) override {
-    run_norm(in, norm, true, residual);
+    normalise(in, norm, true, residual);
   }
 
   void rotate(Matrix table, const HeadPairs& pairs, Matrix x) override {
@@ -197,11 +159,11 @@ class CpuBackend : public Backend {
   }
 
   void linear(Matrix in, const Linear& linear, Matrix out) override {
-    product(in, linear, false, out);
+    this->linear(in, linear, false, out);
   }
 
   void add_linear(Matrix in, const Linear& linear, Matrix residual) override {
-    product(in, linear, true, residual);
+    this->linear(in, linear, true, residual);
   }
 
   void gated_linear(Matrix in, const GatedLinear& layer, Matrix out) override {
@@ -213,16 +175,7 @@ class CpuBackend : public Backend {
 
   void attend(const AttentionShape& shape, const KeyMask& mask, Matrix queries, Matrix keys,
               Matrix values, Matrix out, Matrix log_sums) override {
-    const int64_t blocks = queries.blocks();
-    run_tasks(shape.kv_heads * blocks, [&](int64_t index) {
-      // Late blocks see the most keys, so they go first and the short ones fill the gaps.
-      const int64_t row = (blocks - 1 - index % blocks) * kBlockRows;
-      const Matrix block = rows_of(queries, row, kBlockRows);
-      const int64_t seen = keys.rows - queries.rows + row + block.rows;
-      products_.attend(shape, mask.slice(row, block.rows), index / blocks, block,
-                       keys.slice(0, seen), values.slice(0, seen), out.slice(row, block.rows),
-                       log_sums.slice(row, block.rows));
-    });
+    cpu::attend(products_, shape, mask, queries, keys, values, out, log_sums);
   }
 
   void cross_entropy(Matrix in, const Head& head, const Token* targets, float* nll,
@@ -406,13 +359,13 @@ class CpuBackend : public Backend {
   }
 
  private:
-  void run_norm(Matrix in, const Norm& norm, bool add, Matrix out) const {
+  void normalise(Matrix in, const Norm& norm, bool add, Matrix out) const {
     for_blocks(out, [&](int64_t row) {
       tasks_.normalise(rows_of(in, row, kBlockRows), norm, add, rows_of(out, row, kBlockRows));
     });
   }
 
-  void product(Matrix in, const Linear& linear, bool add, Matrix out) const {
+  void linear(Matrix in, const Linear& linear, bool add, Matrix out) const {
     for_tiles(out.rows, out.cols, output_tile(out), [&](int64_t row, Range outputs) {
       products_.linear(rows_of(in, row, kGroupRows), linear, outputs, add,
                        rows_of(out, row, kGroupRows));
@@ -422,6 +375,7 @@ class CpuBackend : public Backend {
   Dtype dtype_;
   const cpu::Tasks& tasks_;
   const cpu::ProductTasks& products_;
+  std::string path_;
 };
 
 }  // namespace
@@ -439,7 +393,17 @@ std::unique_ptr<Backend> make_cpu_backend(Dtype dtype) {
   if (dtype == Dtype::bf16 && !cpu_has_bf16()) {
     throw InputError("--dtype bf16 needs a CPU with AVX512_BF16, which this one lacks; use fp32");
   }
-  return std::make_unique<CpuBackend>(dtype);
+  const cpu::Tasks& tasks = cpu::tasks();
+  if (dtype == Dtype::f32) return make_cpu_backend(dtype, tasks.f32, "tiled");
+  // Its sums round in another order, so the name keeps its scores apart from the vector unit's.
+  if (cpu::may_use_amx() && cpu::products_agree(tasks.amx, tasks.bf16))
+    return make_cpu_backend(dtype, tasks.amx, "AMX");
+  return make_cpu_backend(dtype, tasks.bf16, "tiled");
+}
+
+std::unique_ptr<Backend> make_cpu_backend(Dtype dtype, const cpu::ProductTasks& products,
+                                          std::string attention_path) {
+  return std::make_unique<CpuBackend>(dtype, products, std::move(attention_path));
 }
 
 }  // namespace ropesearch

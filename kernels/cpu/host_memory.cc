@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 #include <limits>
 
@@ -13,42 +12,70 @@
 namespace ropesearch {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
-// A "Name: 123 kB" line of a file under /proc.
-int64_t read_kilobytes(const char* path, std::string_view name, int64_t otherwise) {
+// The number that follows this word, or with none the file's first.
+std::optional<int64_t> read_number(const fs::path& path, std::string_view name = "") {
   std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with(name)) return std::stoll(line.substr(name.size())) * 1024;
-  }
-  return otherwise;
+  for (std::string word; !name.empty() && file >> word && word != name;) continue;
+  int64_t number = 0;
+  return file >> number ? std::optional(number) : std::nullopt;
+}
+
+// A "Name: 123 kB" line.
+int64_t read_kilobytes(const fs::path& path, std::string_view name, int64_t otherwise = 0) {
+  const std::optional<int64_t> count = read_number(path, name);
+  return count ? *count * 1024 : otherwise;
+}
+
+// Its usage counts every process in it, and pinned pages, which are shared memory and so lie on
+// neither list of file pages.
+int64_t left_in_cgroup(const fs::path& group, bool unified) {
+  const auto limit = read_number(group / (unified ? "memory.max" : "memory.limit_in_bytes"));
+  if (!limit) return kUnlimited;
+  int64_t used =
+      read_number(group / (unified ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
+  for (const std::string list : {"active_file", "inactive_file"})
+    used -= read_number(group / "memory.stat", unified ? list : "total_" + list).value_or(0);
+  return *limit - std::max<int64_t>(used, 0);
 }
 
 // Slurm and containers set the limit on an ancestor of the process's own group.
-int64_t cgroup_limit() {
-  int64_t limit = kUnlimited;
-  std::ifstream groups("/proc/self/cgroup");
+int64_t left_in_cgroups(const fs::path& root) {
+  int64_t left = kUnlimited;
+  std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     const bool unified = line.starts_with("0::");
     if (!unified && line.find(":memory:") == std::string::npos) continue;
-    const std::filesystem::path root = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
-    std::filesystem::path folder;
-    for (const auto& part : std::filesystem::path(line.substr(line.find('/')))) {
-      folder = folder.empty() ? root : folder / part;
-      std::ifstream file(folder / (unified ? "memory.max" : "memory.limit_in_bytes"));
-      if (int64_t bytes = 0; file >> bytes) limit = std::min(limit, bytes);
+    const fs::path top = root / (unified ? "sys/fs/cgroup" : "sys/fs/cgroup/memory");
+    fs::path group;
+    for (const auto& part : fs::path(line.substr(line.find('/')))) {
+      group = group.empty() ? top : group / part;
+      left = std::min(left, left_in_cgroup(group, unified));
     }
   }
-  return limit;
+  return left;
 }
 
 }  // namespace
 
-int64_t free_host_bytes() {
-  int64_t free = std::min(read_kilobytes("/proc/meminfo", "MemAvailable:", kUnlimited),
-                          cgroup_limit() - read_kilobytes("/proc/self/status", "RssAnon:", 0));
+int64_t reclaimable_bytes(int numa_node, const fs::path& root) {
+  if (numa_node < 0) {
+    const fs::path all = root / "proc/meminfo";
+    return std::max<int64_t>(read_kilobytes(all, "MemAvailable:") - read_kilobytes(all, "MemFree:"),
+                             0);
+  }
+  const fs::path node = root / fmt::format("sys/devices/system/node/node{}/meminfo", numa_node);
+  return read_kilobytes(node, "Active(file):") + read_kilobytes(node, "Inactive(file):");
+}
+
+int64_t free_host_bytes(const fs::path& root) {
+  int64_t free = std::min(read_kilobytes(root / "proc/meminfo", "MemAvailable:", kUnlimited),
+                          left_in_cgroups(root));
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
-    const int64_t mapped = read_kilobytes("/proc/self/status", "VmSize:", 0);
+    const int64_t mapped = read_kilobytes("/proc/self/status", "VmSize:");
     free = std::min(free, static_cast<int64_t>(limit.rlim_cur) - mapped);
   }
   return std::max<int64_t>(free, 0);

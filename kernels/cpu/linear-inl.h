@@ -92,17 +92,18 @@ class Product {
   static int64_t words(int64_t cols) { return ceil_div(cols, Precision::kPerWord); }
 
   void apply_rows(const Weight& weight, Range outputs, bool add, float* out, int64_t stride) const {
-    HWY_ALIGN float panel[kTileRows * kPanelCols];
+    constexpr int64_t kRows = Precision::kPanelRows;
+    HWY_ALIGN float panel[kRows * kPanelCols];
     const int64_t step = round_up(ceil_div(cols_, ceil_div(cols_, kPanelCols)), 32);
     for (int64_t col = 0; col < cols_; col += step) {
       const Range cols{col, std::min(col + step, cols_)};
-      for (int64_t row = outputs.begin; row < outputs.end; row += kTileRows) {
-        const int64_t rows = std::min(kTileRows, outputs.end - row);
+      for (int64_t row = outputs.begin; row < outputs.end; row += kRows) {
+        const int64_t rows = std::min(kRows, outputs.end - row);
         pack(weight, {row, row + rows}, cols, panel);
         for (int64_t b = 0; b < blocks_; ++b) {
           const float* in = in_[b] + words(col) * kBlockRows;
           float* to = out + b * stride + (row - outputs.begin) * kBlockRows;
-          const int64_t next = row + kTileRows + 2 * b % kTileRows;
+          const int64_t next = row + kRows + 2 * b % kRows;
           if (add || col > 0) {
             multiply<Precision>(panel, rows, in, words(cols.size()), use<true>(weight, next, col),
                                 to);

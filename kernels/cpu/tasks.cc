@@ -7,10 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/tasks.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/attention-inl.h"
-#include "kernels/cpu/attention_gradients-inl.h"
-#include "kernels/cpu/index-inl.h"
-#include "kernels/cpu/linear-inl.h"
+#include "kernels/cpu/products-inl.h"
 #include "kernels/cpu/recurrence-inl.h"
 #include "kernels/cpu/row_gradients-inl.h"
 #include "kernels/cpu/rows-inl.h"
@@ -18,16 +15,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace ropesearch::cpu::HWY_NAMESPACE {
 
-template <class Precision>
-constexpr ProductTasks kProductTasks{
-    linear<Precision>,     gated_linear<Precision>,    softmax<Precision>,      attend<Precision>,
-    score_keys<Precision>, query_gradients<Precision>, key_gradients<Precision>};
-
 const Tasks* target_tasks() {
   static constexpr Tasks kTasks = {
     .f32 = kProductTasks<Fp32>,
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
     .bf16 = kProductTasks<Bf16>,
+#if HWY_ARCH_X86_64
+    .amx = kProductTasks<OnAmx<Bf16, AmxInstructions>>,
+#endif
 #endif
     .embed = embed,
     .rotary_table = rotary_table,

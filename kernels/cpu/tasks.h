@@ -34,6 +34,19 @@ inline float& element(Matrix matrix, int64_t row, int64_t col) {
   return block_of(matrix, row / kBlockRows)[col * kBlockRows + row % kBlockRows];
 }
 
+// One block of queries, which belongs to the last block of `keys`, for the heads of one KV head.
+struct AttentionBlock {
+  const AttentionShape& shape;
+  KeyMask mask;
+  int64_t kv_head = 0;
+  Matrix queries, keys, values;
+};
+
+// Of one head's softmax over some of the keys, for a block. A group's heads have theirs together.
+inline int64_t head_state_floats(const AttentionShape& shape) {
+  return (shape.head_dim + shape.value_dim() + 2) * kBlockRows;
+}
+
 // The tasks that depend on the dtype. `in` has at most kGroupBlocks blocks.
 struct ProductTasks {
   void (*linear)(Matrix in, const Linear& linear, Range outputs, bool add, Matrix out);
@@ -41,10 +54,12 @@ struct ProductTasks {
   // Writes a partial for each block, and logits[row] where the row's target is among `outputs`.
   void (*softmax)(Matrix in, const Head& head, Range outputs, const Token* targets, float* logits,
                   PartialSoftmax* partials);
+  // Gives the states over these keys of the context or, if there are none, over the rows' own.
+  void (*attend)(const AttentionBlock& block, KeyRange context, float* states);
+  void (*merge_states)(const AttentionShape& shape, float* more, float* total);
+  void (*write_attended)(const AttentionShape& shape, int64_t kv_head, float* states, Matrix out,
+                         Matrix log_sums);
   // One block of queries, which belongs to the last block of `keys`.
-  void (*attend)(const AttentionShape& shape, const KeyMask& mask, int64_t kv_head, Matrix queries,
-                 Matrix keys, Matrix values, Matrix out, Matrix log_sums);
-  // The same.
   void (*score_keys)(const KeyIndex& index, Matrix scores);
   // One head's block of queries, and one KV head's block of `d_keys`, from `row` on.
   void (*query_gradients)(const AttentionShape& shape, const KeyMask& mask,
@@ -55,7 +70,9 @@ struct ProductTasks {
 
 struct Tasks {
   ProductTasks f32;
-  ProductTasks bf16;  // Null unless the target is AVX-512.
+  // Null unless the target is AVX-512.
+  ProductTasks bf16;
+  ProductTasks amx;
   // These take one block.
   void (*embed)(const Weight& table, float scale, const Token* tokens, Matrix residual);
   void (*rotary_table)(const RotaryAngles& angles, Matrix table);

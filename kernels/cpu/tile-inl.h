@@ -6,14 +6,19 @@
 #define ROPESEARCH_CPU_TILE_INL_H
 #endif
 
-#include "kernels/cpu/vector-inl.h"
+#include "kernels/cpu/amx-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ropesearch::cpu::HWY_NAMESPACE {
 
+// Six rows of sums, the operand's vectors and one broadcast fill the 32 or 16 registers.
+constexpr int64_t kTileRows = 6;
+constexpr int64_t kTileVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
+
 // A precision says how operands are packed into 32-bit words, and how words are multiplied.
 struct Fp32 {
   static constexpr int64_t kPerWord = 1;
+  static constexpr int64_t kPanelRows = kTileRows;
 
   static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
@@ -37,6 +42,7 @@ struct Fp32 {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
 struct Bf16 {
   static constexpr int64_t kPerWord = 2;
+  static constexpr int64_t kPanelRows = kTileRows;
 
   // Highway 1.0 has no target with AVX512_BF16, and an intrinsic cannot be inlined without one.
   static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
@@ -75,10 +81,6 @@ struct Bf16 {
   }
 };
 #endif
-
-// Six rows of sums, the operand's vectors and one broadcast fill the 32 or 16 registers.
-constexpr int64_t kTileRows = 6;
-constexpr int64_t kTileVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
 
 constexpr int64_t kTileFloats = kTileRows * kBlockRows;
 constexpr int64_t kLineFloats = 16;
@@ -170,16 +172,21 @@ HWY_INLINE void tile(Operands at, int64_t depth, const Use& use) {
 template <class Precision, class Use>
 HWY_NOINLINE void multiply(const float* a, int64_t rows, const float* b, int64_t depth, Use use,
                            float* out) {
-  const auto at = [=](int64_t row) {
-    return Operands{a + row * Use::kRowStride, b, out + row * kBlockRows, row};
-  };
-  int64_t row = 0;
-  for (; row + kTileRows <= rows; row += kTileRows) tile<Precision, kTileRows>(at(row), depth, use);
-  if (row + 4 <= rows) {
-    tile<Precision, 4>(at(row), depth, use);
-    row += 4;
+  if constexpr (requires { typename Precision::Amx; }) {
+    multiply_on_amx<typename Precision::Amx>(a, rows, b, depth, use, out);
+  } else {
+    const auto at = [=](int64_t row) {
+      return Operands{a + row * Use::kRowStride, b, out + row * kBlockRows, row};
+    };
+    int64_t row = 0;
+    for (; row + kTileRows <= rows; row += kTileRows)
+      tile<Precision, kTileRows>(at(row), depth, use);
+    if (row + 4 <= rows) {
+      tile<Precision, 4>(at(row), depth, use);
+      row += 4;
+    }
+    for (; row < rows; ++row) tile<Precision, 1>(at(row), depth, use);
   }
-  for (; row < rows; ++row) tile<Precision, 1>(at(row), depth, use);
 }
 
 // Independent chains of multiply-adds, as many as a tile has.

@@ -65,7 +65,11 @@ HWY_INLINE Vector power_of_two(Vector x) {
   const __mmask16 kept = _mm512_cmp_ps_mask(x.raw, splat(-80).raw, _CMP_NLT_UQ);
   return Vector{_mm512_maskz_scalef_ps(kept, fit.raw, x.raw)};
 #else
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3
+  x = hn::Min(splat(64), x);  // Of a NaN and a number, this instruction gives the second.
+#else
   x = hn::IfThenElse(hn::Gt(x, splat(64)), splat(64), x);
+#endif
   // Adding this leaves round(x) + 127 in the low bits, which is the exponent field of 2^round(x).
   const Vector magic = splat(0x1.8p23F + 127);
   const Vector shifted = hn::Add(x, magic);

@@ -225,10 +225,12 @@ void attend_tiled(Device& device, const AttentionShape& shape, const AttentionOp
       const KeyRange next = shared_from(row + count);
       if (next.begin != shared.begin || next.end != shared.end) break;
     }
-    attend_query_tile(device, shape,
-                      {queries.slice(row, count), keys, values, operands.out.slice(row, count),
-                       operands.mask.slice(row, count), operands.log_sums.slice(row, count)},
-                      keys.rows - queries.rows + row, shared, scratch);
+    attend_query_tile(
+        device, shape,
+        {queries.slice(row, count), keys, values, operands.out.slice(row, count),
+         operands.mask.slice(row, count), operands.log_sums.slice(row, count)},
+        keys.rows - queries.rows + row, shared,
+        widened(scratch, count, {&AttentionScratch::scores, &AttentionScratch::weights}));
   }
 }
 

@@ -81,9 +81,13 @@ AttentionGradientScratch::AttentionGradientScratch(Arena& scratch, const PassSha
 }
 
 void attend_backward(Device& device, const AttentionShape& shape, const KeyMask& mask,
-                     const AttentionGradients& all, const AttentionGradientScratch& scratch) {
-  for (int64_t row = 0; row < all.queries.rows; row += scratch.tile_queries) {
-    const int64_t count = std::min(scratch.tile_queries, all.queries.rows - row);
+                     const AttentionGradients& all, const AttentionGradientScratch& memory) {
+  using Scratch = AttentionGradientScratch;
+  for (int64_t row = 0; row < all.queries.rows; row += memory.tile_queries) {
+    const int64_t count = std::min(memory.tile_queries, all.queries.rows - row);
+    const Scratch scratch = widened(memory, count,
+                                    {&Scratch::scores, &Scratch::d_weights, &Scratch::weights,
+                                     &Scratch::d_scores, &Scratch::moments});
     const int64_t first_row = all.keys.rows - all.queries.rows + row;
     const KeyMask part = mask.slice(row, count);
     AttentionGradients tile = all;

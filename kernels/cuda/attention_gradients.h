@@ -23,6 +23,6 @@ struct AttentionGradientScratch {
 
 // As Backend::attend_backward.
 void attend_backward(Device& device, const AttentionShape& shape, const KeyMask& mask,
-                     const AttentionGradients& all, const AttentionGradientScratch& scratch);
+                     const AttentionGradients& all, const AttentionGradientScratch& memory);
 
 }  // namespace ropesearch::cuda

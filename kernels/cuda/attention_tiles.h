@@ -5,6 +5,14 @@
 
 namespace ropesearch::cuda {
 
+// A tile of few queries takes more keys in the same memory, and so needs few launches.
+template <class Scratch>
+Scratch widened(Scratch scratch, int64_t queries, std::initializer_list<View Scratch::*> by_key) {
+  scratch.tile_keys *= scratch.tile_queries / round_up(queries, kBlockRows);
+  for (const auto view : by_key) (scratch.*view).stride = scratch.tile_keys;
+  return scratch;
+}
+
 // One batch entry for each KV head: the `member`th query head of those that share it. A row of
 // `view` is one (query, head).
 inline Operand group_member(const View& view, const AttentionShape& shape, int64_t member) {

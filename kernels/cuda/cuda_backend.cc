@@ -4,6 +4,7 @@
 
 #include "kernels/arena.h"
 #include "kernels/convert.h"
+#include "kernels/cpu/host_memory.h"
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/attention_gradients.h"
 #include "kernels/cuda/device.h"
@@ -38,7 +39,10 @@ class CudaBackend final : public Backend {
   Dtype operand_dtype() const override { return settings_.dtype; }
   std::string attention_path() const override { return settings_.fused ? "fused" : "tiled"; }
 
-  int64_t free_bytes() const override { return device_->free_bytes(); }
+  int64_t free_bytes() const override {
+    const SharedMemory shared = device_->shared_memory();
+    return device_->free_bytes() + (shared.with_host ? reclaimable_bytes(shared.numa_node) : 0);
+  }
 
   int64_t preferred_chunk_rows() const override {
     return device_->multiprocessors() * kRowsPerMultiprocessor;

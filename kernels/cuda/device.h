@@ -70,6 +70,12 @@ struct FusedOperands {
 // Work on one queue runs in order. The two queues overlap, except as `wait` orders them.
 enum class Queue { compute, copy };
 
+// Whether Linux may keep its file cache in a GPU's memory, which the driver then calls used.
+struct SharedMemory {
+  bool with_host = false;
+  int numa_node = -1;  // The GPU's own, as on GH200. With none, all memory is one, as on GB10.
+};
+
 // One GPU. Every method throws where a library reports a failure.
 class Device {
  public:
@@ -78,6 +84,7 @@ class Device {
   virtual std::string name() const = 0;
   virtual int64_t multiprocessors() const = 0;
   virtual int64_t free_bytes() const = 0;
+  virtual SharedMemory shared_memory() const = 0;
 
   virtual Buffer allocate(int64_t bytes) = 0;
   // Page-locked host memory that every device can read. It may outlive this one.
@@ -99,6 +106,10 @@ class Device {
   virtual void launch(const Kernel& kernel) = 0;
   virtual void gemm(const Gemm& gemm) = 0;
   virtual void fused_attention(const FusedProblem& problem, const FusedOperands& operands) = 0;
+  // Notes when the compute queue gets here.
+  virtual void mark_time() = 0;
+  // Waits for the marks, and gives and forgets them, in seconds from the first.
+  virtual std::vector<double> take_times() = 0;
 };
 
 }  // namespace ropesearch::cuda

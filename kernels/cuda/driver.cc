@@ -25,6 +25,19 @@ std::shared_ptr<Device> open_gpu(int index) {
   return std::shared_ptr<Device>(open(index));
 }
 
+// The second version of the call tells the instances of one partitioned GPU apart.
+std::string uuids_of(void* library, int count) {
+  constexpr size_t kUuidBytes = 16;
+  auto* get_device = reinterpret_cast<int (*)(int*, int)>(dlsym(library, "cuDeviceGet"));
+  auto* get_uuid = reinterpret_cast<int (*)(char*, int)>(dlsym(library, "cuDeviceGetUuid_v2"));
+  std::string uuids(count * kUuidBytes, 0);
+  // A driver that lacks it is too old to be used, and opening a GPU says so.
+  for (int index = 0, device = 0; get_uuid != nullptr && index < count; ++index) {
+    if (get_device(&device, index) == kSuccess) get_uuid(&uuids[index * kUuidBytes], device);
+  }
+  return uuids;
+}
+
 }  // namespace
 
 Gpus find_gpus() {
@@ -44,7 +57,7 @@ Gpus find_gpus() {
         status);
   }
   if (count == 0) return {.why_none = "the NVIDIA driver shows no GPU (see CUDA_VISIBLE_DEVICES)"};
-  return {.count = count, .open = open_gpu};
+  return {.count = count, .open = open_gpu, .uuids = uuids_of(library, count)};
 }
 
 }  // namespace ropesearch::cuda

@@ -13,6 +13,7 @@ struct Gpus {
   int count = 0;         // Those that CUDA_VISIBLE_DEVICES leaves.
   std::string why_none;  // Set where the count is zero.
   std::function<std::shared_ptr<Device>(int index)> open;
+  std::string uuids;  // Their bytes, in the order of the GPUs.
 };
 
 // Asks the driver itself, so it also sees GPUs that this build cannot use.

@@ -1,5 +1,6 @@
 #include "kernels/devices/devices.h"
 
+#include <fmt/ranges.h>
 #include <hwy/targets.h>
 
 #include <algorithm>
@@ -40,13 +41,13 @@ struct OpenGpu {
   std::shared_ptr<cuda::Device> device;
 };
 
-std::vector<OpenGpu> requested_gpus(const DeviceRequest& request, const FindGpus& find) {
+std::vector<OpenGpu> requested_gpus(const DeviceRequest& request) {
   std::vector<int> indices = listed_gpus(request.device);
   if (request.attention != "auto" && request.attention != "fused" && request.attention != "tiled") {
     throw InputError("--attention is '{}'; expected auto, fused or tiled", request.attention);
   }
   if (request.device == "cpu") return {};
-  const cuda::Gpus visible = find();
+  const cuda::Gpus visible = request.find();
   if (visible.count == 0) {
     if (request.device == "auto") return {};
     throw InputError("--device {} needs a GPU, but {}; pass --device cpu", request.device,
@@ -79,6 +80,22 @@ std::vector<OpenGpu> requested_gpus(const DeviceRequest& request, const FindGpus
     }
   }
   return gpus;
+}
+
+// Kinds round differently, so a score would depend on which GPU was free.
+void require_one_kind(const std::vector<OpenGpu>& gpus) {
+  const std::string kind = gpus.front().device->name();
+  const auto is_same = [&](const OpenGpu& gpu) { return gpu.device->name() == kind; };
+  const auto other = std::ranges::find_if_not(gpus, is_same);
+  if (other == gpus.end()) return;
+  std::vector<int> same;
+  for (const OpenGpu& gpu : gpus) {
+    if (is_same(gpu)) same.push_back(gpu.index);
+  }
+  throw InputError(
+      "GPU {} is {} and GPU {} is {}, whose scores would not compare; take one kind, as with "
+      "--device cuda:{}",
+      same.front(), kind, other->index, other->device->name(), fmt::join(same, ","));
 }
 
 Dtype gpu_dtype(const DeviceRequest& request) { return request.dtype.value_or(Dtype::bf16); }
@@ -156,10 +173,10 @@ std::unique_ptr<Backend> make_baseline_backend() {
 }  // namespace
 
 std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
-                                                const AttentionShape& shape, const Notify& notify,
-                                                const FindGpus& find) {
-  const std::vector<OpenGpu> gpus = requested_gpus(request, find);
+                                                const AttentionShape& shape, const Notify& notify) {
+  const std::vector<OpenGpu> gpus = requested_gpus(request);
   if (gpus.empty()) return {};
+  require_one_kind(gpus);
   const cuda::Settings settings = checked_settings(gpus, request, shape, notify);
   std::vector<std::unique_ptr<Backend>> backends;
   backends.reserve(gpus.size());
@@ -167,9 +184,8 @@ std::vector<std::unique_ptr<Backend>> open_gpus(const DeviceRequest& request,
   return backends;
 }
 
-std::vector<DeviceCheck> check_devices(const DeviceRequest& request, const AttentionShape& shape,
-                                       const FindGpus& find) {
-  const std::vector<OpenGpu> gpus = requested_gpus(request, find);
+std::vector<DeviceCheck> check_devices(const DeviceRequest& request, const AttentionShape& shape) {
+  const std::vector<OpenGpu> gpus = requested_gpus(request);
   if (gpus.empty()) {
     const auto cpu = make_cpu_backend(request.dtype.value_or(Dtype::f32));
     return {check(cpu->name(), *cpu, shape, run_operations(*make_baseline_backend(), shape))};

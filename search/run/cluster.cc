@@ -2,11 +2,10 @@
 // own, on which it gets a pass, answers with the result, and stops at an empty message.
 #include "search/run/cluster.h"
 
-#include <unistd.h>
-
 #include "eval/io/serialise.h"
 #include "eval/model/fingerprint.h"
 #include "kernels/error.h"
+#include "search/run/lock.h"
 
 namespace ropesearch {
 namespace {
@@ -87,12 +86,6 @@ Workers open_all(const Model& model, const Assignment& given, Link* link, const 
   return open(limits);
 }
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 void serve_passes(Link& link, int channel, Evaluator& evaluator) {
   for (std::string pass; !(pass = link.receive(0, channel)).empty();) {
     Reply reply;
@@ -132,18 +125,19 @@ Cluster::~Cluster() {
 }
 
 Executor Cluster::executor() const {
-  std::vector<Worker> others;
+  Executor all = make_executor(local_);
   for (const Remote& remote : remote_) {
-    const std::string name = fmt::format("a worker of rank {} on {}", remote.rank, remote.host);
-    const auto run = [link = link_, remote, name](const PassRequest& pass) {
+    const auto run = [link = link_, remote](const PassRequest& pass) {
       link->send(remote.rank, remote.channel, to_bytes(pass));
       auto [result, failure] = from_bytes<Reply>(link->receive(remote.rank, remote.channel));
-      if (failure) throw std::runtime_error(fmt::format("{} failed: {}", name, *failure));
+      if (failure) throw std::runtime_error(*failure);
       return result;
     };
-    others.push_back({name, run});
+    all.workers.push_back(
+        {fmt::format("worker {} of rank {} on {}", remote.channel - 1, remote.rank, remote.host),
+         run});
   }
-  return make_executor(kind_of(local_), &local_, std::move(others));
+  return all;
 }
 
 void serve_rank_0(Link& link, WorkerRequest request) {

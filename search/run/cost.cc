@@ -32,6 +32,13 @@ Costs Costs::with_sweeps_at(double cost) const {
   return costs;
 }
 
+Costs Costs::with_kept_rows_at(double forward, double gradient) const {
+  Costs costs = *this;
+  costs.kept_slowdown_ = forward;
+  costs.gradient_slowdown_ = gradient;
+  return costs;
+}
+
 double Costs::read(int64_t length) const {
   return prefill_flops(size_, length) / pass_flops_ + sweep_;
 }
@@ -44,8 +51,13 @@ double Costs::rows(int64_t at, int64_t count, bool gradient, bool reference) con
   return forward * ((gradient ? kWithGradient : 1) + (reference ? 1 : 0));
 }
 
-double Costs::rows_within(int64_t length, int64_t count, bool gradient) const {
-  return static_cast<double>(count) * rows(length - 1, 1, gradient);
+double Costs::rows_within(int64_t length, int64_t count) const {
+  return static_cast<double>(count) * rows(length - 1, 1);
+}
+
+double Costs::kept_rows(int64_t at, int64_t count, bool gradient, bool reference) const {
+  return static_cast<double>(count) * rows(at, 1, gradient, reference) *
+         (gradient ? gradient_slowdown_ : kept_slowdown_);
 }
 
 double Costs::of(const PassInput& input) const {

@@ -1,16 +1,39 @@
 #include "search/run/executor.h"
 
 #include <fmt/format.h>
+#include <tbb/global_control.h>
+#include <tbb/task_arena.h>
 
-#include <atomic>
-#include <future>
+#include <mutex>
 
 namespace ropesearch {
 namespace {
 
-Worker local_worker(Evaluator& evaluator) {
-  return {"a worker of rank 0", [&](const PassRequest& pass) { return evaluator.run(pass); }};
-}
+// Each running pass has a thread of its own, and the threads that are left help them all.
+class CpuThreads {
+ public:
+  PassResult run(Evaluator& evaluator, tbb::task_arena& arena, const PassRequest& pass) {
+    count_passes(1);
+    const auto end = [](CpuThreads* cpu) { cpu->count_passes(-1); };
+    const std::unique_ptr<CpuThreads, decltype(end)> running(this);
+    return arena.execute([&] { return evaluator.run(pass); });
+  }
+
+  const int threads = tbb::this_task_arena::max_concurrency();
+
+ private:
+  void count_passes(int change) {
+    const std::lock_guard lock(mutex_);
+    passes_ += change;
+    limit_.reset();
+    if (passes_ > 1)
+      limit_.emplace(tbb::global_control::max_allowed_parallelism, threads + 1 - passes_);
+  }
+
+  std::mutex mutex_;
+  int passes_ = 0;
+  std::optional<tbb::global_control> limit_;
+};
 
 }  // namespace
 
@@ -20,37 +43,21 @@ std::string kind_of(const Workers& workers) {
                      backend.attention_path());
 }
 
-Executor make_executor(std::string kind, const Workers* local, std::vector<Worker> others) {
-  auto run_on_first = [first = local != nullptr ? local_worker(local->front()) : others.at(0)](
-                          int64_t count, const auto& work) {
-    for (int64_t index = 0; index < count && work(first, index);) ++index;
-  };
-  auto run = [local, others = std::move(others)](int64_t count, const auto& work) {
-    std::atomic<int64_t> next = 0;
-    const auto take_one = [&](const Worker& worker) {
-      try {
-        const int64_t index = next++;
-        if (index < count && work(worker, index)) return true;
-      } catch (...) {
-        next = count;
-        throw;
-      }
-      next = count;
-      return false;
-    };
-    std::vector<std::future<void>> running(std::min(count, std::ssize(others)));
-    for (size_t i = 0; i < running.size(); ++i) {
-      running[i] = std::async(std::launch::async, [&, i] {
-        while (take_one(others[i])) continue;
-      });
+Executor make_executor(const Workers& local) {
+  Executor executor{kind_of(local)};
+  const auto cpu = std::make_shared<CpuThreads>();
+  for (int64_t index = 0; index < local.size(); ++index) {
+    Evaluator& evaluator = local[index];
+    Worker worker{fmt::format("worker {} of rank 0", index),
+                  [&evaluator](const PassRequest& pass) { return evaluator.run(pass); }};
+    if (evaluator.backend().name() == "cpu") {
+      worker.has_own_device = false;
+      worker.run = [&evaluator, cpu, arena = std::make_shared<tbb::task_arena>(cpu->threads)](
+                       const PassRequest& pass) { return cpu->run(evaluator, *arena, pass); };
     }
-    if (local != nullptr) {
-      local->run(count,
-                 [&](Evaluator& evaluator, int64_t) { return take_one(local_worker(evaluator)); });
-    }
-    for (auto& result : running) result.get();
-  };
-  return {std::move(kind), std::move(run), std::move(run_on_first)};
+    executor.workers.push_back(std::move(worker));
+  }
+  return executor;
 }
 
 }  // namespace ropesearch

@@ -8,23 +8,19 @@ namespace ropesearch {
 struct Worker {
   std::string name;
   std::function<PassResult(const PassRequest&)> run;
+  // Or else it shares this process's threads with the others, and leaves them nothing idle.
+  bool has_own_device = true;
 };
 
 struct Executor {
-  using Work = std::function<bool(const Worker&, int64_t)>;
-
-  // The device's name, precision and attention path. Scores of two kinds are never ranked together.
+  // The device's name, precision and attention path. Scores of two kinds are never used together.
   std::string kind;
-  // Calls `work` for 0..count-1, in parallel and starting in order, until a call returns false.
-  std::function<void(int64_t count, const Work& work)> run;
-  // The same on one worker, which is always the same one.
-  std::function<void(int64_t count, const Work& work)> run_on_first;
+  std::vector<Worker> workers;
 };
 
 std::string kind_of(const Workers& workers);
 
-// Each worker takes the next pass as soon as it is free. The `others` only wait, each on a thread
-// of its own. `local` may be null, and must outlive the executor.
-Executor make_executor(std::string kind, const Workers* local, std::vector<Worker> others);
+// `local` must outlive it.
+Executor make_executor(const Workers& local);
 
 }  // namespace ropesearch

@@ -1,6 +1,5 @@
 #include "search/run/folder.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -10,6 +9,7 @@
 #include "eval/io/staged.h"
 #include "kernels/error.h"
 #include "search/run/format_1.h"
+#include "search/run/lock.h"
 #include "search/run/result_folder.h"
 
 namespace ropesearch {
@@ -111,6 +111,8 @@ RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
   if (fs::exists(path_ / kLockFile)) lock();
 }
 
+RunFolder::~RunFolder() = default;
+
 bool RunFolder::is_tied() const {
   return resumes_ && read_settings(path_).contains("model_fingerprint");
 }
@@ -134,6 +136,7 @@ void RunFolder::check(const Json& settings) const {
 void RunFolder::create(const Json& settings, const Notify& notify) {
   if (resumes_) {
     if (!lock_) lock();
+    lock_->hold();
     if (needs_migration(path_)) migrate(path_, notify);
     clear_temporary_files(path_);
     make_text_private(path_);
@@ -142,6 +145,7 @@ void RunFolder::create(const Json& settings, const Notify& notify) {
     fs::create_directories(path_, error);
     if (error) throw InputError("--out {}: {}", path_.string(), error.message());
     lock();
+    lock_->hold();
     refuse_foreign_files();
   }
   if (is_tied()) return;
@@ -168,16 +172,10 @@ void RunFolder::refuse_foreign_files() const {
   }
 }
 
-void RunFolder::lock() {
-  try {
-    lock_.emplace(path_ / kLockFile, O_RDWR | O_CREAT);
-  } catch (const std::system_error& error) {
-    throw InputError("--out {}: {}", path_.string(), error.code().message());
-  }
-  if (!lock_->try_lock()) {
-    throw InputError("another job is running in {}; wait for it, or give a new --out",
-                     path_.string());
-  }
+void RunFolder::lock() try {
+  lock_ = std::make_unique<FolderLock>(path_ / kLockFile);
+} catch (const std::system_error& error) {
+  throw InputError("--out {}: {}", path_.string(), error.code().message());
 }
 
 }  // namespace ropesearch

@@ -4,12 +4,13 @@
 #include <memory>
 #include <optional>
 
-#include "eval/io/descriptor.h"
 #include "eval/io/files.h"
 #include "eval/rope/scaling.h"
 #include "kernels/notify.h"
 
 namespace ropesearch {
+
+class FolderLock;
 
 // Of the run folder, its journal and search.h5 together.
 inline constexpr int64_t kFormatVersion = 2;
@@ -53,6 +54,7 @@ class RunFolder {
  public:
   // Locks a run that is there. Creates and changes nothing.
   explicit RunFolder(fs::path path);
+  ~RunFolder();
 
   const fs::path& path() const { return path_; }
   bool resumes() const { return resumes_; }
@@ -73,7 +75,7 @@ class RunFolder {
 
   fs::path path_;
   bool resumes_;
-  std::optional<Descriptor> lock_;
+  std::unique_ptr<FolderLock> lock_;
 };
 
 }  // namespace ropesearch

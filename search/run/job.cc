@@ -98,7 +98,17 @@ Job::Job(const Model& model, const RunRequest& request, RunFolder& folder, const
     journal_ = std::make_unique<Journal>(request.out / kJournalFile, observer.notify);
 }
 
-Job::~Job() = default;
+Job::~Job() {
+  if (!scheduler_ || scheduler_->finish()) return;
+  // That worker still uses its device, and its rank would not answer.
+  std::ignore = cluster_.release();
+  observer_.abandon_worker();
+}
+
+int64_t Job::workers_sharing() const {
+  const Workers& local = cluster_->local();
+  return local.front().backend().name() == "cpu" ? local.size() : 1;
+}
 
 std::string Job::dtype() const { return settings_->at("dtype"); }
 
@@ -109,7 +119,12 @@ double Job::recorded_passes() const {
   return sum;
 }
 
-void Job::record(const std::string& key, const Json& value) { (*settings_)[key] = value; }
+void Job::record(const std::string& key, const Json& value) {
+  (*settings_)[key] = value;
+  if (!scheduler_) return;
+  Json stored = read_settings(request_.out);
+  if (std::exchange(stored[key], value) != value) write_json(request_.out / kSettingsFile, stored);
+}
 
 Scheduler& Job::begin(int64_t total_tokens) {
   const auto length = static_cast<double>(limits().length);
@@ -131,11 +146,29 @@ Scheduler& Job::begin(double total_passes, std::function<double(const PassInput&
     next_progress_ = progress.seconds + 2;
     write_progress(progress, "running");
   };
+  watching.abort = [this](const std::string& why) {
+    write_failure(why);
+    observer_.abort(why);
+  };
   scheduler_ = std::make_unique<Scheduler>(
       *journal_, cluster_->executor(), watching,
       Pace{total_passes, pass_seconds_, request_.pass_timeout, std::move(cost)});
   write_progress(scheduler_->progress(), "running");
   return *scheduler_;
+}
+
+void Job::watch(const std::function<void()>& work) try { work(); } catch (const Stopped&) {
+  throw;
+} catch (const std::exception& error) {
+  write_failure(error.what());
+  throw;
+}
+
+void Job::write_failure(const std::string& error) noexcept try {
+  write_progress(scheduler_->progress(), "failed", error.c_str());
+  journal_->sync();
+} catch (const std::exception&) {
+  // The first error is the one to report, and a full disk may be the cause of both.
 }
 
 void Job::end(bool finished) {
@@ -145,10 +178,11 @@ void Job::end(bool finished) {
   write_progress(progress, finished ? "finished" : "stopped");
 }
 
-void Job::write_progress(const Progress& progress, const char* state) {
+void Job::write_progress(const Progress& progress, const char* state, const char* error) {
   const double left = std::max(progress.total_passes - progress.passes, 0.0);
   write_json(request_.out / kProgressFile,
              {{"state", state},
+              {"error", error == nullptr ? Json() : Json(error)},
               {"stage", progress.stage},
               {"tokens", progress.tokens},
               {"total_tokens",

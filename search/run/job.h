@@ -21,24 +21,30 @@ class Job {
 
   const Cluster& cluster() const { return *cluster_; }
   std::string dtype() const;
-  // For one worker, extrapolated from a short pass.
+  // For one worker while all are busy, extrapolated from a short pass.
   double pass_seconds() const { return pass_seconds_; }
+  // How many of this rank's workers take turns on the same threads.
+  int64_t workers_sharing() const;
   // What streaming the weights adds to a pass of any length. Zero if they are not streamed.
   double streaming_seconds() const { return streaming_seconds_; }
   double recorded_passes() const;
+  double recorded_seconds() const { return journal_ ? journal_->seconds() : 0; }
   const PassLimits& limits() const { return cluster_->local().front().plan().limits; }
 
-  // A new run's settings get this too.
+  // A new run's settings get this too and, after `begin`, those of any run.
   void record(const std::string& key, const Json& value);
   // Creates the folder, unless it resumes.
   Scheduler& begin(double total_passes, std::function<double(const PassInput&)> cost);
   // The same, with passes counted by their tokens.
   Scheduler& begin(int64_t total_tokens);
   Journal& journal() { return *journal_; }
+  // Calls `work`, after `begin`. If that throws, the progress file says why.
+  void watch(const std::function<void()>& work);
   void end(bool finished);
 
  private:
-  void write_progress(const Progress& progress, const char* state);
+  void write_progress(const Progress& progress, const char* state, const char* error = nullptr);
+  void write_failure(const std::string& error) noexcept;
 
   const RunRequest& request_;
   RunFolder& folder_;

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "eval/io/hash.h"
+#include "kernels/cuda/driver.h"
 #include "kernels/error.h"
 #include "kernels/module.h"
 
@@ -23,23 +24,19 @@ int launched_ranks() {
   return 1;
 }
 
-// Where Slurm binds GPUs to tasks, each task numbers its own from zero.
-int visible_gpus() {
-  const bool bound =
-      !variable("SLURM_GPUS_PER_TASK").empty() || !variable("SLURM_GPU_BIND").empty();
-  const std::string seen = variable(bound ? "SLURM_PROCID" : "CUDA_VISIBLE_DEVICES");
-  return static_cast<int>(hash_of(seen) % INT_MAX);
-}
+// Where Slurm binds GPUs to tasks, each task numbers its own from zero, and no variable is sure to
+// say so.
+int visible_gpus() { return static_cast<int>(hash_of(cuda::find_gpus().uuids) % INT_MAX); }
 
 }  // namespace
 
-std::unique_ptr<Link> join_ranks() {
+std::unique_ptr<Link> join_ranks(bool on_cpu) {
   const int launched = launched_ranks();
   if (launched <= 1) return nullptr;
+  const int gpus = on_cpu ? 0 : visible_gpus();
   std::unique_ptr<Link> link;
   try {
-    link.reset(
-        load_function<decltype(ropesearch_open_mpi)>("mpi", "ropesearch_open_mpi")(visible_gpus()));
+    link.reset(load_function<decltype(ropesearch_open_mpi)>("mpi", "ropesearch_open_mpi")(gpus));
   } catch (const std::runtime_error& error) {
     throw InputError(
         "this is one of {} ranks, but {}. Build where MPI is installed, or pass --no-mpi", launched,

@@ -24,7 +24,7 @@ class Link {
 };
 
 // Null unless mpirun or srun started several ranks. Throws InputError if they cannot be joined.
-std::unique_ptr<Link> join_ranks();
+std::unique_ptr<Link> join_ranks(bool on_cpu);
 
 }  // namespace ropesearch
 

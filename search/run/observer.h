@@ -1,6 +1,7 @@
 // How a running job talks to its user.
 #pragma once
 
+#include <chrono>
 #include <cmath>
 
 #include "kernels/notify.h"
@@ -35,9 +36,12 @@ struct Observer {
   std::function<void(double pass_seconds)> require_time = [](double) {};
   // Asked before each pass, with the seconds that one may take.
   std::function<bool(double pass_seconds)> should_stop = [](double) { return false; };
-  // A worker has hung, and the journal is on disk. It must end the process: nothing can be joined.
+  // A worker has hung, and no other can take its place. It must end the process.
   Notify abort = [](const std::string&) { std::abort(); };
+  // The job has ended with a worker still in a pass, so the process must end without waiting.
+  std::function<void()> abandon_worker = [] {};
   Link* link = nullptr;  // To the other ranks, if there are any.
+  std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
 };
 
 }  // namespace ropesearch

@@ -3,18 +3,9 @@
 
 #include <set>
 
-#include "search/run/executor.h"
-#include "search/run/journal.h"
-#include "search/run/observer.h"
-#include "search/run/watchdog.h"
+#include "search/run/dispatcher.h"
 
 namespace ropesearch {
-
-// A request whose halves are shared with others. It is put together only while a worker runs it.
-struct PassView {
-  const Scaling* scaling = nullptr;
-  const PassInput* input = nullptr;
-};
 
 using InputList = std::vector<const PassInput*>;
 // For each scaling, its result on each input.
@@ -27,24 +18,24 @@ struct Stopped : std::exception {
   ResultTable done;
 };
 
-struct Pace {
-  double total_passes = 0;
-  double pass_seconds = 0;  // An estimate for one worker.
-  // By default ten times the longest pass, and at least two minutes.
-  std::optional<double> pass_timeout;
-  // In pass equivalents.
-  std::function<double(const PassInput&)> cost = [](const PassInput&) { return 1; };
-};
-
 class Scheduler {
  public:
   Scheduler(Journal& journal, Executor executor, Observer observer, const Pace& pace = {});
 
-  // All results of one call come from one kind of device: the first that has them all in the
-  // journal, or else the present one. Equal passes run once. Both throw Stopped.
+  // Equal passes run once. Both throw Stopped.
   ResultTable run(std::string_view stage, std::span<const Scaling> scalings,
-                  const InputList& inputs);
+                  const InputList& inputs, Affinity affinity = {});
   std::vector<PassResult> run(std::string_view stage, std::span<const PassView> passes);
+
+  // Passes that will probably be asked for, as in Dispatcher::expect. One is recorded, and counts,
+  // only once it is.
+  void expect(std::span<const Scaling> scalings, const InputList& inputs);
+
+  // Results come from the present kind of device. Within `work`, they may instead all come from
+  // another that the journal has: if that one lacks a pass, `work` is called anew.
+  void on_one_kind(const std::function<void()>& work);
+  // The kind that results now come from.
+  const std::string& kind() const { return kind_; }
 
   // Whether `run` would have nothing to do.
   bool holds(const Scaling& scaling, const InputList& inputs) const;
@@ -52,29 +43,29 @@ class Scheduler {
   const Progress& progress() const { return progress_; }
   void note_generation(int64_t evaluations, double best_loss);
 
+  // As Dispatcher::finish.
+  bool finish() { return dispatcher_.finish(); }
+
  private:
-  struct KeyedPass : PassView {
-    PassKey key;
-  };
   using PassTable = std::vector<std::vector<KeyedPass>>;
 
-  static PassTable table_of(std::span<const Scaling> scalings, const InputList& inputs);
+  static PassTable table_of(std::span<const Scaling> scalings, const InputList& inputs,
+                            Affinity affinity = {});
   ResultTable run_table(std::string_view stage, const PassTable& passes);
-  // The most leading rows that any one kind of device has finished.
+  // The leading rows that are finished.
   ResultTable recorded(const PassTable& passes) const;
-  bool suits_one_worker(const std::vector<KeyedPass>& passes) const;
   void execute(const std::vector<KeyedPass>& passes);
+  void report_progress();
 
   Journal& journal_;
-  Executor executor_;
+  std::string own_kind_;
+  std::string kind_;
   Observer observer_;
   Pace pace_;
   Progress progress_;
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
   std::set<PassKey> counted_;
-  double longest_pass_ = 0;
-  std::mutex mutex_;
-  Watchdog watchdog_;
+  Dispatcher dispatcher_;
 };
 
 }  // namespace ropesearch

@@ -38,37 +38,48 @@ double weighted_sum(const PassInput& input, const PassResult& result) {
 Batches::Batches(const Stages& stages, const PartWeights& weights)
     : stages_(stages), weights_(weights), size_(stages.extension, stages.questions) {}
 
-void Batches::read(std::string_view stage, const Scaling& scaling) {
-  Random random(stages_.settings.seed, "batches", samples_read_);
-  const Sample& sample = *stages_.samples.get(Pool::search, samples_read_++, 1).front();
-  facts_ = sample.input.branches;
-  random.shuffle(facts_);
-  stretches_ = stretches_of(sample, random);
+void Batches::read(std::string_view stage, const Scaling& scaling,
+                   std::span<const Affinity> holders) {
+  kept_.assign(holders.size(), {});
+  std::vector<PassInput> readings(holders.size());
+  std::vector<PassView> passes;
+  for (size_t i = 0; i < holders.size(); ++i) {
+    Random random(stages_.settings.seed, "batches", samples_read_);
+    const Sample& sample = *stages_.samples.get(Pool::search, samples_read_++, 1).front();
+    Kept& kept = kept_[i];
+    kept.holders = holders[i];
+    kept.facts = sample.input.branches;
+    random.shuffle(kept.facts);
+    kept.stretches = stretches_of(sample, random);
 
-  PassInput all{.branches = facts_};
-  all.branches.insert(all.branches.end(), stretches_.begin(), stretches_.end());
-  context_ = {sample.input.context.tokens, scaling, branch_points(all)};
-  const PassInput reading{.context = context_};
-  stages_.scheduler.run(stage, {&scaling, 1}, {&reading});
+    PassInput all{.branches = kept.facts};
+    all.branches.insert(all.branches.end(), kept.stretches.begin(), kept.stretches.end());
+    readings[i].context = kept.context = {sample.input.context.tokens, scaling, branch_points(all)};
+    passes.push_back({&scaling, &readings[i], holders[i]});
+  }
+  stages_.scheduler.run(stage, passes);
 }
 
-PassInput Batches::next() {
-  PassInput input{.context = context_};
-  const int64_t text_rows = facts_.empty() ? size_.long_rows() : size_.text;
-  const int64_t fact_rows = size_.long_rows() - (stretches_.empty() ? 0 : text_rows);
-  take(facts_, fact_rows, weights_.weights[kNeedle], input.branches);
-  take(stretches_, text_rows, weights_.weights[kText], input.branches);
+PassInput Batches::next(size_t context) {
+  auto& [tokens, holders, facts, stretches] = kept_.at(context);
+  PassInput input{.context = tokens};
+  const int64_t text_rows = facts.empty() ? size_.long_rows() : size_.text;
+  const int64_t fact_rows = size_.long_rows() - (stretches.empty() ? 0 : text_rows);
+  take(facts, fact_rows, weights_.weights[kNeedle], input.branches);
+  take(stretches, text_rows, weights_.weights[kText], input.branches);
   return input;
 }
 
 std::vector<double> Batches::estimate(std::string_view stage, std::span<const Scaling> scalings,
                                       int64_t count) {
-  std::vector<double> means(scalings.size());
-  for (int64_t batch = 0; batch < count; ++batch) {
-    const PassInput input = next();
-    const ResultTable table = stages_.scheduler.run(stage, scalings, {&input});
-    for (size_t i = 0; i < means.size(); ++i)
-      means[i] += weighted_sum(input, table[i][0]) / static_cast<double>(count);
+  std::vector<PassInput> batches(count);
+  InputList inputs;
+  for (PassInput& batch : batches) inputs.push_back(&(batch = next()));
+  std::vector<double> means;
+  for (const auto& row : stages_.scheduler.run(stage, scalings, inputs, kept_.front().holders)) {
+    double& mean = means.emplace_back();
+    for (int64_t i = 0; i < count; ++i)
+      mean += weighted_sum(batches[i], row[i]) / static_cast<double>(count);
   }
   return means;
 }

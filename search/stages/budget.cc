@@ -60,13 +60,13 @@ double cost_of_search(const Workload& work, const Budget& budget) {
 
   const BatchSize size(extension, work.questions);
   const auto on_long = [&](bool gradient) {
-    return work.costs.rows_within(extension.target_length, size.long_rows(), gradient) +
+    return work.costs.kept_rows(extension.target_length - 1, size.long_rows(), gradient) +
            work.costs.sweeps(gradient ? 2 : 1);
   };
   const int64_t window = extension.rotary.original_length;
   // Stretches lie evenly over the window.
   const auto on_stretches = [&](int64_t rows, bool gradient) {
-    return times(rows, work.costs.rows(std::min(window * 5 / 8, window - 1), 1, gradient, true)) +
+    return work.costs.kept_rows(std::min(window * 5 / 8, window - 1), rows, gradient, true) +
            work.costs.sweeps(gradient ? 3 : 2);
   };
   const auto on_short = [&](bool gradient) { return on_stretches(size.short_rows(), gradient); };
@@ -74,20 +74,21 @@ double cost_of_search(const Workload& work, const Budget& budget) {
   const double whole_short = short_reads + on_stretches(size.all_short_rows(), false);
   const int64_t forms = std::ssize(closed_forms(extension));
   const int64_t generations = ceil_div(budget.evaluations, kAuto.generation_size);
-  const int64_t steps = budget.steps + budget.gain_steps;
+  const int64_t width = work.settings.width();
+  const int64_t steps = width * (budget.steps + budget.gain_steps);
   if (work.method == Method::exact) {
     // The closed forms belong to the first generation.
-    return times(scored + std::min(generations * each, kShortTexts), whole_short) +
+    return times(scored + std::min(generations * each, work.short_texts()), whole_short) +
            times(std::max(budget.evaluations, forms + 1) * each, work.long_pass());
   }
-  const int64_t reads = ceil_div(generations, kGenerationsOnContext) +
-                        ceil_div(budget.steps, kStepsOnContext) +
-                        ceil_div(budget.gain_steps, kStepsOnContext);
+  const int64_t reads = ceil_div(generations, work.generations_on_context()) +
+                        width * (ceil_div(budget.steps, kStepsOnContext) +
+                                 ceil_div(budget.gain_steps, kStepsOnContext));
   const int64_t estimates = (scored + forms + std::ssize(kStartTokenCounts)) * kCandidateBatches;
   const double step = work.method == Method::gradients
                           ? on_long(true) + on_short(true)
                           : times(kPerturbations, on_long(false) + on_short(false));
-  return times(std::min(reads, kShortTexts), whole_short) + times(scored, on_short(false)) +
+  return times(std::min(reads, work.short_texts()), whole_short) + times(scored, on_short(false)) +
          times(reads, work.costs.read(extension.target_length) + short_reads) +
          times(estimates, on_long(false)) + times(steps, step) +
          // The better of them and the evolution's best go on to the final race with their passes.
@@ -116,12 +117,13 @@ Budget budget_for(const Workload& work, int64_t evaluations) {
   Budget budget{.evaluations = evaluations};
   if (keeps_contexts(work.method)) {
     // An evolution strategy's step costs about twice a gradient's.
-    const int64_t slower = work.method == Method::gradients ? 1 : 2;
+    const int64_t slower = (work.method == Method::gradients ? 1 : 2) * work.settings.width();
     budget.steps = ceil_div(3 * evaluations, 2 * slower);
     if (!work.extension.gains.empty()) budget.gain_steps = ceil_div(3 * evaluations, slower);
   }
   plan_races(work, budget);
-  budget.passes = cost_of_search(work, budget) + cost_of_races(work, budget);
+  budget.race_passes = cost_of_races(work, budget);
+  budget.passes = cost_of_search(work, budget) + budget.race_passes;
   if (work.settings.objective != Objective::ppl)
     budget.passes += times(kCalibrationSamples, work.short_pass());
   return budget;

@@ -22,9 +22,7 @@ inline constexpr std::array<int64_t, 3> kStartTokenCounts = {4, 16, 64};
 // then checks.
 inline constexpr int64_t kCandidateBatches = 2;
 inline constexpr int64_t kCheckedRivals = 2;
-inline constexpr int64_t kGenerationsOnContext = 4;
 inline constexpr int64_t kStepsOnContext = 10;
-inline constexpr int64_t kShortTexts = 6;
 // An evolution strategy tries so many points for a step, in mirrored pairs.
 inline constexpr int64_t kPerturbations = 6;
 // How far a winner that breaks the limit goes back towards one that meets it, in turn.
@@ -43,17 +41,23 @@ struct Workload {
   double short_pass() const;
   // Plain text at each earlier window.
   double window_passes() const;
+
+  // A read holds up all workers, so a wide search reads less often.
+  int64_t generations_on_context() const { return std::max<int64_t>(4, settings.width() / 2); }
+  // The short texts that a search takes in turn.
+  int64_t short_texts() const { return std::max<int64_t>(6, settings.width()); }
 };
 
 struct Budget {
   int64_t evaluations = 0;
-  int64_t steps = 0;  // Of the refinement.
+  int64_t steps = 0;  // Of the refinement. Each has a batch from each of the parallel contexts.
   int64_t gain_steps = 0;
   int64_t limit_samples = 0;
   Rounds final_race;
   Rounds start_race;
   Rounds short_race;
-  double passes = 0;  // An upper bound, without the verdict.
+  double passes = 0;       // An upper bound, without the verdict.
+  double race_passes = 0;  // Of those.
 };
 
 // The refinements and the races grow with the evolution that they follow.

@@ -26,7 +26,7 @@ Trial best_closed_form(const Stages& stages, const PartWeights& weights, Batches
   }
   const bool kept = keeps_contexts(stages.method);
   if (kept) {
-    batches.read(kStage, starting_curve(extension));
+    batches.read(kStage, starting_curve(extension), {&kForGenerations, 1});
     forms = race(
         forms, {{std::ssize(forms), kCandidateBatches}},
         [&](auto scalings, int64_t count) { return batches.estimate(kRivals, scalings, count); });
@@ -69,8 +69,10 @@ bool Evolution::advance(ShortLimit* limit) {
       break;
     scalings.push_back(journal.settle(next++, stages_.extension.candidate(multiplier)));
   }
+  const Affinity holders = exam.batches.empty() ? Affinity{} : kForGenerations;
   try {
-    tell(generation, scalings, exam, stages_.scheduler.run(kStage, scalings, exam.inputs()));
+    tell(generation, scalings, exam,
+         stages_.scheduler.run(kStage, scalings, exam.inputs(), holders));
   } catch (const Stopped& stopped) {
     tell(generation, scalings, exam, stopped.done);
     throw;
@@ -104,14 +106,14 @@ Evolution::Exam Evolution::prepare(const Generation& generation, ShortLimit* lim
   if (!kept) {
     const Pool pool = stages_.extension.held ? Pool::short_search : Pool::search;
     exam.samples = stages_.samples.get(pool, generation.first_sample, count);
-  } else if (generation_ % kGenerationsOnContext == 0) {
-    if (generation_ > 0) batches_.read(kStage, under);
-    if (limit != nullptr) limit->texts().read(kStage, under);
+  } else if (generation_ % stages_.generations_on_context() == 0) {
+    if (generation_ > 0) batches_.read(kStage, under, {&kForGenerations, 1});
+    if (limit != nullptr) limit->texts().read(kStage, under, {&kForGenerations, 1});
   }
   for (int64_t i = 0; limit != nullptr && i < count; ++i) {
     for (int64_t batch = 0; kept && batch < kCandidateBatches; ++batch)
       exam.batches.push_back(batches_.next());
-    if (!kept) limit->texts().read(kStage, under);
+    if (!kept) limit->texts().read(kStage, under, {&kForGenerations, 1});
     exam.texts.push_back(limit->texts().next());
   }
   return exam;

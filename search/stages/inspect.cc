@@ -5,7 +5,7 @@
 #include "eval/model/gguf.h"
 #include "kernels/error.h"
 #include "search/engines/gguf_reading.h"
-#include "search/stages/budget.h"
+#include "search/stages/timing.h"
 #include "search/stages/verdict.h"
 
 namespace ropesearch {
@@ -22,19 +22,27 @@ std::optional<int64_t> longest_input(const ModelSize& size, int bits, int64_t me
   return fits == INT32_MAX ? std::nullopt : std::optional(fits);
 }
 
-std::vector<SearchCost> search_costs(const Architecture& model, Extension extension,
-                                     int64_t tflops) {
-  // With no tokenizer at hand, a question is taken to have so many tokens.
+// With no tokenizer at hand, a question is taken to have so many tokens.
+QuestionTokens usual_questions(const Extension& extension) {
   constexpr int64_t kQuestionTokens = 18;
   const auto questions_at = [](int64_t length) {
     return std::min(kDefaultNeedles * kQuestionTokens, length / 3);
   };
-  const int64_t window = extension.rotary.original_length;
-  const QuestionTokens questions{questions_at(extension.target_length), questions_at(window),
-                                 kQuestionTokens};
+  return {questions_at(extension.target_length), questions_at(extension.rotary.original_length),
+          kQuestionTokens};
+}
+
+Extension with_defaults(Extension extension, int64_t layers) {
+  extension.windows = {{extension.rotary.original_length, extension.folded}};
+  extension.gains.resize(layers);
+  return extension;
+}
+
+std::vector<SearchCost> search_costs(const Architecture& model, const Extension& bare,
+                                     int64_t tflops) {
+  const Extension extension = with_defaults(bare, model.layers);
+  const QuestionTokens questions = usual_questions(extension);
   const Costs prices(model.size, model.hidden * model.vocabulary, extension.target_length);
-  extension.windows = {{window, extension.folded}};
-  extension.gains.resize(model.layers);
   const Method by_default =
       model.size.linear_layers > 0 ? Method::kept_evolution : Method::gradients;
   std::vector<SearchCost> costs;
@@ -84,6 +92,35 @@ void add_rotary(const RopeConfig& rope, int64_t tflops, Inspection& found) {
 }
 
 }  // namespace
+
+TimedSearch time_default_search(const ModelConfig& config, const TimedWork& timed) {
+  Rotary rotary = config.rope.rotary;
+  if (rotary.original_length >= timed.length) rotary.original_length = timed.length / 4;
+  const Extension extension =
+      with_defaults({rotary, timed.length, config.rope.folded}, config.layers);
+  const Settings settings;
+  const Workload work{settings, extension,
+                      timed.gradient_seconds > 0 ? Method::gradients : Method::kept_evolution,
+                      Costs(measure_model(config), config.hidden * config.vocabulary, timed.length),
+                      usual_questions(extension)};
+  const auto slowdown = [&](double seconds, bool gradient) {
+    return seconds / timed.pass_seconds / work.costs.kept_rows(timed.length, timed.rows, gradient);
+  };
+  const Speeds speeds{timed.pass_seconds, slowdown(timed.rows_seconds, false),
+                      slowdown(timed.gradient_seconds, true)};
+  const Budget budget = plan_budget(work, {});
+  const double judging = verdict_passes(work, kDefaultHoldoutSamples, kDefaultHoldoutPasses);
+  const int64_t candidate_rows =
+      kCandidateBatches * BatchSize(extension, work.questions).long_rows();
+  return {
+      rotary.original_length,
+      budget.evaluations,
+      budget.steps + budget.gain_steps,
+      budget.passes + judging,
+      (budget.passes + judging) * work.costs.pass_flops(),
+      search_seconds(work, budget.evaluations, speeds) + judging * verdict_pass_seconds(speeds),
+      timed.rows_seconds * static_cast<double>(candidate_rows) / static_cast<double>(timed.rows)};
+}
 
 Inspection inspect_model(const InspectRequest& request) {
   auto [model, rope] = read_model(request.model);

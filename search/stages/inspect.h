@@ -58,6 +58,28 @@ struct Inspection {
   }
 };
 
+// What `bench` has timed at one length. The rows are at the end of a kept context.
+struct TimedWork {
+  int64_t length = 0;
+  double pass_seconds = 0;
+  int64_t rows = 0;
+  double rows_seconds = 0;
+  double gradient_seconds = 0;  // Zero for a model that has no gradient.
+};
+
+// The default search on one device, with its verdict, at most.
+struct TimedSearch {
+  int64_t original_length = 0;  // The model's or, if that is no shorter, a quarter of the length.
+  int64_t evaluations = 0;
+  int64_t steps = 0;
+  double pass_equivalents = 0;
+  double flops = 0;
+  double seconds = 0;
+  double candidate_seconds = 0;  // On the long context.
+};
+
+TimedSearch time_default_search(const ModelConfig& config, const TimedWork& timed);
+
 // Throws InputError.
 Inspection inspect_model(const InspectRequest& request);
 

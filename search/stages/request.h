@@ -21,6 +21,10 @@ struct Settings {
   Chat chat;
   bool no_gains = false;
   std::optional<double> max_short_loss;  // In percent. By default, what the best closed form costs.
+  // Kept contexts that each step of a refinement asks. A run that resumes has its own.
+  std::optional<int64_t> parallel_contexts;
+
+  int64_t width() const { return parallel_contexts.value_or(1); }
 };
 
 // These may change from one invocation to the next.
@@ -29,6 +33,7 @@ struct Limits {
   std::optional<int64_t> max_passes;  // Pass equivalents. Races count, the verdict does not.
   // If given, the verdict takes so many whatever they cost.
   std::optional<int64_t> holdout_samples;
+  std::optional<double> seconds;  // For all stages, in place of the first two.
 };
 
 struct SearchRequest : RunRequest {

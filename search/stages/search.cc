@@ -11,12 +11,17 @@
 #include "search/stages/searched.h"
 #include "search/stages/settings.h"
 #include "search/stages/stages.h"
+#include "search/stages/time_budget.h"
 #include "search/stages/verdict.h"
 
 namespace ropesearch {
 namespace {
 
 constexpr double kSecondsBetweenOutputs = 30;
+constexpr const char* kBudgetKey = "budget";
+constexpr const char* kWidthKey = "parallel_contexts";
+// For what a short pass does not show of a long one, and of a step.
+constexpr double kEstimateMargin = 1.3;
 
 // The method that the run has recorded, or else the best that the model allows.
 Method preferred_method(const SearchRequest& request, const ModelConfig& config,
@@ -42,50 +47,76 @@ PassLimits limits_for(Method method, const Extension& extension, const QuestionT
   return limits;
 }
 
-// How often the search and the verdict go through the weights.
-struct Sweeps {
-  double search = 0;
-  double verdict = 0;
-};
-
-Sweeps count_sweeps(const Workload& work, const Budget& budget, int64_t holdout, double passes) {
-  Workload counted = work;
-  counted.costs = work.costs.with_sweeps_at(1);
-  return {budget_for(counted, budget.evaluations).passes - budget.passes,
-          verdict_passes(counted, holdout, passes) - verdict_passes(work, holdout, passes)};
+// Workers that share the CPU's threads are one device, on which a lone pass has them all.
+Speeds estimated_speeds(const Job& job) {
+  const auto sharing = static_cast<double>(job.workers_sharing());
+  return {.pass_seconds = job.pass_seconds() / sharing,
+          .devices = static_cast<double>(job.cluster().size()) / sharing};
 }
 
-Plan plan_of(const Job& job, const Workload& work, const Budget& budget, double judging,
-             const Sweeps& sweeps = {}) {
-  const int64_t side_by_side = work.settings.algorithm->generation_size * work.settings.samples;
-  const int64_t workers = job.cluster().size();
-  const double all = budget.passes + judging;
-  const auto hours_of = [&](double searching, double total, double done, double seconds_each) {
-    // Work on a kept context stays with one worker.
-    const double serial = keeps_contexts(work.method) ? searching : 0;
-    const double waited =
-        std::max(serial - done, 0.0) + std::max(total - std::max(serial, done), 0.0) /
-                                           static_cast<double>(std::min(workers, side_by_side));
-    return waited * seconds_each / 3600;
+struct VerdictSize {
+  int64_t samples = 0;
+  double passes = 0;  // As in VerdictLimit, for its rows.
+};
+
+Plan plan_of(const Job& job, const Workload& work, const Budget& budget, VerdictSize verdict) {
+  const auto judging = [&](const Workload& priced) {
+    return verdict.samples > 0 ? verdict_passes(priced, verdict.samples, verdict.passes) : 0;
   };
+  const Speeds speeds = estimated_speeds(job);
+  const double all = budget.passes + judging(work);
   const double done = job.recorded_passes();
-  const double all_sweeps = sweeps.search + sweeps.verdict;
-  const double streaming = hours_of(sweeps.search, all_sweeps,
-                                    all > 0 ? all_sweeps * done / all : 0, job.streaming_seconds());
+  const auto hours_of = [&](const Workload& priced) {
+    if (!(done < all)) return 0.0;
+    return (1 - done / all) / 3600 *
+           (search_seconds(priced, budget.evaluations, speeds) +
+            judging(priced) * verdict_pass_seconds(speeds));
+  };
+  Workload streamed = work;
+  streamed.costs = work.costs.with_sweeps_at(job.streaming_seconds() / speeds.pass_seconds);
+  const int64_t generation = work.settings.algorithm->generation_size * work.settings.samples;
   return {.evaluations = budget.evaluations,
           .passes = std::llround(std::ceil(budget.passes)),
-          .verdict_passes = std::llround(std::ceil(judging)),
+          .verdict_passes = std::llround(std::ceil(judging(work))),
           .recorded_passes = std::llround(std::floor(done)),
-          .workers = workers,
-          .useful_workers = side_by_side,
+          .workers = job.cluster().size(),
+          .useful_workers = keeps_contexts(work.method) ? 2 * work.settings.width() : generation,
           .bytes_per_worker = job.cluster().local().front().plan().total_bytes(),
           .seconds_per_pass = job.pass_seconds(),
-          .hours = hours_of(budget.passes, all, done, job.pass_seconds()) + streaming,
+          .hours = hours_of(streamed),
           .pass_equivalents = all,
           .method = std::string(name_of(work.method)),
           .steps = budget.steps + budget.gain_steps,
           .streamed_bytes = job.cluster().local().streamed_bytes(),
-          .streaming_hours = streaming};
+          .streaming_hours = hours_of(streamed) - hours_of(work)};
+}
+
+// The plan that the run has recorded, unless the user now asks for other limits.
+std::optional<TimeBudget> time_budget_for(const Workload& work, const SearchRequest& request,
+                                          const Json& stored, int64_t holdout_windows,
+                                          const ModelConfig& config, const Job& job,
+                                          const Observer& observer) {
+  const Limits& limits = request.limits;
+  if (limits.max_evals || limits.max_passes) return std::nullopt;
+  if (stored.contains(kBudgetKey)) {
+    const auto plan = deserialise<TimeBudget>(stored[kBudgetKey]);
+    if (limits.seconds.value_or(plan.seconds) == plan.seconds) return plan;
+  }
+  if (!limits.seconds) return std::nullopt;
+  const auto asked = [&] {
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - observer.began;
+    return TimeRequest{*limits.seconds, spent.count(), job.recorded_seconds(), holdout_windows,
+                       limits.holdout_samples};
+  };
+  const Speeds estimate = estimated_speeds(job);
+  // Measuring takes two passes, which may be longer than the whole budget.
+  if (2 * estimate.pass_seconds > *limits.seconds) {
+    refuse_budget(*limits.seconds, kEstimateMargin * least_budget(work, asked(), estimate));
+  }
+  observer.notify("Timing a pass and a step, to plan for --budget");
+  Speeds speeds = measure_speeds(work, config, job.cluster().local());
+  speeds.devices = estimate.devices;
+  return plan_time(work, asked(), speeds);
 }
 
 Chat chat_for(const SearchRequest& request, const Model& model, const Notify& notify) {
@@ -126,6 +157,10 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
   const Tokenizer tokenizer(request.model_folder);
   const Json stored_settings = folder.resumes() ? read_settings(request.out) : Json::object();
   const Fields recorded(stored_settings, (request.out / kSettingsFile).string());
+  if (!settings.parallel_contexts)
+    request.settings.parallel_contexts = recorded.count(kWidthKey, 1);
+  const Json width = settings.width() > 1 ? Json(settings.width()) : Json();
+  folder.check({{kWidthKey, width}});
   const ModelConfig& config = model.config;
   Workload work{settings, extension, preferred_method(request, config, recorded),
                 Costs(measure_model(config), config.hidden * config.vocabulary, length),
@@ -152,7 +187,7 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
                               ? sufficient_format_1_result(request.out, asked, documents)
                               : std::nullopt) {
     // Other ranks wait to be told what to open.
-    Plan plan = plan_of(open_job(), work, {}, 0);
+    Plan plan = plan_of(open_job(), work, {}, {});
     plan.documents = std::ssize(documents);
     notify(fmt::format("{} holds this search's finished result, so there is nothing to run",
                        stored->string()));
@@ -172,14 +207,31 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
   if (keeps_contexts(work.method) && job.limits().kept_contexts == 0) work.method = Method::exact;
   if (!keeps_contexts(work.method)) extension.gains.clear();
   job.record("method", name_of(work.method));
-  const Budget budget = plan_budget(work, limits);
-  const int64_t holdout =
-      std::min(limits.holdout_samples.value_or(kDefaultHoldoutSamples), windows.holdout.size());
-  const double holdout_passes = limits.holdout_samples ? INFINITY : kDefaultHoldoutPasses;
+  job.record(kWidthKey, width);
+  std::optional<TimeBudget> timed = time_budget_for(work, request, stored_settings,
+                                                    windows.holdout.size(), config, job, observer);
+  const Budget budget = timed ? budget_for(work, timed->evaluations) : plan_budget(work, limits);
+  const int64_t holdout = std::min(
+      limits.holdout_samples.value_or(timed ? timed->holdout_samples : kDefaultHoldoutSamples),
+      windows.holdout.size());
   const OutputWriter outputs(request, extension, budget.evaluations, holdout);
   const std::optional<int64_t> repeated = outputs.earlier_evaluations();
-  Plan plan = plan_of(job, work, budget, verdict_passes(work, holdout, holdout_passes),
-                      count_sweeps(work, budget, holdout, holdout_passes));
+  VerdictSize verdict{holdout, limits.holdout_samples ? INFINITY : kDefaultHoldoutPasses};
+  Plan plan = plan_of(job, work, budget, verdict);
+  if (timed) {
+    // The verdict takes what the search leaves.
+    const double left = timed->passes_left(job.recorded_seconds());
+    const double searching = std::max(budget.passes - job.recorded_passes(), 0.0);
+    plan.pass_equivalents = budget.passes + std::max(left - searching, 1.0);
+    plan.verdict_passes = std::llround(std::ceil(plan.pass_equivalents - budget.passes));
+    plan.hours = left * timed->verdict_pass_seconds / 3600;
+  }
+  if (keeps_contexts(work.method) && settings.width() > plan.workers) {
+    notify(fmt::format(
+        "Warning: {} parallel contexts on {} workers. Most steps will read their contexts again, "
+        "and take many times as long",
+        settings.width(), plan.workers));
+  }
   plan.documents = std::ssize(documents);
   plan.search_windows = windows.search.size();
   plan.holdout_windows = windows.holdout.size();
@@ -198,11 +250,26 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
     written = scheduler.progress().seconds;
     outputs.write(so_far());
   };
-  Result result =
-      run_stages({work, config.rope.scaling, repeated.value_or(budget.evaluations), holdout,
-                  holdout_passes, samples, job.journal(), scheduler, notify, offer, !repeated},
-                 {tied, job.dtype(), windows.held_out});
-  const fs::path holder = outputs.write(result);
+  const auto verdict_limit = [&]() -> VerdictLimit {
+    if (!timed || limits.holdout_samples) return {verdict.passes};
+    if (!timed->verdict_passes) {
+      timed->verdict_passes = timed->passes_left(job.journal().seconds());
+      job.record(kBudgetKey, serialise_whole(*timed));
+    }
+    return {*timed->verdict_passes, true};
+  };
+  Result result;
+  fs::path holder;
+  job.watch([&] {
+    if (timed) job.record(kBudgetKey, serialise_whole(*timed));
+    scheduler.on_one_kind([&] {
+      result =
+          run_stages({work, config.rope.scaling, repeated.value_or(budget.evaluations), holdout,
+                      verdict_limit, samples, job.journal(), scheduler, notify, offer, !repeated},
+                     {tied, job.dtype(), windows.held_out});
+    });
+    holder = outputs.write(result);
+  });
   job.end(result.verdict.has_value());
   // An earlier result is given as it was found, at what it cost then.
   return {plan, result.verdict ? read_summary(holder) : std::move(result), holder};

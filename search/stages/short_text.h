@@ -18,21 +18,27 @@ class ShortTexts {
   // It allows `share` of the divergence that `form` has on the same rows.
   ShortTexts(const Stages& stages, Scaling form, double share);
 
-  // Goes on to the next text, and keeps it under `scaling` if the method keeps contexts. Throws
-  // Stopped.
-  void read(std::string_view stage, const Scaling& scaling);
+  // Goes on to the next texts, one for each set of workers, who keep it under `scaling` if the
+  // method keeps contexts. Throws Stopped.
+  void read(std::string_view stage, const Scaling& scaling, std::span<const Affinity> holders);
 
-  // A few stretches of a kept text, and else all of them.
-  ShortBatch next();
+  // A few stretches of that text if it is kept, and else all of them.
+  ShortBatch next(size_t text = 0);
 
  private:
+  struct Text {
+    PassInput whole;
+    PassResult of_form;
+    int64_t stretches_given = 0;
+  };
+
+  PassInput next_text();
+
   const Stages& stages_;
   Scaling form_;
   double share_;
   int64_t texts_read_ = 0;
-  int64_t stretches_given_ = 0;
-  PassInput whole_;
-  PassResult of_form_;
+  std::vector<Text> texts_;
 };
 
 }  // namespace ropesearch

@@ -185,8 +185,14 @@ class Search : public Stages {
 
   Trial win(const char* stage, const std::vector<Trial>& trials, const Rounds& rounds, Pool pool,
             const PartWeights& weights) {
+    // Idle workers need not wait to see who stays in.
+    std::vector<Scaling> scalings(trials.size());
+    std::ranges::transform(trials, scalings.begin(), &Trial::scaling);
+    if (rounds.size() > 1)
+      scheduler.expect(scalings, inputs_of(samples.get(pool, 0, rounds.back().samples)));
     const std::vector<Trial> order =
         race(trials, rounds, mean_losses(scheduler, stage, samples, pool, weights));
+    scheduler.expect({}, {});
     result_.races[stage] = order;
     if (std::isnan(order.front().loss))
       throw std::runtime_error(fmt::format("no finalist's loss is a number; {}", kNanAdvice));

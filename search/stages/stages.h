@@ -6,12 +6,18 @@
 
 namespace ropesearch {
 
+struct VerdictLimit {
+  double passes = 0;  // The most passes of the target length that the verdict's rows may take.
+  // Or else the pass equivalents that all of it may. It has one sample however few they are.
+  bool counts_all = false;
+};
+
 // What every stage works with.
 struct Stages : Workload {
   const ScalingRule& shipped;  // The model's own scaling.
   int64_t evaluations;
   int64_t holdout_samples;
-  double holdout_passes;  // The most passes of the target length that the verdict's rows may take.
+  std::function<VerdictLimit()> verdict_limit;  // Asked when the verdict begins.
   Samples& samples;
   Journal& journal;
   Scheduler& scheduler;

@@ -32,6 +32,24 @@ void count_facts(const PassResult& result, FactCount& facts) {
   facts.asked += std::ssize(result.branches);
 }
 
+// Of one sample, in pass equivalents.
+struct VerdictCosts {
+  double row = 0;     // For each row that takes it.
+  double sample = 0;  // The untouched model in its window, and the winners at earlier windows.
+  double trace = 0;   // The start's and the evolution's milestones, if it is among the first.
+};
+
+VerdictCosts costs_of(const Workload& work) {
+  const int64_t window = work.extension.rotary.original_length;
+  const double plain = work.costs.pass(window);
+  const double windows =
+      std::ceil(static_cast<double>(work.extension.target_length * kWindowOverlap) /
+                static_cast<double>((window - work.questions.longest) * (kWindowOverlap - 1)));
+  const double control = windows * plain + work.costs.rows_within(window, work.questions.at_long);
+  return {work.long_pass() + plain, control + 2 * plain + 3 * (work.window_passes() - plain),
+          work.extension.held ? 0 : 2 * work.long_pass()};
+}
+
 class Judge {
  public:
   Judge(const Stages& stages, const Winners& winners, const PartWeights& weights)
@@ -53,6 +71,10 @@ class Judge {
   }
 
   Verdict run(std::vector<Milestone>& milestones) {
+    std::vector<Scaling> traced(milestones.size());
+    std::ranges::transform(milestones, traced.begin(), &Milestone::scaling);
+    // Idle workers take these while a round waits for its last passes.
+    stages_.scheduler.expect(traced, inputs_of(held_out(1)));
     compete();
     const int64_t count = all_.front().samples();
     Verdict verdict{.samples = count,
@@ -63,10 +85,9 @@ class Judge {
     const std::vector<std::string>& kinds = held_out(1).front()->kinds;
     const std::set distinct(kinds.begin(), kinds.end());
     verdict.kinds = {distinct.begin(), distinct.end()};
-    for (Milestone& milestone : milestones) {
-      milestone.loss = weights_(mean_of(score(stages_.scheduler, kStage, {&milestone.scaling, 1},
-                                              held_out(verdict.trace_samples))[0]));
-    }
+    const LossTable trace =
+        score(stages_.scheduler, kStage, traced, held_out(verdict.trace_samples));
+    for (size_t i = 0; i < trace.size(); ++i) milestones[i].loss = weights_(mean_of(trace[i]));
     add_windows(verdict);
     if (winners_.with_gains) verdict.repetition = repetition(all_[1].scaling, count);
     return verdict;
@@ -77,7 +98,9 @@ class Judge {
 
   // In rounds of 1, 3, 7... samples, for as long as the passes pay for all that are still running.
   void compete() {
-    double left = stages_.holdout_passes;
+    const VerdictLimit limit = stages_.verdict_limit();
+    const VerdictCosts costs = limit.counts_all ? costs_of(stages_) : VerdictCosts{.row = 1};
+    double left = limit.passes - kTraceSamples * costs.trace;
     for (int64_t done = 0; done < stages_.holdout_samples;) {
       std::vector<Scaling> scalings;
       for (const Contender& one : all_) {
@@ -85,9 +108,10 @@ class Judge {
       }
       const auto running = static_cast<double>(scalings.size());
       const auto wanted = static_cast<double>(std::min(done + 1, stages_.holdout_samples - done));
-      const auto more = static_cast<int64_t>(std::min(wanted, left / running));
-      if (more == 0) return;
-      left -= running * static_cast<double>(more);
+      const double each = running * costs.row + costs.sample;
+      const auto more = done == 0 ? 1 : static_cast<int64_t>(std::min(wanted, left / each));
+      if (more <= 0) return;
+      left -= each * static_cast<double>(more);
       done += more;
       ResultTable table = stages_.scheduler.run(kStage, scalings, inputs_of(held_out(done)));
       auto row = table.begin();
@@ -246,17 +270,9 @@ double verdict_passes(const Workload& work, int64_t samples, double passes) {
   const auto count = static_cast<double>(samples);
   // Three winners, the starting curve, the model as shipped, and no scaling.
   const auto rows = static_cast<double>(extension.held ? 3 : closed_forms(extension).size() + 6);
-  const double scored = std::min(count * rows, passes);
-  // The start's and the evolution's milestones need passes of their own.
-  const double traced = extension.held ? 0 : 2 * std::min<double>(count, kTraceSamples);
-  const int64_t window = extension.rotary.original_length;
-  const double plain = work.costs.pass(window);
-  const double windows =
-      std::ceil(static_cast<double>(extension.target_length * kWindowOverlap) /
-                static_cast<double>((window - work.questions.longest) * (kWindowOverlap - 1)));
-  const double control = windows * plain + work.costs.rows_within(window, work.questions.at_long);
-  return (scored + traced) * work.long_pass() + scored * plain +
-         count * (control + 2 * plain + 3 * (work.window_passes() - plain)) +
+  const VerdictCosts costs = costs_of(work);
+  return std::min(count * rows, std::max(passes, rows)) * costs.row + count * costs.sample +
+         std::min<double>(count, kTraceSamples) * costs.trace +
          kVerdictCalibrationSamples * work.short_pass();
 }
 

@@ -9,6 +9,9 @@ namespace ropesearch {
 inline constexpr int64_t kDefaultHoldoutSamples = 8;
 inline constexpr double kDefaultHoldoutPasses = 34;
 
+// Both winners and the best closed form take every sample.
+inline constexpr double kRowsThatLast = 3;
+
 // The most pass equivalents that `judge` takes, with those two limits.
 double verdict_passes(const Workload& work, int64_t samples, double passes);
 

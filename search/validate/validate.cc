@@ -86,7 +86,7 @@ bool run_other_weights(const Model& model, const std::string& fingerprint, Valid
   bool finished = true;
   try {
     LocalReader reader(job.begin(validator.baseline_tokens), Tokenizer(own.model_folder));
-    validator.run_baseline(reader);
+    job.watch([&] { validator.run_baseline(reader); });
   } catch (const Stopped&) {
     finished = false;
   }
@@ -172,17 +172,22 @@ Json run_validation(const Model& model, ValidateRequest request, const Observer&
                  {"price", request.hourly_price.value_or(NAN) * device_hours}});
     return plan;
   }
-  LocalReader reader(job.begin(baseline.other || second ? validator.subject_tokens : tokens),
-                     Tokenizer(request.model_folder));
+  Scheduler& scheduler = job.begin(baseline.other || second ? validator.subject_tokens : tokens);
+  LocalReader reader(scheduler, Tokenizer(request.model_folder));
   std::optional<ReplyLog> log;
   if (second) log.emplace(request.out / kRepliesFile, observer, validator.request_tokens);
-  if (goes_on) run_all(validator, baseline, reader, second, log, request, notify);
-  job.journal().sync();
-  validator.found.device = kind_of(job.cluster().local());
-  validator.found.workers = job.cluster().size();
-  Json summary =
-      write_outputs(validator, request, read_architecture(request.model_folder), previous);
-  job.end(validator.found.finished);
+  Json summary;
+  const auto run_and_write = [&] {
+    Validator attempt = validator;
+    if (goes_on) run_all(attempt, baseline, reader, second, log, request, notify);
+    job.journal().sync();
+    attempt.found.device = scheduler.kind();
+    attempt.found.workers = job.cluster().size();
+    summary = write_outputs(attempt, request, read_architecture(request.model_folder), previous);
+    job.end(attempt.found.finished);
+  };
+  // Other weights have run on the present kind of device.
+  job.watch([&] { baseline.other ? run_and_write() : scheduler.on_one_kind(run_and_write); });
   return summary;
 }
 

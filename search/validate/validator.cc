@@ -44,9 +44,9 @@ Validator::Validator(const RopeConfig& rope, std::vector<Subject> subjects,
       notify_(notify),
       own_window_(rope.rotary.original_length),
       tokenizer_(request.model_folder),
-      text_(request, limits.length, tokenizer_, notify),
-      maker_(request, found.control_length, text_, tokenizer_) {
-  found.searched_tokens = text_.searched_tokens();
+      text_(std::make_shared<ValidationText>(request, limits.length, tokenizer_, notify)),
+      maker_(request, found.control_length, *text_, tokenizer_) {
+  found.searched_tokens = text_->searched_tokens();
   baseline_tokens = request.text_samples * found.window;
   subject_tokens = std::ssize(found.subjects) * request.text_samples *
                    (2 * found.window + request.lengths.back());
@@ -290,7 +290,7 @@ std::vector<Sample> Validator::texts(int64_t length, bool profile) const {
   // A server must have room to generate a token.
   if (!profile && (request_.endpoint || baseline_.endpoint)) --length;
   std::vector<Sample> samples;
-  for (const Passage& window : text_.windows(length, request_.text_samples, random)) {
+  for (const Passage& window : text_->windows(length, request_.text_samples, random)) {
     Sample& sample =
         samples.emplace_back(make_sample({.length = length}, window, 0, tokenizer_, random));
     if (profile) sample.add_profile();

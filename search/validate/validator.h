@@ -7,14 +7,14 @@
 
 namespace ropesearch {
 
-// The arguments must outlive it.
+// The arguments must outlive it, and it must outlive its copies.
 class Validator {
  public:
   // Throws InputError.
   Validator(const RopeConfig& rope, std::vector<Subject> subjects, const Baseline& baseline,
             const ValidateRequest& request, const Notify& notify);
 
-  const std::vector<Document>& documents() const { return text_.documents(); }
+  const std::vector<Document>& documents() const { return text_->documents(); }
 
   // In this order, each with the reader of that model. They throw Stopped.
   void run_baseline(Reader& reader);
@@ -65,7 +65,7 @@ class Validator {
   const Notify& notify_;
   int64_t own_window_;  // The model's, past which its factors may switch.
   Tokenizer tokenizer_;
-  ValidationText text_;
+  std::shared_ptr<const ValidationText> text_;
   ContextMaker maker_;
   // For each task, the one in use and those left to try.
   std::vector<std::vector<Grouping>> groupings_;

@@ -1,11 +1,25 @@
 """What a batch job relies on: the dry run, the progress file, and surviving its disk."""
 
+import ctypes
 import json
 import os
+import re
 import resource
+import subprocess
 
 import pytest
-from runs import outcome, read, records, run, search, search_command, snapshot, start_evolving
+from runs import (
+    ROOT,
+    outcome,
+    read,
+    records,
+    run,
+    search,
+    search_command,
+    snapshot,
+    start_evolving,
+    validate_command,
+)
 
 OUTPUTS = ("rope_scaling.json", "config.json", "search.h5", "summary.json", "report.html")
 
@@ -53,6 +67,9 @@ def test_a_full_disk_keeps_the_earlier_outputs_and_resumes(copy, finished, full_
         resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
 
     assert "File too large" in run(search_command(copy), code=1, preexec_fn=quota).stderr
+    progress = read(copy / "progress.json")
+    assert progress["state"] == "failed"
+    assert "File too large" in progress["error"]
     assert outputs(copy) == outputs(finished)
     assert not list(copy.glob("*.tmp"))
     search(copy)
@@ -70,3 +87,52 @@ def test_a_read_only_folder_is_refused_at_the_start(copy, finished):
     copy.chmod(0o755)
     search(copy)
     assert outcome(copy) == outcome(finished)
+
+
+def test_a_log_has_the_time_on_each_line_and_a_pipe_has_none(tmp_path):
+    command, stamp = search_command(tmp_path / "run", dry_run=True), r"\d{4}-\d\d-\d\d [\d:]{8} \S"
+    with (tmp_path / "log").open("w") as log:
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=log, check=True)
+    under_srun = run(command, env=os.environ | {"SLURM_JOB_ID": "7"}).stderr
+    for text in ((tmp_path / "log").read_text(), under_srun):
+        assert len(re.findall(f"^{stamp}", text, re.M)) == len(text.splitlines()) > 0
+    assert not re.search(stamp, run(command).stderr)
+
+
+def test_a_run_that_goes_on_with_another_kind_of_device_keeps_no_score_of_the_first(
+    tmp_path, finished
+):
+    checksum = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    checksum.restype = ctypes.c_uint64
+    lines = (finished / "journal.log").read_text().splitlines()[:150]
+    (tmp_path / "settings.json").write_bytes((finished / "settings.json").read_bytes())
+    with (tmp_path / "journal.log").open("w") as journal:
+        for record in (json.loads(line[17:]) for line in lines):
+            if "device" in record:
+                record["device"] = "H100, fp32, tiled"
+                record["result"]["sums"] = [x * 1.01 for x in record["result"].get("sums", [])]
+            text = json.dumps(record)
+            print(f"{checksum(text.encode(), ctypes.c_size_t(len(text))):016x}", text, file=journal)
+    assert "Passes that ran on H100, fp32, tiled are run again" in search(tmp_path).stderr
+    found, expected = (read(out / "summary.json") for out in (tmp_path, finished))
+    assert all(found[key] == expected[key] for key in ("generations", "holdout", "verdict"))
+
+
+@pytest.mark.parametrize("script", ["search.sbatch", "search-mpi.sbatch"])
+def test_the_slurm_scripts_run_either_job_and_requeue_a_stopped_one(tmp_path, script):
+    stand_ins = {
+        "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
+        "scontrol": 'echo "scontrol $*"',
+    }
+    for name, line in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    program, _, *searching = search_command(tmp_path / "run", time_limit=0)
+    path = f"{tmp_path}:{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "ROPESEARCH": program, "SLURM_JOB_ID": "7"}
+    batch = ["bash", ROOT / "configs/slurm" / script]
+    assert "scontrol requeue 7" in run([*batch, *searching], code=75, env=environment).stdout
+    validating = validate_command(tmp_path / "validation", lengths=256)[1:]
+    assert "scontrol" not in run([*batch, *validating], env=environment).stdout
+    assert read(tmp_path / "validation/progress.json")["state"] == "finished"
+    assert "#SBATCH --mem=0" in batch[1].read_text()

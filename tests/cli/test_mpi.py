@@ -12,8 +12,8 @@ from runs import (
     datasets,
     outcome,
     read,
-    records,
     run,
+    search,
     search_command,
     start,
     start_evolving,
@@ -72,14 +72,36 @@ def test_a_killed_rank_ends_the_job_and_other_ranks_resume_it(tmp_path, finished
         assert found[column][:20] == expected[column]
 
 
-def test_a_hung_rank_is_named_and_the_work_is_kept(tmp_path):
-    command = on_ranks(2, search_command(tmp_path, max_evals=5000, pass_timeout="3s"))
-    process = start(command, tmp_path, 20, stderr=subprocess.PIPE)
+def test_four_ranks_find_what_one_does_on_parallel_contexts(tmp_path):
+    wide = {"parallel_contexts": 3, "max_evals": 8, "holdout_samples": 1}
+    assert "3 parallel contexts on 1 workers" in search(tmp_path / "one", **wide).stderr
+    run(on_ranks(4, search_command(tmp_path / "four", **wide)))
+    assert outcome(tmp_path / "four") == outcome(tmp_path / "one")
+
+
+def test_a_hung_rank_is_named_and_the_others_finish(tmp_path, finished):
+    command = on_ranks(2, search_command(tmp_path, pass_timeout="2s", json=True))
+    process = start(command, tmp_path, 8, stderr=subprocess.PIPE)
     os.kill(pid_of(1, process), signal.SIGSTOP)
-    _, log = process.communicate(timeout=60)
-    assert process.returncode == 1
-    assert "a worker of rank 1 on" in log
-    assert records(tmp_path) >= 20
+    _, log = process.communicate(timeout=120)
+    assert process.returncode == 0, log
+    assert "Ending without the worker" in log
+    assert outcome(tmp_path) == outcome(finished)
+
+
+@pytest.mark.parametrize(("its_gpus", "first_taken"), [("theirs", 1), ("its own", 0)])
+def test_ranks_divide_only_the_gpus_that_they_share(tmp_path, its_gpus, first_taken):
+    """Under Slurm's binding each rank numbers its GPUs from 0, and no variable says so."""
+    source = Path(__file__).with_name("fake_driver.c")
+    run([os.environ.get("CC", "cc"), "-shared", "-fPIC", "-o", tmp_path / "libcuda.so.1", source])
+
+    def rank(*variables):
+        environment = ["env", f"LD_LIBRARY_PATH={tmp_path}", "CUDA_VISIBLE_DEVICES=0,1", *variables]
+        return [":", "-n", "1", *environment, *search_command(tmp_path / "run", device="cuda")]
+
+    others = [*rank("FAKE_UUID=theirs", "FAKE_STALL=1"), *rank(f"FAKE_UUID={its_gpus}")]
+    done = run([*on_ranks(1, search_command(tmp_path / "run")), *others], code=2)
+    assert f"GPU {first_taken} is present" in done.stderr
 
 
 def test_the_warning_signal_stops_all_ranks_cleanly(tmp_path):

@@ -1,15 +1,16 @@
 // What branches ask of a backend's attention, against a plain loop over each branch alone.
 #include <gmock/gmock.h>
+#include <tbb/task_arena.h>
 
 #include "tests/kernels/targets.h"
 
 namespace ropesearch {
 namespace {
 
+constexpr int64_t kChunkRows = 512;
+
 class Branches : public TargetTest {
  protected:
-  static constexpr int64_t kContext = 5 * kBlockRows;
-
   // Each branch is where it leaves, and its rows.
   void lay_out(const std::vector<std::pair<int64_t, int64_t>>& branches) {
     rows_.clear();
@@ -20,8 +21,8 @@ class Branches : public TargetTest {
 
   // The position that a query gives a key, or -1 for a key that is not of its sequence so far.
   int64_t position_of(int64_t key, int64_t query) const {
-    const BranchRow& own = rows_[query - kContext];
-    if (key < kContext) return key < own.at ? key : -1;
+    const BranchRow& own = rows_[query - context_];
+    if (key < context_) return key < own.at ? key : -1;
     const int64_t position = own.position - (query - key);
     return position >= own.at ? position : -1;
   }
@@ -29,17 +30,17 @@ class Branches : public TargetTest {
   void check_attention(int64_t window, int64_t chunk = 0, bool dual = false) {
     AttentionShape shape{4, 2, 24, 0, 0.2F, 0, 16};
     const int64_t count = std::ssize(rows_);
-    const Table keys = random(kContext + count, 48);
+    const Table keys = random(context_ + count, 48);
     const Table values = random(keys.rows, 32);
     // Each head is aimed at a key on an edge of what its query sees.
     const Table queries = reference::tabulate(count, 96, [&](int64_t row, int64_t col) {
       const auto [at, position, point] = rows_[row];
-      const int64_t start = kContext + row - (position - at);
+      const int64_t start = context_ + row - (position - at);
       const std::array edges{at - 1,
                              at,
                              start - 1,
                              start,
-                             kContext + row + 1,
+                             context_ + row + 1,
                              position - window,
                              position - window + 1};
       const int64_t key =
@@ -49,7 +50,7 @@ class Branches : public TargetTest {
     const std::array<Table, 3> by_reach{queries, random(count, 96, 2), random(count, 96, 2)};
     const Table expected =
         reference::attend(shape, queries, keys, values, [&](int64_t query, int64_t key) {
-          const int64_t own = rows_[query - kContext].position;
+          const int64_t own = rows_[query - context_].position;
           const int64_t position = position_of(key, query);
           const int64_t apart = chunk > 0 ? own / chunk - position / chunk : 0;
           const bool hidden =
@@ -61,9 +62,10 @@ class Branches : public TargetTest {
         dual ? KeyMask{chunk, operand(by_reach[1]), operand(by_reach[2])} : KeyMask{chunk};
     mask.branches = stage_->branch_rows(rows_);
     const Matrix out = stage_->operand(count, 64);
-    backend_->reserve({keys.rows, round_up(count, kBlockRows), 1, 1, shape});
+    backend_->reserve({keys.rows, kChunkRows, 1, 1, shape});
     backend_->attend(shape, mask, operand(queries), operand(keys), operand(values), out);
     EXPECT_TRUE(holds(out, expected)) << "window " << window << ", chunk " << chunk;
+    attended_ = backend_->read(out);
   }
 
   // Sums over every query and key that meet, as the chain rule gives them.
@@ -82,7 +84,7 @@ class Branches : public TargetTest {
       std::vector<double> weights(keys.rows), slopes(keys.rows), d_weights(keys.rows);
       double total = 0;
       double mean = 0;
-      for (int64_t k = 0; k <= kContext + q; ++k) {
+      for (int64_t k = 0; k <= context_ + q; ++k) {
         if (!sees(q, k)) continue;
         double score = 0;
         for (int64_t i = 0; i < dim; ++i)
@@ -94,10 +96,10 @@ class Branches : public TargetTest {
             std::exp(shape.cap > 0 ? shape.cap * std::tanh(score / shape.cap) : score);
         mean += weights[k] * d_weights[k];
       }
-      for (int64_t k = 0; k <= kContext + q; ++k) {
+      for (int64_t k = 0; k <= context_ + q; ++k) {
         const double weight = weights[k] / total;
         const double d_score = weight * (d_weights[k] - mean / total) * slopes[k];
-        const double apart = times(0, kContext + q) - times(0, k);
+        const double apart = times(0, context_ + q) - times(0, k);
         for (int64_t i = 0; i < dim; ++i) {
           d_queries(q, head * dim + i) += static_cast<float>(d_score * keys(k, kv * dim + i));
           moments(q, head * dim + i) += static_cast<float>(d_score * apart * keys(k, kv * dim + i));
@@ -107,8 +109,8 @@ class Branches : public TargetTest {
           d_values(k, kv * width + i) += static_cast<float>(weight * d_out(q, head * width + i));
       }
     }
-    return {d_queries, moments, d_keys.slice(kContext, queries.rows),
-            d_values.slice(kContext, queries.rows)};
+    return {d_queries, moments, d_keys.slice(context_, queries.rows),
+            d_values.slice(context_, queries.rows)};
   }
 
   // A `sparse` query sees its own key and a random half of the others, and the queries come in two
@@ -117,17 +119,17 @@ class Branches : public TargetTest {
     const AttentionShape shape{4, 2, 24, window, 0.2F, cap, 16};
     const int64_t count = std::ssize(rows_);
     const Table queries = random(count, 96, 2);
-    const Table keys = random(kContext + count, 48);
+    const Table keys = random(context_ + count, 48);
     const Table values = random(keys.rows, 32);
     const Table d_out = random(count, 64);
     const Table times = random(1, round_up(keys.rows, kBlockRows));
     const Table chosen = reference::tabulate(count, times.cols, [&](int64_t row, int64_t key) {
-      return !sparse || key == kContext + row || random_() % 2 == 0;
+      return !sparse || key == context_ + row || random_() % 2 == 0;
     });
     const std::array expected = expected_gradients(
         shape, queries, keys, values, d_out, times, [&](int64_t row, int64_t key) {
           const int64_t own = rows_[row].position;
-          const int64_t position = position_of(key, kContext + row);
+          const int64_t position = position_of(key, context_ + row);
           return position >= 0 && (window == 0 || own - position < window) &&
                  (chunk == 0 || own / chunk == position / chunk) && chosen(row, key) > 0;
         });
@@ -146,7 +148,7 @@ class Branches : public TargetTest {
                                  .d_values = floats({count, 32}),
                                  .moments = floats({count, 96}),
                                  .times = stage_->array(times.values)};
-    backend_->reserve({keys.rows, round_up(count, kBlockRows), 1, 1, shape, 0, count});
+    backend_->reserve({keys.rows, kChunkRows, 1, 1, shape, 0, kChunkRows});
     backend_->attend(shape, mask, all.queries, all.keys, all.values, all.attended, all.log_sums);
     for (int64_t row = 0, end = sparse ? kBlockRows : count; row < count; row = end, end = count) {
       AttentionGradients part = all;
@@ -154,7 +156,7 @@ class Branches : public TargetTest {
                           &part.d_queries, &part.moments}) {
         *own = own->slice(row, end - row);
       }
-      part.keys.rows = part.values.rows = kContext + end;
+      part.keys.rows = part.values.rows = context_ + end;
       part.d_keys.rows = part.d_values.rows = end;
       backend_->attend_backward(shape, mask.slice(row, end - row), part);
     }
@@ -170,7 +172,9 @@ class Branches : public TargetTest {
     lay_out({{0, 5}, {1, 1}, {63, 3}, {64, 70}, {200, 9}, {200, 45}, {319, 4}, {320, 11}});
   }
 
+  int64_t context_ = 5 * kBlockRows;
   std::vector<BranchRow> rows_;
+  std::vector<float> attended_;
 };
 
 TEST_P(Branches, SeeTheContextSoFarAndTheirOwnRows) {
@@ -196,6 +200,37 @@ TEST_P(Branches, GiveFusedAttentionTheKeysThatTheyShare) {
     keys.push_back(problem.keys.sizes[2]);
   // Whole multiples of 64: up to 300 and 320, and under the window from 90 and 77 on.
   EXPECT_THAT(keys, testing::ElementsAre(256, 320, 128, 192));
+}
+
+TEST_P(Branches, GiveTheSameBitsWhereThreadsSplitTheKeys) {
+  if (GetParam().kind != Target::cpu) GTEST_SKIP() << "it has no threads";
+  context_ = 66 * kBlockRows;
+  lay_out({{0, 1}, {2047, 2}, {2048, 2}, {2049, 2}, {4097, 2}, {context_, 3}});
+  for (const int64_t window : {0, 2100}) {
+    const auto on_threads = [&](int count) {
+      random_.seed(1);
+      tbb::task_arena(count).execute([&] { check_attention(window); });
+      return attended_;
+    };
+    EXPECT_EQ(on_threads(1), on_threads(2));
+  }
+  check_attention(0, 1500, true);
+}
+
+TEST_P(Branches, TakeWiderTilesOfKeysWhereTheyAreFew) {
+  if (GetParam().kind == Target::cpu) GTEST_SKIP() << "it has no launches";
+  lay_out({{3, 4}, {200, 9}, {320, 11}});
+  const auto launches = [&](int64_t tile_queries) {
+    stage_.reset();
+    backend_ = make_backend({.queries = tile_queries, .keys = 64});
+    stage_ = std::make_unique<Staging>(*backend_);
+    if (host_device_ != nullptr) host_device_->trace.clear();
+    check_attention(0);
+    check_gradients(0, 0, 0, false);
+    return host_device_ == nullptr ? 0 : std::ranges::count(host_device_->trace, 'k');
+  };
+  const int64_t narrow = launches(64);
+  EXPECT_LE(2 * launches(512), narrow);
 }
 
 TEST_P(Branches, HaveGradientsForTheirQueriesAndTheirOwnKeysAndValues) {

@@ -131,6 +131,16 @@ void HostDevice::prefetch(const std::byte* pinned, std::byte* to, int64_t bytes)
   copying_.emplace_back(block->second.memory, std::vector(pinned, pinned + bytes));
 }
 
+void HostDevice::mark_time() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  marks_.push_back(std::chrono::duration<double>(now).count());
+}
+
+std::vector<double> HostDevice::take_times() {
+  for (size_t i = marks_.size(); i-- > 0;) marks_[i] -= marks_.front();
+  return std::exchange(marks_, {});
+}
+
 void HostDevice::finish_copies() {
   check_copies();
   copying_.clear();

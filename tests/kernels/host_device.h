@@ -12,6 +12,8 @@ class HostDevice : public Device {
  public:
   int64_t capacity = int64_t{79} << 30;
   int64_t multiprocessor_count = 1;
+  std::string kind = "host device";
+  SharedMemory shared;
   // Only this many last rows of a kernel, or last columns of a product, are computed. A test can
   // then reach the far end of a huge matrix at no cost.
   int64_t last_rows = std::numeric_limits<int64_t>::max();
@@ -24,9 +26,10 @@ class HostDevice : public Device {
   int64_t allocated_bytes() const { return memory_.allocated_bytes(); }
   int64_t pinned_bytes() const { return pinned_bytes_; }
 
-  std::string name() const override { return "host device"; }
+  std::string name() const override { return kind; }
   int64_t multiprocessors() const override { return multiprocessor_count; }
   int64_t free_bytes() const override { return capacity - allocated_bytes(); }
+  SharedMemory shared_memory() const override { return shared; }
   Buffer allocate(int64_t bytes) override;
   Buffer allocate_pinned(int64_t bytes) override;
   void upload(const std::byte* from, std::byte* to, int64_t bytes) override;
@@ -39,6 +42,8 @@ class HostDevice : public Device {
   void launch(const Kernel& kernel) override;
   void gemm(const Gemm& gemm) override;
   void fused_attention(const FusedProblem& problem, const FusedOperands& operands) override;
+  void mark_time() override;
+  std::vector<double> take_times() override;
 
  private:
   int64_t first_of(int64_t rows) const { return rows - std::min(rows, last_rows); }
@@ -46,6 +51,7 @@ class HostDevice : public Device {
   void check_copies() const;
 
   HostMemory memory_;
+  std::vector<double> marks_;
   // Prefetches that the host has not waited for, each with what its source held.
   std::vector<std::pair<std::weak_ptr<std::byte>, std::vector<std::byte>>> copying_;
   int64_t pinned_bytes_ = 0;

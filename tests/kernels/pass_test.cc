@@ -1,4 +1,5 @@
 // Whole passes on the CUDA backend: its losses, its memory and the order of its calls.
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "eval/bench/bench.h"
@@ -173,6 +174,29 @@ TEST_P(Pass, AGradientIsTheSameWithStreamedLayersAndContextsInHostMemory) {
     EXPECT_EQ(streaming.run(request).gradient, expected) << resident;
     EXPECT_EQ(streaming.run(request).gradient, expected) << resident << ", second pass";
   }
+}
+
+// Each has its own queues and libraries' handles, as on two cards.
+TEST_P(Pass, TwoWorkersOnOneCardGiveTheBitsOfOne) {
+  const std::vector<Token> tokens(tokens_.begin(), tokens_.begin() + 40);
+  const PassRequest request{
+      scaling_,
+      with_gradient(kept_under({.context = {tokens}, .branches = {{40, {1, 2, 3}}}}, scaling_),
+                    linear_scaling(model_.config.rope.rotary, 2))};
+  PassLimits limits;
+  limits.cover(request.input);
+  const MemoryPlan plan = plan_memory(model_, *backend_, limits, kGiB);
+  const auto on_its_own = [&] {
+    const Target& target = GetParam();
+    const auto device = target.kind == Target::gpu ? cuda::find_gpus().open(0)
+                                                   : std::make_shared<cuda::HostDevice>();
+    auto backend = cuda::make_backend(device, {target.dtype, target.fused, kSmallTiles});
+    return Evaluator(model_, std::move(backend), plan).run(request).gradient;
+  };
+  auto beside = std::async(std::launch::async, on_its_own);
+  const Gradient found = Evaluator(model_, make_backend(), plan).run(request).gradient;
+  EXPECT_FALSE(found.factors.empty());
+  EXPECT_EQ(beside.get(), found);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Pass, testing::ValuesIn(cuda_targets()), target_name);

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/driver.h"
+#include "tests/kernels/software_amx.h"
 
 namespace ropesearch {
 namespace {
@@ -39,6 +39,9 @@ std::vector<Target> all_targets() {
         {std::string("cpu_") + hwy::TargetName(highway), Target::cpu, Dtype::f32, false, highway});
   }
   targets.push_back({"cpu_bf16", Target::cpu, Dtype::bf16});
+  if (cpu_has_bf16() && make_cpu_backend(Dtype::bf16)->attention_path() == "AMX")
+    targets.push_back({"cpu_bf16_vectors", Target::cpu, Dtype::bf16, false, 0, &cpu::tasks().bf16});
+  targets.push_back({"cpu_bf16_software_amx", Target::cpu, Dtype::bf16, false, 0, &software_amx()});
   return targets;
 }
 
@@ -73,7 +76,7 @@ void TargetTest::SetUp() {
     const auto host = std::make_shared<cuda::HostDevice>();
     host_device_ = host.get();
     device_ = host;
-  } else if (target.dtype == Dtype::bf16 && !cpu_has_bf16()) {
+  } else if (target.dtype == Dtype::bf16 && target.products == nullptr && !cpu_has_bf16()) {
     GTEST_SKIP() << "this CPU lacks AVX512_BF16";
   }
   hwy::SetSupportedTargetsForTest(target.highway_target);
@@ -85,6 +88,7 @@ void TargetTest::TearDown() { hwy::SetSupportedTargetsForTest(0); }
 
 std::unique_ptr<Backend> TargetTest::make_backend(const cuda::Tiles& tiles) const {
   const Target& target = GetParam();
+  if (target.products != nullptr) return make_cpu_backend(target.dtype, *target.products, "tiled");
   if (target.kind == Target::cpu) return make_cpu_backend(target.dtype);
   return cuda::make_backend(device_, {target.dtype, target.fused, tiles});
 }

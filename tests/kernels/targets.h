@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/staging.h"
 #include "tests/kernels/host_device.h"
@@ -21,7 +22,8 @@ struct Target {
   Kind kind;
   Dtype dtype;
   bool fused = false;
-  int64_t highway_target = 0;  // Zero means the best.
+  int64_t highway_target = 0;                   // Zero means the best.
+  const cpu::ProductTasks* products = nullptr;  // Null means the best for the dtype.
 };
 
 std::vector<Target> all_targets();

@@ -119,7 +119,7 @@ class SchedulerTest : public JournalTest {
                                                           pass.input.context.tokens[0]}};
                         }};
     Journal journal = open();
-    Scheduler scheduler(journal, make_executor(kind, nullptr, {worker}),
+    Scheduler scheduler(journal, {kind, {worker}},
                         {.should_stop = [&](double) { return passes_ >= most; }});
     return use(scheduler);
   }
@@ -190,38 +190,45 @@ TEST_F(SchedulerTest, AStopKeepsTheFinishedRowsAndARerunDoesTheRest) {
   EXPECT_EQ(passes_, 1);
 }
 
-TEST_F(SchedulerTest, AnotherDeviceReusesAWholeTable) {
-  score("cpu", 0, 2);
-  EXPECT_EQ(score("gpu", 0.5, 2), table(0));
+// Two stages, each a call of its own.
+TEST_F(SchedulerTest, AllOfARunsScoresComeFromOneKindOfDevice) {
+  const auto stages = [&](const std::string& kind, double offset, int most = 100) {
+    return with_scheduler(kind, offset, most, [&](Scheduler& scheduler) {
+      Losses losses;
+      scheduler.on_one_kind([&] {
+        losses.clear();
+        try {
+          for (const Scaling& scaling : std::span(scalings_).first(2))
+            losses.push_back(first_sums(scheduler.run("stage", {&scaling, 1}, {&one_, &ten_}))[0]);
+        } catch (const Stopped&) {
+          losses.emplace_back();
+        }
+      });
+      return losses;
+    });
+  };
+  const Losses stopped = {table(0)[0], {}};
+  EXPECT_EQ(stages("cpu", 0, 2), stopped);
+  EXPECT_EQ(stages("gpu", 0.5, 0), stopped);
+  EXPECT_EQ(stages("gpu", 0.5), table(0.5));
+  EXPECT_EQ(passes_, 4);
+  EXPECT_EQ(stages("cpu", 0), table(0.5));
   EXPECT_EQ(passes_, 0);
 }
 
-TEST_F(SchedulerTest, AnotherDeviceRescoresAPartOfATable) {
-  score("cpu", 0, 1);
-  EXPECT_EQ(score("gpu", 0.5, 2), table(0.5));
-}
-
-TEST_F(SchedulerTest, AStuckWorkerHoldsOnlyItsOwnPassAndIsNamed) {
-  std::latch taken(1);
+TEST_F(SchedulerTest, TheOnlyWorkerIsNamedIfItHangs) {
   std::latch alarmed(1);
   const Worker stuck{"the stuck one", [&](const PassRequest&) {
-                       taken.count_down();
                        alarmed.wait();
-                       return PassResult{};
-                     }};
-  const Worker quick{"the quick one", [&](const PassRequest&) {
-                       taken.wait();
                        return PassResult{};
                      }};
   Journal journal = open();
   const auto abort = [&](const std::string& message) {
     EXPECT_THAT(message, HasSubstr("the stuck one"));
-    EXPECT_EQ(open().tokens().at("search"), 3);
-    alarmed.count_down();
+    if (!alarmed.try_wait()) alarmed.count_down();
   };
-  Scheduler scheduler(journal, make_executor("cpu", nullptr, {stuck, quick}), {.abort = abort},
-                      {.pass_timeout = 1});
-  scheduler.run("search", scalings_, {&one_, &ten_});
+  Scheduler scheduler(journal, {"cpu", {stuck}}, {.abort = abort}, {.pass_timeout = 0.3});
+  scheduler.run("search", std::span(scalings_).first(1), {&one_});
 }
 
 }  // namespace

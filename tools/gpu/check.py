@@ -9,8 +9,10 @@ import argparse
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -23,7 +25,7 @@ from targets import judge
 
 BUNDLE = Path(__file__).resolve().parent
 PATHS = ("fp32_tiled", "bf16_tiled", "bf16_fused", "fp16_tiled", "fp16_fused")
-SMALL_SUITES = ("Branches", "Mixing", "Operations", "Pass")
+SMALL_SUITES = ("Branches", "Gradients", "Mixing", "Operations", "Pass", "Quantised")
 LARGE_SUITES = ("FarOffsets", "FarKeys", "LongPass")
 # NVIDIA's libraries probe the driver with calls that may fail, and our own calls are all checked.
 MEMORY_ONLY = ("--report-api-errors", "no")
@@ -38,6 +40,7 @@ SANITIZED = (
     ("synccheck", "bf16_tiled", OURS),
 )
 LOSS_TOLERANCE = 0.005
+HEADROOM_BYTES = 768 << 20  # What the planner leaves free.
 # The most that the untimed steps take of the time limit, where timed ones follow.
 UNTIMED_SHARE = 0.35
 TIMED_OUT = 124  # The exit status of `timeout`.
@@ -57,6 +60,13 @@ class CheckFailed(Exception):
     pass
 
 
+def compared(loss: float, cpu_loss: float) -> Figures:
+    difference = abs(loss / cpu_loss - 1)
+    if not difference <= LOSS_TOLERANCE:
+        raise CheckFailed(f"the loss is {loss}, more than 0.5% from the CPU's {cpu_loss}")
+    return {"loss": loss, "cpu_loss": cpu_loss, "relative_difference": difference}
+
+
 class Checks:
     """Each step lists its cases. A dry run takes the CPU, the host device and small sizes."""
 
@@ -67,6 +77,7 @@ class Checks:
         self.all_devices = "cpu" if dry_run else "cuda"
         self.shape = "smollm2-135m" if dry_run else "llama-3-8b"
         self.lengths = (32,) if dry_run else (32768, 131072)
+        self.kept_rows = 16 if dry_run else 512
         self.deadline = 0.0
         self.output_lock = threading.Lock()
         self.large_lock = threading.Lock()
@@ -98,10 +109,9 @@ class Checks:
     def ropesearch(self, *arguments: object) -> Figures:
         return dict(json.loads(self.run("./ropesearch", *arguments, "--json")))
 
-    def bench(self, shape: str, length: int, *options: object, branches: bool = False) -> Figures:
+    def bench(self, shape: str, length: int, *options: object, rows: int = 0) -> Figures:
         common = ("--device", self.device, "--shape", shape, "--length", length)
-        if not branches:
-            options += ("--branches", 0, "--kept-rows", 0)
+        options += ("--branches", 0, "--kept-rows", rows)
         return {"shape": shape} | self.ropesearch("bench", *common, *options)
 
     def gtest(self, suites: tuple[str, ...], paths: str, *wrapper: object) -> int:
@@ -148,12 +158,6 @@ class Checks:
     def accuracy(self) -> Cases:
         """Random weights hide much, so the trained demo model is scored on its text as well."""
 
-        def compared(loss: float, cpu_loss: float) -> Figures:
-            difference = abs(loss / cpu_loss - 1)
-            if not difference <= LOSS_TOLERANCE:
-                raise CheckFailed(f"the loss is {loss}, more than 0.5% from the CPU's {cpu_loss}")
-            return {"loss": loss, "cpu_loss": cpu_loss, "relative_difference": difference}
-
         def random() -> Figures:
             run = self.bench(self.shape, 32 if self.dry_run else 1024, "--repeats", 1, "--check")
             # Its speed and memory mean nothing, because other cases share the GPU.
@@ -170,14 +174,52 @@ class Checks:
 
         return {"random": random, "demo": demo}
 
-    def at_each_length(self, *options: object) -> Cases:
-        return {str(n): partial(self.bench, self.shape, n, *options) for n in self.lengths}
+    def search(self) -> Cases:
+        """The demo's, on real weights: stopped, resumed, and its export scored on the CPU."""
+
+        def demo() -> Figures:
+            with tempfile.TemporaryDirectory() as scratch:
+                run, served = Path(scratch, "run"), Path(scratch, "served")
+                command = ("demo", "--out", run, "--device", self.device)
+                self.ropesearch(*command)
+                journal = (run / "journal.log").read_text().splitlines(keepends=True)
+                whole = json.loads((run / "rope_scaling.json").read_text())
+                (run / "journal.log").write_text("".join(journal[: len(journal) // 2]))
+                shutil.rmtree(run / "results")
+                summary = self.ropesearch(*command)
+                if json.loads((run / "rope_scaling.json").read_text()) != whole:
+                    raise CheckFailed("the resumed search found another scaling")
+                self.ropesearch("export", run, "--engine", "transformers", "--out", served)
+                text = ("--data", BUNDLE / "demo/text", "--length", summary["target_length"])
+                scored = ("--model", run / "model", "--scaling", run, "--device", self.device)
+                loss, cpu_loss = (
+                    self.ropesearch("score", *text, *options)["loss"]
+                    for options in (scored, ("--model", served, "--device", "cpu"))
+                )
+            return {"holdout": summary["holdout"]} | compared(loss, cpu_loss)
+
+        return {"demo": demo}
 
     def benchmark(self) -> Cases:
-        return self.at_each_length("--repeats", 2)
+        timed = partial(self.bench, self.shape, rows=self.kept_rows)
+        return {str(n): partial(timed, n, "--repeats", 2, "--profile") for n in self.lengths}
+
+    def million(self) -> Cases:
+        def demo() -> Figures:
+            length = 2048 if self.dry_run else 1 << 20
+            alone = ("--repeats", 1, "--branches", 0, "--kept-rows", 0, "--device", self.device)
+            run = self.ropesearch(
+                "bench", "--model", BUNDLE / "demo/model", "--length", length, *alone
+            )
+            if not self.dry_run and not run["peak_bytes"] <= run["planned_bytes"] + HEADROOM_BYTES:
+                raise CheckFailed(f"it took {run['peak_bytes']} bytes of {run['planned_bytes']}")
+            return run
+
+        return {"demo": demo}
 
     def streaming(self) -> Cases:
-        return self.at_each_length("--repeats", 1, "--max-memory", "8G")
+        small = ("--repeats", 1, "--max-memory", "8G")
+        return {str(n): partial(self.bench, self.shape, n, *small) for n in self.lengths}
 
     def transformers(self) -> Cases:
         def peer() -> list[Figures]:
@@ -185,7 +227,10 @@ class Checks:
             if not ours:
                 raise CheckFailed("it takes its shape from the benchmark, which has not run")
             options = ("--config", json.dumps(ours[0]["config"]), "--device", self.all_devices)
-            output = self.run(sys.executable, "peer.py", *options, "--lengths", *self.lengths)
+            rows = ("--kept-rows", self.kept_rows, "--dtype", "fp32" if self.dry_run else "bf16")
+            output = self.run(
+                sys.executable, "peer.py", *options, *rows, "--lengths", *self.lengths
+            )
             return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
         return {"sdpa": peer}
@@ -194,7 +239,6 @@ class Checks:
         if self.dry_run:
             return {}
         return {
-            "branches": partial(self.bench, self.shape, 32768, "--repeats", 2, branches=True),
             "tiled": partial(self.bench, self.shape, 32768, "--repeats", 1, "--attention", "tiled"),
             "qwen2.5-7b": partial(self.bench, "qwen2.5-7b", 32768, "--repeats", 2),
             "smollm2-135m": partial(self.bench, "smollm2-135m", 32768),
@@ -229,9 +273,9 @@ class Checks:
 
 
 # These share the GPU: most of their time goes into compiling cuDNN's plans, on one core each.
-UNTIMED = ("machine", "selftest", "tests", "sanitizer", "accuracy")
+UNTIMED = ("machine", "selftest", "tests", "search", "sanitizer", "accuracy")
 # These run one at a time, the most important first.
-TIMED = ("benchmark", "transformers", "streaming", "others")
+TIMED = ("benchmark", "transformers", "million", "streaming", "others")
 
 
 def main() -> int:
@@ -240,7 +284,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, required=True, help="a new folder, as results/gpu/NAME")
     parser.add_argument("--dry-run", action="store_true", help="without a GPU; it measures nothing")
     parser.add_argument("--only", nargs="+", choices=steps, default=steps, metavar="STEP")
-    parser.add_argument("--time-limit", type=float, default=360, metavar="SECONDS")
+    parser.add_argument("--time-limit", type=float, default=570, metavar="SECONDS")
     arguments = parser.parse_args()
     if not (BUNDLE / "REVISION").exists():
         parser.error("run the copy in a bundle, which tools/gpu/bundle.sh makes")

@@ -6,6 +6,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "kernels/cuda/cudnn_releases.h"
+
 namespace ropesearch::cuda {
 namespace {
 
@@ -53,6 +55,7 @@ class Plans final : public CudnnAttention {
  public:
   Plans(cudaStream_t stream, std::byte* workspace, int64_t workspace_bytes)
       : stream_(stream), workspace_(workspace), workspace_bytes_(workspace_bytes) {
+    require_sound_cudnn(cudnnGetVersion());
     cudnnHandle_t handle = nullptr;
     check(cudnnCreate(&handle), "cudnnCreate");
     handle_.reset(handle);

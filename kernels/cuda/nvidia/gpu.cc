@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <stdexcept>
+#include <utility>
 
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/driver.h"
@@ -107,6 +108,17 @@ class Gpu final : public Device {
     return std::max<int64_t>(0, static_cast<int64_t>(free) - kHeadroomBytes);
   }
 
+  SharedMemory shared_memory() const override {
+    if (properties_.integrated != 0) return {true};
+#if CUDART_VERSION >= 12020
+    // An older driver does not know the attribute.
+    int node = -1;
+    if (cudaDeviceGetAttribute(&node, cudaDevAttrNumaId, index_) != cudaSuccess) cudaGetLastError();
+    if (node >= 0) return {true, node};
+#endif
+    return {};
+  }
+
   Buffer allocate(int64_t bytes) override {
     select();
     void* data = nullptr;
@@ -203,6 +215,30 @@ class Gpu final : public Device {
     cudnn_->run(problem, operands);
   }
 
+  void mark_time() override {
+    select();
+    if (marked_ == marks_.size()) {
+      cudaEvent_t event = nullptr;
+      check(cudaEventCreate(&event), "cudaEventCreate");
+      marks_.emplace_back(event);
+    }
+    check(cudaEventRecord(marks_[marked_++].get(), compute()), "cudaEventRecord");
+  }
+
+  // From each mark to the next, since a float holds too few digits for a whole pass.
+  std::vector<double> take_times() override {
+    select();
+    check(cudaStreamSynchronize(compute()), "cudaStreamSynchronize");
+    std::vector<double> times(std::exchange(marked_, 0));
+    for (size_t i = 1; i < times.size(); ++i) {
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, marks_[i - 1].get(), marks_[i].get()),
+            "cudaEventElapsedTime");
+      times[i] = times[i - 1] + milliseconds / 1e3;
+    }
+    return times;
+  }
+
  private:
   struct Stream {
     std::unique_ptr<CUstream_st, Destroy> handle;
@@ -226,6 +262,8 @@ class Gpu final : public Device {
   int index_;
   cudaDeviceProp properties_{};
   std::array<Stream, 2> queues_;
+  std::vector<std::unique_ptr<CUevent_st, Destroy>> marks_;
+  size_t marked_ = 0;
   Buffer workspace_;
   std::unique_ptr<cublasContext, Destroy> blas_;
   std::unique_ptr<CudnnAttention> cudnn_;
