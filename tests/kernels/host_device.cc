@@ -1,9 +1,11 @@
 #include "tests/kernels/host_device.h"
 
 #include <algorithm>
+#include <chrono>
 #include <mutex>
 #include <numeric>
 #include <stdexcept>
+#include <utility>
 
 #include "kernels/convert.h"
 

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <latch>
 #include <mutex>
+#include <nlohmann/json.hpp>
 #include <random>
 
 #include "eval/bench/branches.h"
