@@ -53,7 +53,7 @@ void declare(po::options_description& options) {
   add("control-length", value("N"), "of the short controls (default: 512, or the window if less)");
   add("require-length", value("N"), "exit 1 unless every measurable task holds up to there");
   add("max-short-loss", value("PERCENT"), "exit 1 if a scaling raises the short-context loss more");
-  add("hourly-price", value("X"), "of one device, for the price of a request");
+  add("hourly-price", value("X"), "of the server at --endpoint, for the price of a request");
   add("keep-items", po::bool_switch(), "write every item's tokens and result to items.jsonl");
   add("dry-run", po::bool_switch(), "check everything and print the cost, but create nothing");
   add_job_options(options);
@@ -99,6 +99,11 @@ void read_servers(const Arguments& arguments, ValidateRequest& request) {
     throw InputError(
         "--scaling does not go with --endpoint, which runs its own. Validate the scaling with "
         "--generate into the same --out, and the two are paired");
+  }
+  if (arguments.given("hourly-price") && !request.endpoint) {
+    throw InputError(
+        "--hourly-price needs --endpoint: this evaluator's times say nothing of what a server's "
+        "request costs");
   }
   if ((arguments.given("served-model") && !request.endpoint) ||
       (arguments.given("baseline-served-model") && !request.baseline_endpoint))

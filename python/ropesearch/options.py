@@ -71,6 +71,7 @@ class ValidateOptions(JobOptions, total=False):
     served_model: str | None
     baseline_served_model: str | None
     concurrency: int | None
+    hourly_price: float | None
 
 
 class ExportOptions(CommonOptions, total=False):

@@ -70,8 +70,15 @@ std::string matrix_table(const Json& summary) {
 }
 
 std::string cost_table(const Json& summary) {
-  std::string text = "length,passes,median_seconds,p99_seconds,kv_cache_bytes,price\n";
-  for (const Json& row : summary["costs"]) text += csv_line({row.begin(), row.end()});
+  std::vector<Json> columns = {"length", "passes", "median_seconds", "kv_cache_bytes"};
+  if (summary.value("endpoint", Json()).is_string())
+    columns = {"length", "passes", "median_seconds", "p99_seconds", "kv_cache_bytes", "price"};
+  std::string text = csv_line(columns);
+  for (const Json& row : summary["costs"]) {
+    std::vector<Json> cells = columns;
+    for (Json& cell : cells) cell = row.at(cell.get<std::string>());
+    text += csv_line(cells);
+  }
   return text;
 }
 

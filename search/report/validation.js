@@ -83,12 +83,13 @@ function pairSection({served_against_scored: pairs}) {
 }
 
 function priceSection(validation) {
-  const priced = validation.costs.some(row => row.price != null);
-  return section("Cost of a request",
+  const served = Boolean(validation.endpoint);
+  const priced = served && validation.costs.some(row => row.price != null);
+  return section(served ? "Cost of a request" : "Time and cache",
     validation.endpoint ? `The server's time to its first token, with ${validation.workers} request${validation.workers > 1 ? "s" : ""} at a time.` :
     `Prefill times are this evaluator's, not a server's: ${validation.device}, with ${validation.workers} workers side by side.`,
-    table(["Length", "Median", "P99", "Passes", "KV cache, 16 bits", ...priced ? ["Price"] : []], validation.costs.map(row =>
-      [tokens(row.length), brief(row.median_seconds) + " s", brief(row.p99_seconds) + " s", row.passes,
+    table(["Length", "Median", ...served ? ["P99"] : [], "Passes", "KV cache, 16 bits", ...priced ? ["Price"] : []], validation.costs.map(row =>
+      [tokens(row.length), brief(row.median_seconds) + " s", ...served ? [brief(row.p99_seconds) + " s"] : [], row.passes,
         brief(row.kv_cache_bytes / 2 ** 20) + " MiB", ...priced ? [brief(row.price)] : []])));
 }
 

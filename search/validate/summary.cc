@@ -185,7 +185,7 @@ Json summarise(const Validation& validation, const ValidateRequest& request,
     summary["costs"].push_back({{"length", length},
                                 {"passes", seconds.size()},
                                 {"median_seconds", median},
-                                {"p99_seconds", percentile(seconds, 0.99)},
+                                {"p99_seconds", request.endpoint ? percentile(seconds, 0.99) : NAN},
                                 {"kv_cache_bytes", std::llround(size.cache_bytes(length, 16))},
                                 {"price", request.hourly_price.value_or(NAN) * median / 3600}});
   }

@@ -76,11 +76,9 @@ std::string format_plan(const Json& plan) {
   if (plan.contains("requests"))
     return text +
            fmt::format("requests {}, at most; the server was not asked\n", plan["requests"].dump());
-  const double price = number_or_nan(plan["price"]);
-  return text + fmt::format("memory {} for each of {} workers\nestimated hours {:.3g}\n{}",
+  return text + fmt::format("memory {} for each of {} workers\nestimated hours {:.3g}\n",
                             format_bytes(plan["bytes_per_worker"]), plan["workers"].dump(),
-                            number_or_nan(plan["hours"]),
-                            std::isnan(price) ? "" : fmt::format("price {:.3g}\n", price));
+                            number_or_nan(plan["hours"]));
 }
 
 std::string format_validation(const Json& summary) {
@@ -104,10 +102,11 @@ std::string format_validation(const Json& summary) {
               : fmt::format("\nPasses by this evaluator, which is no server ({}):\n",
                             summary["device"].get<std::string>());
   for (const Json& row : summary["costs"]) {
-    text += fmt::format("  {:>8} tokens: median {:.3g} s, P99 {:.3g} s of {} passes; KV cache {}",
+    const double p99 = number_or_nan(row["p99_seconds"]);
+    text += fmt::format("  {:>8} tokens: median {:.3g} s{} of {} passes; KV cache {}",
                         row["length"].dump(), number_or_nan(row["median_seconds"]),
-                        number_or_nan(row["p99_seconds"]), row["passes"].dump(),
-                        format_bytes(row["kv_cache_bytes"]));
+                        std::isnan(p99) ? "" : fmt::format(", P99 {:.3g} s", p99),
+                        row["passes"].dump(), format_bytes(row["kv_cache_bytes"]));
     text += std::isnan(number_or_nan(row["price"]))
                 ? "\n"
                 : fmt::format("; price {:.3g}\n", number_or_nan(row["price"]));

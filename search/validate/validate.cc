@@ -168,8 +168,7 @@ Json run_validation(const Model& model, ValidateRequest request, const Observer&
                  {"bytes_per_worker", job.cluster().local().front().plan().total_bytes()},
                  {"streamed_bytes", job.cluster().local().streamed_bytes()},
                  {"streaming_seconds", job.streaming_seconds()},
-                 {"hours", device_hours / static_cast<double>(job.cluster().size())},
-                 {"price", request.hourly_price.value_or(NAN) * device_hours}});
+                 {"hours", device_hours / static_cast<double>(job.cluster().size())}});
     return plan;
   }
   Scheduler& scheduler = job.begin(baseline.other || second ? validator.subject_tokens : tokens);

@@ -1,5 +1,6 @@
 """`validate --endpoint` against a local mock server."""
 
+import csv
 import json
 import os
 import shutil
@@ -37,6 +38,13 @@ def clean(tmp_path_factory):
     with Server() as server:
         validate(server, out)
     return out, server.requests
+
+
+def test_a_servers_requests_have_a_p99_and_a_price(server, tmp_path):
+    assert "P99" in validate(server, tmp_path, hourly_price=3600)
+    row, _ = csv.DictReader((tmp_path / "costs.csv").read_text().splitlines())
+    assert float(row["price"]) == pytest.approx(float(row["median_seconds"]))
+    assert float(row["p99_seconds"]) >= float(row["median_seconds"])
 
 
 def test_a_server_that_answers_is_ready(clean):

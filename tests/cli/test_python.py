@@ -142,7 +142,7 @@ def test_ctrl_c_stops_the_job_and_keeps_its_passes(tmp_path, monkeypatch, send):
     ("command", "typed", "others"),
     [
         ("search", options.SearchOptions, "model data target_length dry_run"),
-        ("validate", options.ValidateOptions, "model data lengths dry_run needles hourly_price"),
+        ("validate", options.ValidateOptions, "model data lengths dry_run needles"),
         ("export", options.ExportOptions, "run engine"),
     ],
 )

@@ -18,7 +18,7 @@ def validate(out, code=0, **changes):
 @pytest.fixture(scope="module")
 def validated(tmp_path_factory):
     out = tmp_path_factory.mktemp("validated")
-    return out, validate(out, **MATRIX, hourly_price=3600).stdout
+    return out, validate(out, **MATRIX).stdout
 
 
 @pytest.fixture
@@ -59,7 +59,8 @@ def test_the_tables_give_the_matrix_and_the_costs(validated):
     # Keys and values of 3 layers, 2 heads of 64 and 2 bytes.
     assert int(longest["kv_cache_bytes"]) == 1024 * 2 * 3 * 2 * 64 * 2
     assert longest["passes"] == "20"
-    assert float(longest["price"]) == pytest.approx(float(longest["median_seconds"]))
+    assert list(longest) == ["length", "passes", "median_seconds", "kv_cache_bytes"]
+    assert "P99" not in validated[1]
 
 
 def items_of(out, stage="matrix"):
@@ -211,7 +212,7 @@ def test_a_chat_template_surrounds_the_needles_of_a_search_too(tmp_path):
         ({"scaling": "yarn:x"}, "yarn:x"),
         ({"require_length": "4k"}, "past the longest"),
         ({"control_length": 512}, "past the model's window"),
-        ({"hourly_price": "nan"}, "--hourly-price"),
+        ({"hourly_price": 2}, "--hourly-price needs --endpoint"),
         ({"ruler": TEXTS[0]}, "bad JSON"),
     ],
 )
