@@ -32,6 +32,7 @@ if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 include(cmake/Dependencies.cmake)
+include(cmake/Arrow.cmake)
 include(cmake/Module.cmake)
 
 # What every target of ours compiles with.

@@ -91,6 +91,7 @@ void find_job_model(const Arguments& arguments, RunRequest& request, ModelFiles 
     if (settings.value("hub_model", "") == model) revision = settings.value("revision", "main");
   }
   request.model_folder = fetch(model, files, revision);
+  if (request.use_template != false) request.data.model_folder = request.model_folder;
   if (on_hub) request.options["revision"] = {request.model_folder.filename()};
 }
 
@@ -136,8 +137,11 @@ WorkerRequest worker_request(const Arguments& arguments) {
 void add_data_options(po::options_description& options) {
   auto add = options.add_options();
   add("data", po::value<std::vector<std::string>>()->multitoken()->value_name("PATH..."),
-      "text, JSON Lines (also .gz or .zst), Parquet or folders; may be repeated");
+      "text, JSON Lines, chat logs, CSV (all also .gz or .zst), Parquet, folders, "
+      "hf://datasets/OWNER/NAME/PATH, or - for standard input; may be repeated");
   add("text-field", value("NAME", "text"), "the key or column that holds a document");
+  add("source-tree", po::bool_switch(),
+      "read each folder as one document, with file headers and without what .gitignore excludes");
   add("pack", po::bool_switch(), "join the documents, instead of skipping short ones");
 }
 
@@ -148,7 +152,8 @@ CorpusSource corpus_source(const Arguments& arguments) {
         std::error_code absent;
         return fs::equivalent(path, out, absent) || belongs_to_a_run(path);
       };
-  return {arguments.paths("data"), arguments.text("text-field"), arguments.flag("pack"), is_output};
+  return {arguments.paths("data"), arguments.text("text-field"), arguments.flag("pack"), is_output,
+          arguments.flag("source-tree")};
 }
 
 void add_needle_options(po::options_description& options) {

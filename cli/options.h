@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cli/arguments.h"
+#include "eval/data/corpus.h"
 #include "eval/hub/hub.h"
 #include "eval/pass/workers.h"
-#include "eval/text/corpus.h"
 #include "search/run/request.h"
 
 namespace ropesearch::cli {
@@ -15,7 +15,8 @@ void print_result(const Arguments& arguments, const Json& json, const std::strin
 // --model and --original-length.
 void add_model_options(po::options_description& options);
 fs::path model_folder(const Arguments& arguments, ModelFiles files = ModelFiles::all);
-// The same for a run, which records a hub model's commit and resumes on it.
+// The same for a run, which records a hub model's commit and resumes on it. Its chat logs go
+// through that model's template.
 void find_job_model(const Arguments& arguments, RunRequest& request,
                     ModelFiles files = ModelFiles::all);
 // Of --baseline, if it is given.
@@ -26,7 +27,7 @@ Model open_model(const Arguments& arguments, const fs::path& folder);
 void add_device_options(po::options_description& options);
 WorkerRequest worker_request(const Arguments& arguments);
 
-// --data, --text-field and --pack.
+// --data, --text-field, --source-tree and --pack. The source is given no model.
 void add_data_options(po::options_description& options);
 CorpusSource corpus_source(const Arguments& arguments);
 

@@ -63,7 +63,7 @@ void check_source(const Arguments& arguments) {
     return;
   }
   for (const char* name :
-       {"data", "text-field", "pack", "length", "samples", "needle", "needles"}) {
+       {"data", "text-field", "source-tree", "pack", "length", "samples", "needle", "needles"}) {
     if (arguments.given(name)) throw InputError("--{} does not go with --tokens; drop one", name);
   }
   if (arguments.given("objective") && arguments.text("objective") != "ppl") {
@@ -78,11 +78,12 @@ std::vector<Sample> samples_of(const Arguments& arguments, const fs::path& folde
   }
   const Tokenizer tokenizer(folder);
   const SampleRecipe recipe = recipe_of(arguments, tokenizer);
-  const CorpusSource source = corpus_source(arguments);
+  CorpusSource source = corpus_source(arguments);
+  source.model_folder = folder;
   const auto count = arguments.optional_count("samples", 1, 1 << 20);
-  return draw_samples(
-      read_corpus(source, need_of_samples(recipe.length, count, source.pack), tokenizer, say),
-      recipe, count, tokenizer, arguments.count("seed", 0, INT64_MAX));
+  return draw_samples(read_corpus(source, need_of_samples(recipe.length, count, source.pack),
+                                  tokenizer.for_plain_text(), say),
+                      recipe, count, tokenizer, arguments.count("seed", 0, INT64_MAX));
 }
 
 void print(const Scores& scores, bool unfinished, const Arguments& arguments) {

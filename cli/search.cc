@@ -10,6 +10,7 @@
 #include "search/report/advice.h"
 #include "search/results/table.h"
 #include "search/run/folder.h"
+#include "search/run/piped_data.h"
 #include "search/run/result_folder.h"
 #include "search/stages/budget.h"
 #include "search/stages/search.h"
@@ -67,6 +68,7 @@ ExitCode run(const Arguments& arguments) {
   return run_job(arguments, [&](const Observer& observer) {
     SearchRequest request = search_request(arguments);
     request.data = corpus_source(arguments);
+    recall_piped_data(request, say);
     request.dry_run = arguments.flag("dry-run");
     find_job_model(arguments, request);
     return search(arguments, request, observer);

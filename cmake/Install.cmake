@@ -18,17 +18,20 @@ if(SKBUILD)
   install(PROGRAMS packaging/ropesearch-python DESTINATION ${bin})
 endif()
 
-set(modules cuda cudnn mpi)
-# The Arrow that the tests put in the checkout's .venv would not be there for an installed program.
-cmake_path(IS_PREFIX PROJECT_SOURCE_DIR "${arrow_LIBRARY}" arrow_is_in_checkout)
-if(NOT arrow_is_in_checkout)
-  list(APPEND modules parquet)
-endif()
-foreach(module IN LISTS modules)
+foreach(module cuda cudnn mpi parquet)
   if(TARGET ropesearch_${module})
     install(TARGETS ropesearch_${module} DESTINATION ${private})
   endif()
 endforeach()
+
+# Debian has no Arrow, and the build's pyarrow will not be there, so every package carries its two
+# libraries.
+if(arrow_FROM_PYARROW)
+  set_target_properties(ropesearch_parquet PROPERTIES
+    INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH OFF)
+  install(FILES ${arrow_LIBRARIES} DESTINATION ${private})
+  install(FILES ${arrow_LICENSES} DESTINATION ${share}/doc/ropesearch/arrow)
+endif()
 
 install(FILES cli/completion/ropesearch.bash DESTINATION ${share}/bash-completion/completions
   RENAME ropesearch)
@@ -66,6 +69,6 @@ set(CPACK_ROPESEARCH_BUILD ${PROJECT_BINARY_DIR})
 set(CPACK_STRIP_FILES ON)
 set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates, git")
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 include(CPack)

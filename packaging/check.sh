@@ -18,6 +18,9 @@ from-git/bin/pip install "git+file://$PWD/clone"
 from-git/bin/pip wheel --wheel-dir packages ./clone
 awk '/^```/ { code = /python/; next } code' clone/docs/python.md >packages/pipeline.py
 cp clone/build/packages/*.{deb,tar.gz} packages
+clone/.venv/bin/python -c 'import pathlib, pyarrow.parquet
+texts = [path.read_text() for path in pathlib.Path("clone/configs/demo/text").iterdir()]
+pyarrow.parquet.write_table(pyarrow.table({"text": texts}), "packages/text.parquet")'
 rm -rf clone
 
 echo "== pip install git+file://"
@@ -30,7 +33,10 @@ cp -r packages root/
 unshare --mount chroot root env -i PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive \
   bash -euo pipefail <<'END'
 mount -t proc proc /proc
-demo() { (cd "$(mktemp -d)" && "$1" --version && "$1" demo && cp -r demo-run /); }
+demo() {
+  (cd "$(mktemp -d)" && "$1" --version && "$1" demo && cp -r demo-run /)
+  "$1" score --model /demo-run/model --data /packages/text.parquet --length 256
+}
 install() { apt-get install -qq --no-install-recommends "$@" </dev/null >/dev/null; }
 
 echo "== The tarball"
@@ -50,4 +56,4 @@ echo "== The .deb"
 install /packages/*.deb
 demo ropesearch
 END
-echo "All four ran the demo, and both of pip's ran the Python functions."
+echo "All four ran the demo, the packages read Parquet, and both of pip's ran the Python functions."

@@ -8,12 +8,14 @@ dependencies:
   - eigen
   - fmt
   - gcc_linux-64=13
+  - git
   - gxx_linux-64=13
   - hdf5
   - jinja2
   - libboost-devel
   - libcurl
   - libhwy
+  - libparquet>=21
   - libutf8proc
   - ninja
   - nlohmann_json

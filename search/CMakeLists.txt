@@ -16,7 +16,7 @@ add_library(ropesearch_search STATIC
   results/config.cc results/decide.cc results/decision.cc results/gains.cc results/hdf5.cc
   results/original.cc results/summary.cc results/table.cc
   run/cluster.cc run/cost.cc run/executor.cc run/folder.cc run/format_1.cc run/job.cc run/journal.cc
-  run/link.cc run/named_scaling.cc run/result_folder.cc run/scheduler.cc
+  run/link.cc run/named_scaling.cc run/piped_data.cc run/result_folder.cc run/scheduler.cc
   run/dispatcher.cc run/lock.cc run/worker_threads.cc
   stages/batches.cc stages/budget.cc stages/calibrate.cc stages/chat_choice.cc
   stages/difference.cc stages/evolve.cc

@@ -13,6 +13,7 @@ from pathlib import Path
 ORDER = [
     ["cli"],
     ["search/export"],
+    ["search/compare"],
     ["search/validate"],
     ["search/stages"],
     ["search/report"],
@@ -27,6 +28,7 @@ ORDER = [
     ["eval/pass"],
     ["eval/layers"],
     ["eval/model"],
+    ["eval/data"],
     ["eval/rope", "eval/text", "eval/hub", "eval/chat"],
     ["eval/io"],
     ["kernels/devices"],

@@ -3,7 +3,7 @@
 # All of it writes to standard error, which leaves standard output to the results.
 
 mapfile -t BUILD_PACKAGES <packaging/debian-packages.txt
-TEST_PACKAGES=(ccache curl libgmock-dev libgtest-dev librapidcheck-dev python3 python3-venv)
+TEST_PACKAGES=(ccache curl git libgmock-dev libgtest-dev librapidcheck-dev python3 python3-venv)
 
 is_installed() {
   # Any flavour of libcurl will do, and installing ours would remove the user's.
@@ -59,6 +59,20 @@ build() {
   compile
 } >&2
 
+PIP=(.venv/bin/python -m pip install --quiet --disable-pip-version-check)
+
+# Debian has no Apache Arrow, so the build takes it from pyarrow.
+install_arrow() {
+  install_packages python3 python3-venv
+  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+  "${PIP[@]}" --constraint requirements.txt pyarrow
+} >&2
+
+build_with_arrow() {
+  local arrow=("$PWD"/.venv/lib/python3*/site-packages/pyarrow)
+  build -DARROW_ROOT="${arrow[0]}" "$@"
+}
+
 # With ROPESEARCH_ENGINES, those are installed while it builds.
 build_with_tests() {
   install_packages "${BUILD_PACKAGES[@]}" "${TEST_PACKAGES[@]}"
@@ -68,13 +82,12 @@ build_with_tests() {
     echo "Installing llama.cpp from conda-forge, to test exports in"
     micromamba create --quiet --yes --prefix "$PWD/build/llama" -c conda-forge 'llama.cpp=9222=cpu*'
   fi
-  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
-  local pip=(.venv/bin/python -m pip install --quiet --disable-pip-version-check) installing=""
+  local installing=""
   if ! cmp -s requirements.txt .venv/requirements.txt; then
-    # The build takes Apache Arrow from pyarrow. The rest can arrive while it runs.
-    "${pip[@]}" --constraint requirements.txt pyarrow
+    # The rest can arrive while the build runs.
+    install_arrow
     echo "Installing requirements.txt into .venv; PyTorch is a download of several GB"
-    "${pip[@]}" -r requirements.txt &
+    "${PIP[@]}" -r requirements.txt &
     installing=$!
   fi
   local engines installing_engines=""
@@ -83,8 +96,7 @@ build_with_tests() {
     tools/oracle/install_engines.sh "${engines[@]}" &
     installing_engines=$!
   fi
-  local arrow=("$PWD"/.venv/lib/python3*/site-packages/pyarrow)
-  build -DROPESEARCH_TESTS=ON -DARROW_ROOT="${arrow[0]}" "$@"
+  build_with_arrow -DROPESEARCH_TESTS=ON "$@"
   [[ -z $installing_engines ]] || wait "$installing_engines"
   if [[ -n $installing ]]; then
     wait "$installing"

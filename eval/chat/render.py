@@ -1,7 +1,8 @@
 """Renders conversations through a model's chat template, in Jinja2's sandbox.
 
-Standard input has a JSON object: `template`, its `variables` and the `conversations`. Standard
-output gets one with their `texts`, or with an `error`. The exit code is 3 without Jinja2.
+Standard input has a JSON object: `template`, its `variables` and the `conversations`, each
+with variables of its own. Standard output gets one with an `error`, or with their `results`: a
+`text` or a `refusal` for each. The exit code is 3 without Jinja2.
 """
 
 import sys
@@ -15,7 +16,7 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 try:
-    from jinja2 import TemplateError, nodes
+    from jinja2 import Template, TemplateError, nodes
     from jinja2.ext import Extension, loopcontrols
     from jinja2.parser import Parser
     from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -63,7 +64,14 @@ def to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-def render(job: dict[str, Any]) -> list[str]:
+def result_of(template: Template, variables: dict[str, Any]) -> dict[str, str]:
+    try:
+        return {"text": template.render(**variables)}
+    except Exception as error:
+        return {"refusal": f"{type(error).__name__}: {error}"}
+
+
+def render(job: dict[str, Any]) -> list[dict[str, str]]:
     sandbox = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[Generation, loopcontrols]
     )
@@ -72,9 +80,8 @@ def render(job: dict[str, Any]) -> list[str]:
     # Functions, so that no template holds a class.
     sandbox.globals.update(namespace=namespace, dict=lambda *given, **named: dict(*given, **named))
     template = sandbox.from_string(job["template"])
-    fixed = {"tools": None, "documents": None, "add_generation_prompt": True}
-    variables = fixed | job["variables"]
-    return [template.render(messages=turns, **variables) for turns in job["conversations"]]
+    shared = {"tools": None, "documents": None} | job["variables"]
+    return [result_of(template, shared | own) for own in job["conversations"]]
 
 
 def main() -> None:
@@ -82,7 +89,7 @@ def main() -> None:
         hard = resource.getrlimit(kind)[1]
         resource.setrlimit(kind, (most if hard < 0 else min(most, hard), hard))
     try:
-        json.dump({"texts": render(json.load(sys.stdin.buffer))}, sys.stdout)
+        json.dump({"results": render(json.load(sys.stdin.buffer))}, sys.stdout)
     except Exception as error:
         json.dump({"error": f"{type(error).__name__}: {error}"}, sys.stdout)
 

@@ -34,8 +34,7 @@ std::string template_of(const fs::path& folder) {
 }
 
 Json variables_of(const fs::path& folder) {
-  // Families name the switch differently, and ignore the others' names.
-  Json variables = {{"enable_thinking", false}, {"thinking", false}};
+  Json variables = {{"add_generation_prompt", false}};
   for (const char* name : {"special_tokens_map.json", "tokenizer_config.json"}) {
     const Node file = read_if_there(folder / name);
     for (const auto& [key, value] : file.items()) {
@@ -46,16 +45,26 @@ Json variables_of(const fs::path& folder) {
   return variables;
 }
 
-std::vector<std::string> render(const fs::path& folder, const std::vector<std::string>& turns) {
-  Json job = {{"template", template_of(folder)}, {"variables", variables_of(folder)}};
-  if (job["template"] == Json(""))
-    throw InputError("--chat: {} has no chat template", folder.string());
-  for (const std::string& text : turns)
-    job["conversations"].push_back(Json::array({{{"role", "user"}, {"content", text}}}));
-  const Json answer = run_renderer(job);
-  if (answer.contains("texts")) return answer["texts"];
+[[noreturn]] void refuse(const fs::path& folder, const std::string& reason) {
   throw InputError("the chat template of {} failed: {:.300}. Give --no-chat to go without it",
-                   folder.string(), answer.value("error", ""));
+                   folder.string(), reason);
+}
+
+std::vector<std::string> render(const fs::path& folder, const std::vector<std::string>& turns) {
+  Json conversations;
+  for (const std::string& text : turns) {
+    // Families name the switch for thinking differently, and ignore the others' names.
+    conversations.push_back({{"messages", Json::array({{{"role", "user"}, {"content", text}}})},
+                             {"add_generation_prompt", true},
+                             {"enable_thinking", false},
+                             {"thinking", false}});
+  }
+  std::vector<std::string> texts;
+  for (const Rendered& one : render_conversations(folder, std::move(conversations))) {
+    if (!one.refusal.empty()) refuse(folder, one.refusal);
+    texts.push_back(one.text);
+  }
+  return texts;
 }
 
 }  // namespace
@@ -64,6 +73,20 @@ bool has_chat_template(const fs::path& folder) { return !template_of(folder).emp
 
 std::string render_user_turn(const fs::path& folder, const std::string& text) {
   return render(folder, {text}).at(0);
+}
+
+std::vector<Rendered> render_conversations(const fs::path& folder, Json conversations) {
+  const Json job = {{"template", template_of(folder)},
+                    {"variables", variables_of(folder)},
+                    {"conversations", std::move(conversations)}};
+  if (job["template"] == Json(""))
+    throw InputError("--chat: {} has no chat template", folder.string());
+  const Json answer = run_renderer(job);
+  if (!answer.contains("results")) refuse(folder, answer.value("error", ""));
+  std::vector<Rendered> all;
+  for (const Json& one : answer["results"])
+    all.push_back({one.value("text", ""), one.value("refusal", "")});
+  return all;
 }
 
 ChatFrame read_chat_frame(const fs::path& folder) {

@@ -29,6 +29,10 @@ fs::path cache_folder() {
   return path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE", hf_home() / "hub"));
 }
 
+fs::path assets_folder() {
+  return path_variable("HF_ASSETS_CACHE", hf_home() / "assets") / "ropesearch";
+}
+
 std::string endpoint() {
   return boost::trim_right_copy_if(variable("HF_ENDPOINT", "https://huggingface.co"),
                                    [](char letter) { return letter == '/'; });

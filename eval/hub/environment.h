@@ -6,7 +6,8 @@
 namespace ropesearch::hub {
 
 fs::path cache_folder();
-std::string endpoint();  // With no slash at its end.
+fs::path assets_folder();  // Ours, among those that other libraries keep beside that cache.
+std::string endpoint();    // With no slash at its end.
 bool is_offline();
 std::string access_token();  // May be empty.
 

@@ -20,6 +20,7 @@ constexpr long kMaxRedirects = 10;
 struct Transfer {
   const std::function<void(std::string_view)>* receive = nullptr;  // null for HEAD
   const std::string* json = nullptr;                               // null unless it is a call
+  std::string range;
   Response response;
   bool stopped_at_redirect = false;
   std::exception_ptr exception;  // must not unwind through libcurl
@@ -62,6 +63,7 @@ Response perform(const Request& request, int64_t offset, Transfer transfer) {
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "ropesearch");
   curl_easy_setopt(curl, CURLOPT_NOBODY, static_cast<long>(transfer.receive == nullptr));
   curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(offset));
+  if (!transfer.range.empty()) curl_easy_setopt(curl, CURLOPT_RANGE, transfer.range.c_str());
   curl_easy_setopt(curl, CURLOPT_FAILONERROR, static_cast<long>(transfer.receive != nullptr));
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
   curl_easy_setopt(curl, CURLOPT_MAXREDIRS, kMaxRedirects);
@@ -115,6 +117,19 @@ Response head(const Request& request) { return perform(request, 0, {}); }
 Response get(const Request& request, int64_t offset,
              const std::function<void(std::string_view)>& receive) {
   return perform(request, offset, {.receive = &receive});
+}
+
+Response get_range(const Request& request, int64_t offset, int64_t count,
+                   const std::function<void(std::string_view)>& receive) {
+  const std::string range = std::to_string(offset) + "-" + std::to_string(offset + count - 1);
+  return perform(request, 0, {.receive = &receive, .range = range});
+}
+
+std::string escaped(const std::string& text) {
+  const std::unique_ptr<char, decltype(&curl_free)> written(
+      curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);
+  if (!written) throw std::bad_alloc();
+  return written.get();
 }
 
 Response call(const Request& request, const std::string& json,

@@ -36,6 +36,13 @@ Response head(const Request& request);
 Response get(const Request& request, int64_t offset,
              const std::function<void(std::string_view)>& receive);
 
+// The same for `count` bytes. A server may ignore the range, and send all.
+Response get_range(const Request& request, int64_t offset, int64_t count,
+                   const std::function<void(std::string_view)>& receive);
+
+// As one part of a URL.
+std::string escaped(const std::string& text);
+
 // Posts `json`, or with none gets. It follows no redirect, and passes an error's body too.
 Response call(const Request& request, const std::string& json,
               const std::function<void(std::string_view)>& receive);

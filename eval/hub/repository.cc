@@ -24,7 +24,8 @@ constexpr std::chrono::milliseconds kLockPause(200);
 // The hub serves a larger file only through Xet.
 constexpr int64_t kLargestFile = 50'000'000'000;
 
-// Readers never see half of it, and two processes may write it at once.
+}  // namespace
+
 void write_shared(const fs::path& path, std::string_view bytes) {
   fs::create_directories(path.parent_path());
   const Staged staged(path, Staged::Writers::several);
@@ -36,8 +37,6 @@ bool is_commit(std::string_view revision) {
   return revision.size() == 40 &&
          revision.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
-
-}  // namespace
 
 bool is_plain_name(std::string_view name) {
   const auto allowed = [](unsigned char c) {

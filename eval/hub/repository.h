@@ -16,6 +16,11 @@ bool is_plain_name(std::string_view name);
 // Such names, between slashes.
 bool is_plain_path(std::string_view path);
 
+bool is_commit(std::string_view revision);
+
+// Readers never see half of it, and two processes may write it at once.
+void write_shared(const fs::path& path, std::string_view bytes);
+
 // All files come from one commit: the one that the cache already has for the revision, or else the
 // hub's.
 class Repository {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "eval/text/corpus.h"
+#include "eval/data/corpus.h"
 
 namespace ropesearch {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "eval/data/padding.h"
 #include "eval/io/fields.h"
-#include "eval/text/padding.h"
 #include "kernels/error.h"
 
 namespace ropesearch {

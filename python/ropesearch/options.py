@@ -28,6 +28,7 @@ class CommonOptions(TypedDict, total=False):
 
 class JobOptions(CommonOptions, total=False):
     text_field: str | None
+    source_tree: bool
     pack: bool
     max_data_tokens: Count | None
     engine: Engine | None

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "search/run/folder.h"
+#include "search/run/piped_data.h"
 
 namespace ropesearch {
 namespace {
@@ -82,7 +83,7 @@ Options only(const Options& options, Words names) {
 Options shared_options(const Options& options) {
   return only(
       options,
-      {"model revision original-length data text-field pack max-data-tokens engine "
+      {"model revision original-length data text-field source-tree pack max-data-tokens engine "
        "max-short-loss needle chat no-chat chat-prefix chat-suffix seed device dtype attention "
        "max-memory threads no-mpi"});
 }
@@ -96,6 +97,7 @@ Options search_options(const fs::path& folder, const Json& settings) {
       "model",
       std::vector{(folder / settings.value("model_folder", "")).lexically_normal().string()});
   options.emplace("data", settings.value("data", std::vector<std::string>{}));
+  if (fs::exists(run / kPipedFile)) options["data"] = {(run / kPipedFile).string()};
   options["target-length"] = {settings.at("target_length").dump()};
   options["out"] = {run.string()};
   return options;

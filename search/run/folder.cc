@@ -10,17 +10,18 @@
 #include "kernels/error.h"
 #include "search/run/format_1.h"
 #include "search/run/lock.h"
+#include "search/run/piped_data.h"
 #include "search/run/result_folder.h"
 
 namespace ropesearch {
 namespace {
 
 constexpr const char* kLockFile = ".lock";
-constexpr std::array kOwnFiles{kSettingsFile,  kJournalFile,  kSamplesFolder, kScalingFile,
-                               kGainsFile,     kStartFile,    kConfigFile,    kHdf5File,
-                               kSummaryFile,   kProgressFile, kReportFile,    kHoldoutTable,
-                               kMatrixTable,   kCostTable,    kItemsFile,     kResultsFolder,
-                               kFormat1Folder, kOutputsFile,  kServedFile,    kRepliesFile};
+constexpr std::array kOwnFiles{
+    kSettingsFile, kJournalFile, kSamplesFolder, kScalingFile,   kGainsFile,     kStartFile,
+    kConfigFile,   kHdf5File,    kSummaryFile,   kProgressFile,  kReportFile,    kHoldoutTable,
+    kMatrixTable,  kCostTable,   kItemsFile,     kResultsFolder, kFormat1Folder, kOutputsFile,
+    kServedFile,   kRepliesFile, kPipedFile};
 
 bool is_run_folder(const fs::path& folder) {
   std::error_code unreachable;

@@ -4,8 +4,8 @@
 
 #include <optional>
 
+#include "eval/data/corpus.h"
 #include "eval/rope/scaling.h"
-#include "eval/text/corpus.h"
 
 namespace ropesearch {
 

@@ -3,8 +3,8 @@
 
 #include <map>
 
+#include "eval/data/corpus.h"
 #include "eval/pass/workers.h"
-#include "eval/text/corpus.h"
 
 namespace ropesearch {
 

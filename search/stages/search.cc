@@ -6,6 +6,7 @@
 #include "search/results/summary.h"
 #include "search/run/format_1.h"
 #include "search/run/job.h"
+#include "search/run/piped_data.h"
 #include "search/stages/chat_choice.h"
 #include "search/stages/outputs.h"
 #include "search/stages/searched.h"
@@ -242,6 +243,7 @@ SearchOutput run_search(const Model& model, SearchRequest request, const Observe
   Scheduler& scheduler = job.begin(plan.pass_equivalents,
                                    [&](const PassInput& input) { return work.costs.of(input); });
   store_inherited(request.out, inherited);
+  keep_piped_data(request, documents, tokenizer.bos());
   if (const auto start = migrated_start(request.out))
     extension.init = stretch(*start, length, extension);
   double written = 0;

@@ -95,7 +95,7 @@ def test_a_mask_or_labels_that_do_not_fit_are_refused(tmp_path, row, cause):
         ("state.json", b'{"split": null}', "--text-field"),
         ("a.pdf", b"%PDF-1.7\n" * 99, "formatted document"),
         ("books.zip", b"PK\3\4", "Unpack it"),
-        ("a.csv", b"id,text\n" + b"1,Once upon a time\n" * 99, "CSV"),
+        ("a.xlsx", b"PK\3\4", "save it as CSV"),
     ],
     ids=range(7),
 )

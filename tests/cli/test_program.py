@@ -93,9 +93,10 @@ def test_an_installation_can_move_and_uses_its_own_libraries(tmp_path):
     link = tmp_path / "ropesearch"
     link.symlink_to(prefix / "bin/ropesearch")
 
-    installed, built = version(link), version(PROGRAM)
-    del installed["parquet"], built["parquet"]  # The tests' own Arrow is not installed.
-    assert installed == built
+    assert version(link) == version(PROGRAM)
+    module = run(["ldd", prefix / "lib/ropesearch/libropesearch_parquet.so"]).stdout
+    arrow = re.findall(r"lib(?:arrow|parquet)\S+ => (.+) \(", module)
+    assert [str(prefix) in path for path in arrow] == [True, True]
     linked = dict(re.findall(r"(\S+) => (.+) \(", run(["ldd", link.resolve()]).stdout))
     outside = {name.split(".")[0] for name, path in linked.items() if str(prefix) not in path}
     assert len(linked) > len(outside)

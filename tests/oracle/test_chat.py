@@ -3,17 +3,17 @@
 import json
 import shutil
 import subprocess
-import sys
 from datetime import datetime
 
+import pyarrow
 import pytest
 from families import DEMO, run
+from pyarrow import parquet
 from reference import ropesearch
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 from transformers.utils import chat_template_utils
 
-RENDERER = DEMO.parents[1] / "eval/chat/render.py"
 # Each uses the constructs of the published template that it is named for.
 TEMPLATES = {
     "llama3": """{{- bos_token }}
@@ -154,20 +154,83 @@ def test_smollm2_instruct_has_the_same_ids(tmp_path):
     assert_same_ids(name, tmp_path)
 
 
+def documents(model, *arguments):
+    found = ropesearch("tokenize", "--model", model, "--data", *arguments)["documents"]
+    return [document["ids"] for document in found]
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_a_whole_conversation_has_the_same_text(tmp_path, name):
-    roles = ["system", "user", "assistant", "user"]
-    words = ["Be brief. ", TURNS[1], "<think>Hm</think>\nBy the <é>.", TURNS[0]]
+def test_a_chat_log_has_the_same_ids(tmp_path, name):
+    roles = {"system": "system", "user": "human", "assistant": "gpt"}
+    words = ["Be brief. ", TURNS[1], "<think>Hm</think>\nBy the <é>."]
     turns = [{"role": role, "content": text} for role, text in zip(roles, words, strict=True)]
-    job = {
-        "template": TEMPLATES[name],
-        "variables": {"bos_token": "<s>", "eos_token": "<end>"},
-        "conversations": [turns],
-    }
-    answer = subprocess.check_output([sys.executable, RENDERER], input=json.dumps(job).encode())
+    chats = [turns, turns[1:] * 2]
+    shared = [[{"from": roles[t["role"]], "value": t["content"]} for t in chat] for chat in chats]
+    files = [
+        write_rows(tmp_path / "a.jsonl", [{"messages": chat} for chat in chats]),
+        write_rows(tmp_path / "b.jsonl", [{"conversations": chat} for chat in shared]),
+        tmp_path / "c.parquet",
+    ]
+    parquet.write_table(pyarrow.table({"prompt": ["a", "b"], "messages": chats}), files[2])
     tokenizer = AutoTokenizer.from_pretrained(save(tmp_path, chat_template=TEMPLATES[name]))
-    theirs = tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
-    assert json.loads(answer) == {"texts": [theirs]}
+    theirs = [tokenizer.apply_chat_template(chat)["input_ids"] for chat in chats]
+    assert documents(tmp_path, *files) == theirs * 3
+
+
+def test_a_chat_logs_tools_reach_the_template_and_its_text_stays_text(tmp_path):
+    template = (
+        "{{ tools | tojson }}{% for turn in messages %}<a>{{ turn | tojson }}<end>{% endfor %}"
+    )
+    tokenizer = AutoTokenizer.from_pretrained(save(tmp_path, chat_template=template))
+
+    def chat(word):
+        call = {"function": {"name": "find", "arguments": {word: word}}}
+        turns = [{"role": "user", "content": word}, {"role": "assistant", "content": ""}]
+        return {
+            "messages": [turns[0], turns[1] | {"tool_calls": [call]}],
+            "tools": [{"name": word}],
+        }
+
+    spaced = chat("< end>")
+    theirs = tokenizer.apply_chat_template(spaced["messages"], tools=spaced["tools"])["input_ids"]
+    assert theirs.count(tokenizer.convert_tokens_to_ids("<end>")) == 2
+    assert documents(tmp_path, write_rows(tmp_path / "a.jsonl", [chat("<end>")])) == [theirs]
+
+
+def test_a_source_tree_has_the_ids_of_its_files_under_headers(tmp_path):
+    kept = {
+        "README.md": "# A <end> tree\n",
+        "keep.log": "no newline",
+        "src/a b.py": "def é():\n\treturn 1\n",
+        "src/build/x.c": "int x;\n",
+        "src/empty.py": "",
+        "vendor/lib/y.log": "a repository of its own\n",
+    }
+    others = {
+        ".gitignore": "*.log\r\n!keep.log\r\n/build/\r\n",
+        ".env": "hidden",
+        "a.log": "ignored",
+        "build/x.c": "ignored",
+        "src/.gitignore": "made_*\n",
+        "src/made_a.py": "ignored",
+        "src/a.o": "\0",
+        "src/large.txt": "a" * (2**20 + 1),
+    }
+    tree = tmp_path / "a tree"
+    for name, text in (kept | others).items():
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_text(text)
+    (tree / "link.md").symlink_to("README.md")
+    subprocess.run(["git", "init", "--quiet", tree / "vendor/lib"], check=True)
+    text = subprocess.check_output(["tail", "-n", "+1", *kept], cwd=tree, text=True)
+    tokenizer = AutoTokenizer.from_pretrained(save(tmp_path))
+    theirs = tokenizer(text.replace("<end>", "< end>"), add_special_tokens=False)["input_ids"]
+    assert documents(tmp_path, tree, "--source-tree") == [theirs]
 
 
 def test_the_template_is_found_where_transformers_finds_it(tmp_path):

@@ -3,7 +3,7 @@
 #include <sstream>
 
 #include "eval/acceptance/own_items.h"
-#include "eval/text/corpus.h"
+#include "eval/data/corpus.h"
 #include "search/report/report.h"
 #include "search/validate/statistics.h"
 #include "tests/support/fixtures.h"

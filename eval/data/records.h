@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "eval/text/corpus.h"
+#include "eval/data/corpus.h"
 
 namespace ropesearch {
 
@@ -15,10 +15,12 @@ struct Record {
   std::optional<std::vector<Token>> ids;  // In place of the text.
 };
 
-// Calls `visit` with each document in order, until it returns false. A text file is one document,
-// and JSON Lines and Parquet have one in each row's text field. The files of a folder that hold no
-// documents are skipped and counted. Throws InputError.
+// Calls `visit` with each document in order, until it returns false. A text file or a source tree
+// is one document, and JSON Lines, CSV and Parquet have one in each row. The files of a folder that
+// hold no documents are skipped and counted. Its CSV files and lone conversations more often
+// describe the documents than hold them, and so are read only if `has_a_sample` is false after all
+// others. Throws InputError.
 void read_records(const CorpusSource& source, const std::function<bool(Record&)>& visit,
-                  const Notify& notify);
+                  const std::function<bool()>& has_a_sample, const Notify& notify);
 
 }  // namespace ropesearch

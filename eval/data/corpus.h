@@ -23,11 +23,13 @@ struct Document {
 };
 
 struct CorpusSource {
-  std::vector<fs::path> paths;
+  std::vector<fs::path> paths;  // Also "-", for standard input, and hf://datasets/...
   std::string text_field = "text";
   bool pack = false;  // Join all documents into one.
   // Whether a file or folder within one of the paths is our own output. May be null.
   std::function<bool(const fs::path&)> is_output;
+  bool source_tree = false;  // Each folder is one document.
+  fs::path model_folder;     // Whose template chat logs go through.
 };
 
 // Reading ends once either of `documents` and `total_tokens` is reached.

@@ -1,4 +1,4 @@
-#include "eval/text/corpus.h"
+#include "eval/data/corpus.h"
 
 #include <random>
 

@@ -1,4 +1,4 @@
-#include "eval/text/padding.h"
+#include "eval/data/padding.h"
 
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>

@@ -1,12 +1,14 @@
-#include "eval/text/corpus.h"
+#include "eval/data/corpus.h"
 
 #include <algorithm>
 
-#include "eval/text/records.h"
+#include "eval/data/records.h"
 #include "kernels/error.h"
 
 namespace ropesearch {
 namespace {
+
+constexpr int64_t kManyDocuments = 20'000;
 
 // Reads on until the record holds more than `bytes`, or all its text.
 void fill(Record& record, size_t bytes) {
@@ -47,12 +49,20 @@ std::vector<Token> first_tokens(Record& record, int64_t count, const Tokenizer& 
 
 class Collector {
  public:
-  Collector(const CorpusNeed& need, bool pack, const Tokenizer& tokenizer)
-      : need_(need), pack_(pack), tokenizer_(tokenizer) {}
+  Collector(const CorpusNeed& need, bool pack, const Tokenizer& tokenizer, const Notify& notify)
+      : need_(need), pack_(pack), tokenizer_(tokenizer), notify_(notify) {}
+
+  bool has_a_sample() const { return longest_ >= need_.length; }
 
   // False once there is enough.
   bool add(Record& record) {
-    ++seen_;
+    // A data set on the hub may go on so for terabytes.
+    if (seen_++ == kManyDocuments && !pack_ && 100 * std::ssize(documents_) < seen_) {
+      notify_(
+          fmt::format("Reading on, though only {} of the first {} documents have {} tokens; --pack "
+                      "joins short ones",
+                      documents_.size(), kManyDocuments, need_.length));
+    }
     if (pack_) {
       const std::vector<Token> tokens = first_tokens(
           record, std::min<int64_t>(need_.total_tokens - total_, INT32_MAX), tokenizer_);
@@ -69,24 +79,26 @@ class Collector {
     return total_ < need_.total_tokens && std::ssize(documents_) < need_.documents;
   }
 
-  std::vector<Document> finish(const Notify& notify) {
-    if (longest_ < need_.length) {
+  std::vector<Document> finish() {
+    if (!has_a_sample()) {
       throw InputError("too little text: a sample takes {} tokens, and {} {}; give more --data{}",
                        need_.length,
                        pack_ ? "all documents together have" : "the longest document has",
                        std::max(longest_, std::ssize(tokenizer_.encode(longest_short_))),
-                       pack_ ? "" : ", or join short documents with --pack");
+                       pack_ ? ""
+                             : ", join short documents with --pack, or read a folder of code as "
+                               "one with --source-tree");
     }
     if (pack_) {
       documents_.push_back(
           {fmt::format("{} packed documents", seen_), std::move(joined_), std::move(parts_)});
     } else if (const int64_t skipped = seen_ - std::ssize(documents_); skipped > 0) {
-      notify(fmt::format("Skipped {} of {} documents as shorter than {} tokens; --pack joins them",
-                         skipped, seen_, need_.length));
+      notify_(fmt::format("Skipped {} of {} documents as shorter than {} tokens; --pack joins them",
+                          skipped, seen_, need_.length));
     }
     if (need_.documents == INT64_MAX && need_.total_tokens < INT64_MAX &&
         (total_ >= need_.total_tokens || (!pack_ && longest_ == need_.document_tokens))) {
-      notify(
+      notify_(
           fmt::format("Took {} tokens from the first {} documents, and left the rest unread; "
                       "--max-data-tokens takes more",
                       total_, seen_));
@@ -107,6 +119,7 @@ class Collector {
   CorpusNeed need_;
   bool pack_;
   const Tokenizer& tokenizer_;
+  const Notify& notify_;
   std::vector<Document> documents_;
   std::vector<Token> joined_;
   std::vector<Document::Part> parts_;
@@ -138,10 +151,11 @@ CorpusNeed need_of_job(int64_t length, std::optional<int64_t> max_tokens) {
 
 std::vector<Document> read_corpus(const CorpusSource& source, const CorpusNeed& need,
                                   const Tokenizer& tokenizer, const Notify& notify) {
-  Collector collector(need, source.pack, tokenizer);
+  Collector collector(need, source.pack, tokenizer, notify);
   read_records(
-      source, [&](Record& record) { return collector.add(record); }, notify);
-  return collector.finish(notify);
+      source, [&](Record& record) { return collector.add(record); },
+      [&] { return collector.has_a_sample(); }, notify);
+  return collector.finish();
 }
 
 }  // namespace ropesearch
