@@ -3,6 +3,7 @@ add_executable(ropesearch
   bench.cc bench_text.cc
   check.cc
   commands.cc
+  compare.cc
   completion.cc
   config_file.cc
   demo.cc

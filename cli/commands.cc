@@ -3,9 +3,9 @@
 namespace ropesearch::cli {
 namespace {
 
-constexpr const Command* kCommands[] = {&kSearch,   &kValidate, &kReport, &kDemo,
-                                        &kInspect,  &kExport,   &kCheck,  &kScore,
-                                        &kTokenize, &kSelftest, &kBench,  &kCompletion};
+constexpr const Command* kCommands[] = {&kSearch,   &kValidate, &kCompare,   &kReport, &kDemo,
+                                        &kInspect,  &kExport,   &kCheck,     &kScore,  &kTokenize,
+                                        &kSelftest, &kBench,    &kCompletion};
 constexpr unsigned kHelpWidth = 100;
 
 }  // namespace

@@ -20,6 +20,7 @@ struct Command {
 
 extern const Command kBench;
 extern const Command kCheck;
+extern const Command kCompare;
 extern const Command kCompletion;
 extern const Command kDemo;
 extern const Command kExport;

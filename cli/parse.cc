@@ -42,7 +42,10 @@ void add_values(po::parsed_options parsed, po::variables_map& values) {
 po::parsed_options parse_flags(const Command& command, const po::options_description& options,
                                const std::vector<std::string>& words) try {
   po::positional_options_description positional;
-  if (command.positional != nullptr) positional.add(command.positional, 1);
+  if (command.positional != nullptr) {
+    const bool takes_several = options.find(command.positional, false).semantic()->max_tokens() > 1;
+    positional.add(command.positional, takes_several ? -1 : 1);
+  }
   // An abbreviation that works today would break when a later option shares its prefix.
   const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
   return po::command_line_parser(words).options(options).positional(positional).style(style).run();

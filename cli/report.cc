@@ -9,8 +9,9 @@ namespace ropesearch::cli {
 namespace {
 
 void declare(po::options_description& options) {
-  options.add_options()("run", value("RUN"),
-                        "a search's or a validation's folder; the flag's name may be left out");
+  options.add_options()(
+      "run", value("RUN"),
+      "a search's, a validation's or a comparison's folder; the flag's name may be left out");
 }
 
 ExitCode run(const Arguments& arguments) {

@@ -6,6 +6,7 @@ add_library(ropesearch_algorithms STATIC
 target_link_libraries(ropesearch_algorithms PUBLIC ropesearch_tasks PRIVATE Eigen3::Eigen)
 
 add_library(ropesearch_search STATIC
+  compare/compare.cc compare/contenders.cc compare/summary.cc compare/table.cc
   engines/check.cc engines/config_faults.cc engines/engines.cc engines/faults.cc
   engines/gguf_reading.cc engines/length_faults.cc engines/lengths.cc engines/load_faults.cc
   engines/reading.cc engines/temperature.cc engines/tokenizer_faults.cc

@@ -1,5 +1,5 @@
 # The page, with its style and scripts in place, as a string in the program.
-foreach(name page.html page.css draw.js search.js validation.js page.js)
+foreach(name page.html page.css draw.js search.js validation.js comparison.js page.js)
   string(REPLACE . _ variable ${name})
   file(READ ${name} ${variable})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${name})

@@ -1,7 +1,7 @@
 // Puts the page together. The decision and the next command come made from search/report/advice.cc.
-const {settings, search, validation, decision, failures, notes, next} = JSON.parse(document.getElementById("data").textContent);
+const {settings, search, validation, comparison, decision, failures, notes, next} = JSON.parse(document.getElementById("data").textContent);
 const searching = settings.command === "search";
-const repeat = (searching ? null : validation?.command_line) ?? settings.command_line;
+const repeat = (searching ? null : (validation ?? comparison)?.command_line) ?? settings.command_line;
 
 function settingsSection() {
   const unused = search?.finished && !search.weights.needle ? ["needle", "needles"] : [];
@@ -19,9 +19,10 @@ fill(document.querySelector("main"), {}, [
   decision.reason && element("p", {}, decision.reason),
   failures.map(failure => element("p", {class: "bad"}, "Failed: " + failure)),
   notes.map(text => element("p", {class: "remark"}, text)),
-  note(next.advice),
+  next.advice && note(next.advice),
   next.command.length > 0 && command(next.command),
   search && searchSections(search),
   validation && [validation, ...validation.earlier ?? []].map((one, age) => validationPart(one, age > 0, searching)),
+  comparison?.finished && comparisonSections(comparison),
   settingsSection(),
 ]);

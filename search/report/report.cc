@@ -18,15 +18,31 @@ namespace {
 
 Json read_if_there(const fs::path& path) { return fs::exists(path) ? read_json(path) : Json(); }
 
-std::string page(const fs::path& folder, const Json& settings, const Json& summary) {
+Json comparison_data(const Json& settings, Json summary) {
+  if (summary.is_null())
+    summary = {{"headline", "The comparison is unfinished."}, {"notes", Json::array()}};
+  return {{"settings", settings},
+          {"comparison", summary},
+          {"decision", {{"headline", summary["headline"]}}},
+          {"failures", Json::array()},
+          {"notes", summary["notes"]},
+          {"next", {{"command", Json::array()}}}};
+}
+
+Json data_of(const fs::path& folder, const Json& settings, const Json& summary) {
+  if (settings.value("command", "") == "compare") return comparison_data(settings, summary);
   const bool search = settings.value("command", "") == "search";
   const Json validation = search ? validation_of(folder) : with_stale_marks(summary, folder);
   const Advice advice = search ? advise_on_search(folder, settings, summary)
                                : advise_on_validation(validation, settings);
-  const Json data = {{"settings", settings},         {"search", search ? summary : Json()},
-                     {"validation", validation},     {"decision", describe(advice.decision)},
-                     {"failures", advice.failures},  {"notes", advice.notes},
-                     {"next", describe(advice.next)}};
+  return {{"settings", settings},         {"search", search ? summary : Json()},
+          {"validation", validation},     {"decision", describe(advice.decision)},
+          {"failures", advice.failures},  {"notes", advice.notes},
+          {"next", describe(advice.next)}};
+}
+
+std::string page(const fs::path& folder, const Json& settings, const Json& summary) {
+  const Json data = data_of(folder, settings, summary);
   // With no "<" left, nothing in the data can end its element.
   return boost::replace_first_copy(std::string(kPageTemplate), "{data}",
                                    boost::replace_all_copy(json_line(data), "<", "\\u003c"));
@@ -100,7 +116,7 @@ std::vector<std::pair<fs::path, std::string>> report_files(const fs::path& folde
       {folder / kReportFile, page(folder, settings, summary)}};
   if (summary.contains("holdout")) {
     files.emplace_back(folder / kHoldoutTable, holdout_table(summary));
-  } else {
+  } else if (summary.contains("costs")) {
     files.emplace_back(folder / kMatrixTable, matrix_table(summary));
     files.emplace_back(folder / kCostTable, cost_table(summary));
   }

@@ -1,4 +1,4 @@
-// report.html and the CSV tables of a search or a validation.
+// Every job's report.html, and the CSV tables of a search or a validation.
 #pragma once
 
 #include "eval/io/files.h"

@@ -18,13 +18,7 @@ bool is_search(const fs::path& folder) {
           fs::exists(folder / kFormat1Folder / kSamplesFolder));
 }
 
-// The searches whose folders hold a scaling under test, or the validation itself.
-std::set<fs::path> searches_of(const ValidateRequest& request) {
-  std::vector<fs::path> paths = request.scored_files;
-  paths.push_back(request.out);
-  for (const std::string& spec : request.scalings) {
-    if (const std::optional<fs::path> path = path_in(spec)) paths.push_back(*path);
-  }
+std::set<fs::path> searches_around(std::span<const fs::path> paths) {
   std::set<fs::path> runs;
   for (const fs::path& path : paths) {
     for (fs::path folder = fs::weakly_canonical(fs::absolute(path)); folder.has_relative_path();
@@ -39,19 +33,27 @@ std::set<fs::path> searches_of(const ValidateRequest& request) {
 
 }  // namespace
 
-ValidationText::ValidationText(const ValidateRequest& request, int64_t length,
-                               const Tokenizer& tokenizer, const Notify& notify)
+std::vector<fs::path> tested_paths(const ValidateRequest& request) {
+  std::vector<fs::path> paths = request.scored_files;
+  paths.push_back(request.out);
+  for (const std::string& spec : request.scalings) {
+    if (const std::optional<fs::path> path = path_in(spec)) paths.push_back(*path);
+  }
+  return paths;
+}
+
+ValidationText::ValidationText(const RunRequest& request, std::span<const fs::path> tested,
+                               int64_t length, const Tokenizer& tokenizer, const Notify& notify)
     : documents_(read_corpus(request.data, need_of_job(length, request.max_data_tokens),
                              tokenizer.for_plain_text(), notify)) {
   SeenText searched;
-  for (const fs::path& run : searches_of(request)) {
+  for (const fs::path& run : searches_around(tested)) {
     try {
       for (const std::vector<Token>& sequence : searched_sequences(run)) searched.add(sequence);
     } catch (const InputError& error) {
       throw InputError(
           "{}, so the text that {} has read is not known. Copy its {} or {} elsewhere, and "
-          "validate that "
-          "on other text",
+          "test that on other text",
           error.what(), run.string(), kScalingFile, kGainsFile);
     }
   }

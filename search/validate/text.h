@@ -10,9 +10,10 @@ namespace ropesearch {
 
 class ValidationText {
  public:
-  // Every passage has at least `length` tokens. Throws InputError if there is none.
-  ValidationText(const ValidateRequest& request, int64_t length, const Tokenizer& tokenizer,
-                 const Notify& notify);
+  // `tested` are files or folders, each of which may lie in a search's. Every passage has at least
+  // `length` tokens. Throws InputError if there is none.
+  ValidationText(const RunRequest& request, std::span<const fs::path> tested, int64_t length,
+                 const Tokenizer& tokenizer, const Notify& notify);
   ValidationText(const ValidationText&) = delete;
   ValidationText& operator=(const ValidationText&) = delete;
 
@@ -28,5 +29,8 @@ class ValidationText {
   std::vector<Passage> passages_;
   int64_t searched_tokens_ = 0;  // Left out, as a search has read them.
 };
+
+// The scalings under test, and the validation's own folder.
+std::vector<fs::path> tested_paths(const ValidateRequest& request);
 
 }  // namespace ropesearch

@@ -44,7 +44,8 @@ Validator::Validator(const RopeConfig& rope, std::vector<Subject> subjects,
       notify_(notify),
       own_window_(rope.rotary.original_length),
       tokenizer_(request.model_folder),
-      text_(std::make_shared<ValidationText>(request, limits.length, tokenizer_, notify)),
+      text_(std::make_shared<ValidationText>(request, tested_paths(request), limits.length,
+                                             tokenizer_, notify)),
       maker_(request, found.control_length, *text_, tokenizer_) {
   found.searched_tokens = text_->searched_tokens();
   baseline_tokens = request.text_samples * found.window;

@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 
-import pytest
 from runs import (
     MODEL,
     PROGRAM,
@@ -19,27 +18,6 @@ from runs import (
     start_evolving,
     validate_command,
 )
-
-BROWSER = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(BROWSER is None, reason="Chromium is not installed")
-
-
-@pytest.fixture
-def drawn(tmp_path):
-    def draw(folder):
-        offline = ("--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking")
-        options = (
-            "--headless",
-            "--no-sandbox",
-            f"--user-data-dir={tmp_path / 'browser'}",
-            *offline,
-        )
-        page = run(
-            [BROWSER, *options, "--dump-dom", (folder / "report.html").as_uri()], timeout=120
-        )
-        return page.stdout.partition("<main>")[2].partition("</main>")[0]
-
-    return draw
 
 
 def commands(page):
