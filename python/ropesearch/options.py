@@ -48,8 +48,10 @@ class SearchOptions(JobOptions, total=False):
     algorithm: Literal["auto", "longrope", "longrope2"] | None
     objective: Literal["ppl", "needle", "mixed"] | None
     needles: int | None
+    budget: Time | None
     max_evals: int | None
     max_passes: int | None
+    parallel_contexts: int | None
     holdout_samples: int | None
     no_gains: bool
     readjust: PathName | None
