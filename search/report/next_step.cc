@@ -28,7 +28,7 @@ Options options_in(const Json& settings) {
   for (const std::string key : {"algorithm", "objective", "samples", "seed", "original_length",
                                 "needle", "chat_prefix", "chat_suffix"}) {
     const Json value = settings.value(key, Json());
-    if (value.is_null() || value == "") continue;
+    if (value.is_null() || value == Json("")) continue;
     options[boost::replace_all_copy(key, "_", "-")] = {value.is_string() ? value.get<std::string>()
                                                                          : value.dump()};
   }
