@@ -1,6 +1,7 @@
 #include "search/run/scheduler.h"
 
 #include <fmt/format.h>
+#include <tbb/parallel_for_each.h>
 
 #include <algorithm>
 
@@ -30,21 +31,15 @@ ResultTable Scheduler::run(std::string_view stage, std::span<const Scaling> scal
 }
 
 std::vector<PassResult> Scheduler::run(std::string_view stage, std::span<const PassView> passes) {
-  std::map<const PassInput*, uint64_t> hashes;
-  PassTable rows;
-  for (const PassView& pass : passes) {
-    if (!hashes.contains(pass.input)) hashes[pass.input] = hash_value(*pass.input);
-    rows.push_back({{pass, {hash_value(*pass.scaling), hashes[pass.input]}}});
-  }
   std::vector<PassResult> results;
-  for (auto& row : run_table(stage, rows)) results.push_back(std::move(row.front()));
+  for (auto& row : run_table(stage, table_of(passes))) results.push_back(std::move(row.front()));
   return results;
 }
 
-void Scheduler::expect(std::span<const Scaling> scalings, const InputList& inputs) {
+void Scheduler::expect(std::span<const PassView> passes) {
   std::vector<KeyedPass> missing;
   std::set<PassKey> queued;
-  for (const auto& row : table_of(scalings, inputs)) {
+  for (const auto& row : table_of(passes)) {
     std::ranges::copy_if(row, std::back_inserter(missing), [&](const KeyedPass& pass) {
       return journal_.find(kind_, pass.key) == nullptr && queued.insert(pass.key).second;
     });
@@ -97,6 +92,21 @@ Scheduler::PassTable Scheduler::table_of(std::span<const Scaling> scalings, cons
     table.push_back(row);
   }
   return table;
+}
+
+Scheduler::PassTable Scheduler::table_of(std::span<const PassView> passes) {
+  std::map<const PassInput*, uint64_t> inputs;
+  std::map<const Scaling*, uint64_t> scalings;
+  for (const PassView& pass : passes) {
+    inputs[pass.input];
+    if (!scalings.contains(pass.scaling)) scalings[pass.scaling] = hash_value(*pass.scaling);
+  }
+  // A wide step has a long context for each worker, and they all wait for this.
+  tbb::parallel_for_each(inputs, [](auto& entry) { entry.second = hash_value(*entry.first); });
+  PassTable rows;
+  for (const PassView& pass : passes)
+    rows.push_back({{pass, {scalings[pass.scaling], inputs[pass.input]}}});
+  return rows;
 }
 
 ResultTable Scheduler::run_table(std::string_view stage, const PassTable& passes) {

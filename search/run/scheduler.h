@@ -29,7 +29,7 @@ class Scheduler {
 
   // Passes that will probably be asked for, as in Dispatcher::expect. One is recorded, and counts,
   // only once it is.
-  void expect(std::span<const Scaling> scalings, const InputList& inputs);
+  void expect(std::span<const PassView> passes);
 
   // Results come from the present kind of device. Within `work`, they may instead all come from
   // another that the journal has: if that one lacks a pass, `work` is called anew.
@@ -51,6 +51,8 @@ class Scheduler {
 
   static PassTable table_of(std::span<const Scaling> scalings, const InputList& inputs,
                             Affinity affinity = {});
+  // With a row for each pass.
+  static PassTable table_of(std::span<const PassView> passes);
   ResultTable run_table(std::string_view stage, const PassTable& passes);
   // The leading rows that are finished.
   ResultTable recorded(const PassTable& passes) const;

@@ -186,13 +186,15 @@ class Search : public Stages {
   Trial win(const char* stage, const std::vector<Trial>& trials, const Rounds& rounds, Pool pool,
             const PartWeights& weights) {
     // Idle workers need not wait to see who stays in.
-    std::vector<Scaling> scalings(trials.size());
-    std::ranges::transform(trials, scalings.begin(), &Trial::scaling);
-    if (rounds.size() > 1)
-      scheduler.expect(scalings, inputs_of(samples.get(pool, 0, rounds.back().samples)));
+    std::vector<PassView> later;
+    for (const Sample* sample :
+         samples.get(pool, 0, rounds.size() > 1 ? rounds.back().samples : 0)) {
+      for (const Trial& trial : trials) later.push_back({&trial.scaling, &sample->input});
+    }
+    scheduler.expect(later);
     const std::vector<Trial> order =
         race(trials, rounds, mean_losses(scheduler, stage, samples, pool, weights));
-    scheduler.expect({}, {});
+    scheduler.expect({});
     result_.races[stage] = order;
     if (std::isnan(order.front().loss))
       throw std::runtime_error(fmt::format("no finalist's loss is a number; {}", kNanAdvice));

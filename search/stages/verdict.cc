@@ -73,9 +73,7 @@ class Judge {
   Verdict run(std::vector<Milestone>& milestones) {
     std::vector<Scaling> traced(milestones.size());
     std::ranges::transform(milestones, traced.begin(), &Milestone::scaling);
-    // Idle workers take these while a round waits for its last passes.
-    stages_.scheduler.expect(traced, inputs_of(held_out(1)));
-    compete();
+    compete(traced);
     const int64_t count = all_.front().samples();
     Verdict verdict{.samples = count,
                     .units = stages_.samples.holdout_units(count),
@@ -97,7 +95,7 @@ class Judge {
   SampleList held_out(int64_t count) const { return stages_.samples.get(Pool::holdout, 0, count); }
 
   // In rounds of 1, 3, 7... samples, for as long as the passes pay for all that are still running.
-  void compete() {
+  void compete(std::span<const Scaling> traced) {
     const VerdictLimit limit = stages_.verdict_limit();
     const VerdictCosts costs = limit.counts_all ? costs_of(stages_) : VerdictCosts{.row = 1};
     double left = limit.passes - kTraceSamples * costs.trace;
@@ -113,6 +111,12 @@ class Judge {
       if (more <= 0) return;
       left -= each * static_cast<double>(more);
       done += more;
+      // No row starts again, so these samples are sure to be taken.
+      const double sure =
+          std::clamp(static_cast<double>(done) + left / each, static_cast<double>(done),
+                     static_cast<double>(stages_.holdout_samples));
+      expect(traced, done > 1 ? scalings : std::vector{scalings.front()},
+             held_out(static_cast<int64_t>(sure)));
       ResultTable table = stages_.scheduler.run(kStage, scalings, inputs_of(held_out(done)));
       auto row = table.begin();
       for (Contender& one : all_) {
@@ -120,6 +124,18 @@ class Judge {
       }
       stop_the_beaten();
     }
+  }
+
+  // Idle workers take these while a round waits for its last passes.
+  void expect(std::span<const Scaling> traced, std::span<const Scaling> lasting,
+              const SampleList& samples) const {
+    std::vector<PassView> passes;
+    for (int64_t i = 0; i < std::ssize(samples); ++i) {
+      for (const Scaling& scaling : lasting) passes.push_back({&scaling, &samples[i]->input});
+      for (const Scaling& scaling : traced.first(i < kTraceSamples ? traced.size() : 0))
+        passes.push_back({&scaling, &samples[i]->input});
+    }
+    stages_.scheduler.expect(passes);
   }
 
   // The best closed form goes on whatever it does. Start tokens have told all there is at once.

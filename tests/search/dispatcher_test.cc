@@ -47,16 +47,16 @@ class Dispatch : public testing::Test {
                               Observer{.notify = note}, pace);
   }
 
-  InputList inputs(size_t first, size_t end) const {
-    InputList list;
-    while (first < end) list.push_back(&inputs_[first++]);
+  std::vector<PassView> passes(size_t first, size_t end, Affinity affinity = {}) const {
+    std::vector<PassView> list;
+    while (first < end) list.push_back({scaling_.data(), &inputs_[first++], affinity});
     return list;
   }
 
   std::vector<double> run(size_t first, size_t end, Affinity affinity = {}) {
-    const ResultTable table = scheduler_->run("stage", scaling_, inputs(first, end), affinity);
     std::vector<double> sums;
-    for (const PassResult& result : table[0]) sums.push_back(result.sums.at(0));
+    for (const PassResult& result : scheduler_->run("stage", passes(first, end, affinity)))
+      sums.push_back(result.sums.at(0));
     return sums;
   }
 
@@ -97,7 +97,7 @@ TEST_F(Dispatch, AnExpectedPassRunsBesideOthersAndCountsOnlyOnceAskedFor) {
                       ahead.count_down();
                       return answer(pass);
                     }};
-  open({waiting, idle}).expect(scaling_, inputs(1, 3));
+  open({waiting, idle}).expect(passes(1, 3));
   run(0, 1);
   EXPECT_EQ(journal_.passes().at("stage"), 1);
   EXPECT_THAT(run(1, 2), ElementsAre(1));
@@ -107,7 +107,7 @@ TEST_F(Dispatch, AnExpectedPassRunsBesideOthersAndCountsOnlyOnceAskedFor) {
 }
 
 TEST_F(Dispatch, NothingIsRunAheadOnSharedThreads) {
-  open({noting(0, false), noting(1, false)}).expect(scaling_, inputs(1, 6));
+  open({noting(0, false), noting(1, false)}).expect(passes(1, 6));
   run(0, 1);
   EXPECT_THAT(taken_, ElementsAre(ElementsAre(0), IsEmpty(), IsEmpty()));
 }
@@ -167,7 +167,7 @@ TEST_F(Dispatch, EveryPassIsAnsweredAndRecordedOnceWhateverIsAskedOrExpected) {
   std::set<size_t> asked;
   for (int round = 0; round < 80; ++round) {
     const size_t ahead = random() % 290;
-    scheduler_->expect(scaling_, inputs(ahead, ahead + random() % 10));
+    scheduler_->expect(passes(ahead, ahead + random() % 10));
     const size_t first = round % 2 == 0 ? ahead : random() % 290;
     const Affinity affinity{static_cast<int64_t>(random() % 9), static_cast<int64_t>(random() % 4)};
     const std::vector<double> sums = run(first, first + random() % 10, affinity);

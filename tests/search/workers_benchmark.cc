@@ -1,6 +1,6 @@
 // How soon many workers finish a search of Llama-3-8B's shape from 8K to 128K tokens. All is real
-// but the evaluator, which sleeps for a share of what an H100 should take.
-// usage: workers_benchmark SCRATCH_FOLDER [WORKERS,PARALLEL_CONTEXTS,PASSES...]
+// but the evaluator, which sleeps for what an H100 should take.
+// usage: workers_benchmark SCRATCH_FOLDER WORKERS PARALLEL_CONTEXTS MAX_PASSES
 #include <fmt/format.h>
 
 #include <atomic>
@@ -23,8 +23,6 @@ constexpr double kPassSeconds = 11.15;
 constexpr double kRowsSeconds = 0.15;
 constexpr double kGradientSeconds = 0.6;
 constexpr size_t kKeptContexts = 3;
-// Rank 0's own work is not sped up, and so counts this many times.
-constexpr double kTimesFaster = 5;
 
 // It holds kept contexts as an evaluator does, and reads again those that it lacks.
 class StandIn {
@@ -111,25 +109,22 @@ void simulate(const SplitWindows& windows, int workers, int width, int passes,
   const Worker worker{"a stand-in",
                       [&, device = StandIn(config, work.costs)](const PassRequest& pass) mutable {
                         const double seconds = device.seconds_for(pass.input);
-                        if (workers > 1)
-                          std::this_thread::sleep_for(Seconds(seconds / kTimesFaster));
+                        if (workers > 1) std::this_thread::sleep_for(Seconds(seconds));
                         busy += seconds;
                         return device.result_for(pass);
                       }};
   Scheduler scheduler(journal, {"stand-in", std::vector(workers, worker)}, {},
-                      {.pass_seconds = kPassSeconds / kTimesFaster,
+                      {.pass_seconds = kPassSeconds,
                        .cost = [&](const PassInput& input) { return work.costs.of(input); }});
   const ScalingRule shipped = [&](int64_t) { return extension.folded; };
   const Clock::time_point began = Clock::now();
   run_stages({work, shipped, plan_budget(work, {.max_passes = passes}).evaluations,
               kDefaultHoldoutSamples, [] { return VerdictLimit{kDefaultHoldoutPasses}; }, samples,
               journal, scheduler, quiet});
-  const double seconds =
-      workers > 1 ? kTimesFaster * Seconds(Clock::now() - began).count() : busy.load();
+  const double seconds = workers > 1 ? Seconds(Clock::now() - began).count() : busy.load();
   scheduler.finish();
-  fmt::print("| {} | {} | {} | {:.0f} | {:.0f} | {:.0f}% |\n", passes, workers, width,
+  fmt::print("{:.0f} pass equivalents in {:.0f} s, with the workers {:.0f}% busy\n",
              scheduler.progress().passes, seconds, 100 * busy / seconds / workers);
-  std::fflush(stdout);
 }
 
 }  // namespace
@@ -137,22 +132,11 @@ void simulate(const SplitWindows& windows, int workers, int width, int passes,
 
 int main(int argc, char** argv) try {
   using namespace ropesearch;
-  if (argc < 2 || fs::exists(argv[1])) throw std::runtime_error("give a new scratch folder");
-  std::vector<std::string> cases(argv + 2, argv + argc);
-  if (cases.empty()) cases = {"1,1,56", "8,1,56", "8,4,56", "8,8,56", "1,1,560", "32,32,560"};
+  if (argc != 5 || fs::exists(argv[1]))
+    throw std::runtime_error("give a new scratch folder, and three numbers");
   const std::vector<Document> documents = random_documents();
-  const SplitWindows windows = split_windows(documents, kLength, 0);
-  fmt::print(
-      "| `--max-passes` | Workers | `--parallel-contexts` | Pass equivalents | Seconds | Busy |\n"
-      "|--:|--:|--:|--:|--:|--:|\n");
-  for (const std::string& one : cases) {
-    int workers = 0;
-    int width = 0;
-    int passes = 0;
-    if (std::sscanf(one.c_str(), "%d,%d,%d", &workers, &width, &passes) != 3)
-      throw std::runtime_error("expected three numbers in " + one);
-    simulate(windows, workers, width, passes, fs::path(argv[1]) / one);
-  }
+  simulate(split_windows(documents, kLength, 0), std::stoi(argv[2]), std::stoi(argv[3]),
+           std::stoi(argv[4]), argv[1]);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;
