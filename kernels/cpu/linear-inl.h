@@ -14,7 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace ropesearch::cpu::HWY_NAMESPACE {
 
-constexpr int64_t kPanelCols = 640;    // A panel of kTileRows weight rows takes 15 KB of L1.
+// A panel of kTileRows weight rows takes 15 KB of L1. A narrow tile reads it once for each strip,
+// and is faster with half.
+constexpr int64_t kPanelCols = kTileVectors == 4 ? 640 : 320;
 constexpr int64_t kSliceOutputs = 48;  // Outputs held at once where they are not the result.
 constexpr int64_t kSliceFloats = kSliceOutputs * kBlockRows;
 
