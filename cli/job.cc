@@ -15,6 +15,8 @@ namespace {
 
 // Never destroyed after an error, since that would wait for ranks that may not answer.
 Link* joined = nullptr;
+// A worker is still in a pass, so nothing may be torn down.
+bool abandoned = false;
 
 // For a thread that cannot wait for the others. The run folder is left as a kill leaves it.
 [[noreturn]] void end_now(ExitCode code, const std::string& message) {
@@ -82,7 +84,6 @@ ExitCode run_job(const Arguments& arguments, const std::function<ExitCode(const 
   catch_signals();
   if (!arguments.flag("no-mpi")) joined = join_ranks(arguments.text("device") == "cpu").release();
   ExitCode code = kDone;
-  bool abandoned = false;
   if (joined != nullptr && joined->rank > 0) {
     serve_rank_0(*joined, worker_request(arguments));
   } else {
@@ -105,7 +106,7 @@ ExitCode run_job(const Arguments& arguments, const std::function<ExitCode(const 
                  .require_time = [&](double pass_seconds) { stopper.require_room(pass_seconds); },
                  .should_stop = should_stop,
                  .abort = [](const std::string& why) { end_now(kFailed, "ropesearch: " + why); },
-                 .abandon_worker = [&] { abandoned = true; },
+                 .abandon_worker = [] { abandoned = true; },
                  .link = joined});
   }
   if (abandoned) {
@@ -118,9 +119,11 @@ ExitCode run_job(const Arguments& arguments, const std::function<ExitCode(const 
 }
 
 void abort_ranks(ExitCode code) {
-  if (joined == nullptr) return;
-  say(fmt::format("Rank {} is ending the job.", joined->rank));
-  joined->abort(code);
+  if (joined != nullptr) {
+    say(fmt::format("Rank {} is ending the job.", joined->rank));
+    joined->abort(code);
+  }
+  if (abandoned) std::_Exit(code);
 }
 
 }  // namespace ropesearch::cli

@@ -101,7 +101,7 @@ void serve_passes(Link& link, int channel, Evaluator& evaluator) {
 }  // namespace
 
 Cluster::Cluster(const Model& model, const Assignment& assignment, Link* link, const Notify& notify)
-    : link_(link), local_(open_all(model, assignment, link, notify)) {
+    : link_(link), model_(model), local_(open_all(model_, assignment, link, notify)) {
   if (link == nullptr) return;
   for (int rank = 1; rank < link->ranks; ++rank) {
     const auto [host, weights, kind, workers] = from_bytes<Opened>(link->receive(rank, 0));

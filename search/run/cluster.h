@@ -18,7 +18,7 @@ struct Assignment {
 // On rank 0. Throws InputError if another rank has other weights or another kind of device.
 class Cluster {
  public:
-  // `link` may be null. It and `model` must outlive the cluster.
+  // `link` may be null. It must outlive the cluster.
   Cluster(const Model& model, const Assignment& assignment, Link* link, const Notify& notify);
   Cluster(const Cluster&) = delete;
   Cluster& operator=(const Cluster&) = delete;
@@ -36,6 +36,7 @@ class Cluster {
   };
 
   Link* link_;
+  Model model_;  // It shares the weights, for a worker that outlives the caller's.
   Workers local_;
   std::vector<Remote> remote_;
 };

@@ -69,6 +69,7 @@ bool Dispatcher::finish() {
   while (true) {
     if (const auto outcome = std::ranges::any_of(slots_, may_end) ? wait() : threads_.wait({})) {
       slots_[outcome->worker].running.reset();
+      if (!slots_[outcome->worker].left_out) ended_();
     } else if (std::ranges::none_of(slots_, may_end)) {
       return std::ranges::none_of(slots_, &Slot::overdue);
     }

@@ -10,6 +10,8 @@
 namespace ropesearch {
 namespace {
 
+bool a_worker_was_abandoned = false;
+
 // A resumed run keeps its dtype and attention path, unless the user asks for others.
 WorkerRequest pinned(WorkerRequest request, const fs::path& folder) {
   const Json json = read_settings(folder);
@@ -69,6 +71,11 @@ Job::Job(const Model& model, const RunRequest& request, RunFolder& folder, const
       folder_(folder),
       observer_(observer),
       settings_(std::make_unique<Json>(settings)) {
+  if (a_worker_was_abandoned) {
+    throw std::runtime_error(
+        "a worker is still in an earlier model's pass, and holds its device; the same command "
+        "again resumes");
+  }
   folder.check(settings);
   const Assignment assignment{
       request.model_folder, settings.at("model_fingerprint"),
@@ -102,6 +109,7 @@ Job::~Job() {
   if (!scheduler_ || scheduler_->finish()) return;
   // That worker still uses its device, and its rank would not answer.
   std::ignore = cluster_.release();
+  a_worker_was_abandoned = true;
   observer_.abandon_worker();
 }
 
@@ -179,6 +187,7 @@ void Job::end(bool finished) {
 }
 
 void Job::write_progress(const Progress& progress, const char* state, const char* error) {
+  if (state != std::string_view("running")) next_progress_ = INFINITY;
   const double left = std::max(progress.total_passes - progress.passes, 0.0);
   write_json(request_.out / kProgressFile,
              {{"state", state},

@@ -41,12 +41,16 @@ FolderLock::FolderLock(fs::path file, Heartbeat heartbeat)
     : path_(std::move(file)),
       heartbeat_(std::move(heartbeat)),
       name_(fmt::format("{} {} {}", host_name(), this_node(), getpid())) {
-  const bool died_elsewhere = outwait_other_node();
-  if (file_.emplace(path_, O_RDWR | O_CREAT).try_lock()) return;
-  if (!died_elsewhere) refuse(first_line(path_));
-  // The server keeps the dead node's lock on that file, and has none on a new one.
-  fs::remove(path_);
-  if (!file_.emplace(path_, O_RDWR | O_CREAT).try_lock()) refuse(first_line(path_));
+  const bool had_dead_holder = outwait_holder();
+  if (!file_.emplace(path_, O_RDWR | O_CREAT).try_lock()) {
+    if (!had_dead_holder) refuse(first_line(path_));
+    // The server keeps the dead node's lock on that file, and has none on a new one.
+    fs::remove(path_);
+    if (!file_.emplace(path_, O_RDWR | O_CREAT).try_lock()) refuse(first_line(path_));
+  }
+  flock_excludes_ = !Descriptor(path_, O_RDWR).try_lock();
+  // Or the next job would find the same dead beat, and take this one's flock for its.
+  if (had_dead_holder || outwait_holder()) hold();
 }
 
 FolderLock::~FolderLock() {
@@ -59,14 +63,15 @@ FolderLock::~FolderLock() {
 
 void FolderLock::hold() {
   if (thread_.joinable()) return;
-  outwait_other_node();  // One may have started while this job loaded its model.
+  outwait_holder();  // One may have started while this job loaded its model.
   write_beat(path_, name_, 0);
   thread_ = std::jthread([this](const std::stop_token& stop) { beat(stop); });
 }
 
-bool FolderLock::outwait_other_node() {
+bool FolderLock::outwait_holder() {
   const std::string last = first_line(path_);
-  if (last.empty() || last.find(" " + this_node() + " ") != std::string::npos) return false;
+  const bool on_this_node = last.find(" " + this_node() + " ") != std::string::npos;
+  if (last.empty() || (on_this_node && flock_excludes_)) return false;
   const auto end = std::chrono::steady_clock::now() + heartbeat_.patience;
   while (last != dead_ && std::chrono::steady_clock::now() < end) {
     std::this_thread::sleep_for(heartbeat_.period / 4);

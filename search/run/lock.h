@@ -26,7 +26,7 @@ struct Heartbeat {
 class FolderLock {
  public:
   // Throws InputError if another job is alive, and std::system_error. It writes nothing, unless a
-  // dead node's lock must be replaced.
+  // dead holder must be replaced.
   explicit FolderLock(std::filesystem::path file, Heartbeat heartbeat = {});
   ~FolderLock();
 
@@ -34,8 +34,8 @@ class FolderLock {
   void hold();
 
  private:
-  // Whether the file names a holder on another node, who is dead.
-  bool outwait_other_node();
+  // Whether the file names a holder of whom flock cannot tell, and who is dead.
+  bool outwait_holder();
   [[noreturn]] void refuse(const std::string& holder) const;
   void beat(const std::stop_token& stop);
   bool is_ours() const;
@@ -43,7 +43,8 @@ class FolderLock {
   std::filesystem::path path_;
   Heartbeat heartbeat_;
   std::optional<Descriptor> file_;
-  std::string dead_;  // The last beat of a holder that is known to be.
+  bool flock_excludes_ = true;  // Some mounts have no locks at all.
+  std::string dead_;            // The last beat of a holder that is known to be.
   std::string name_;
   std::jthread thread_;
 };

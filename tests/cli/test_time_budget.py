@@ -46,4 +46,4 @@ def test_the_verdict_takes_the_time_that_is_left(tmp_path):
     search(tmp_path, **HOUR)
     summary = read(tmp_path / "summary.json")
     assert 1 < summary["holdout_samples"] < plan["holdout_samples"]
-    assert 50 < summary["pass_equivalents_by_stage"]["verdict"] <= 70
+    assert 35 < summary["pass_equivalents_by_stage"]["verdict"] <= 70

@@ -152,7 +152,7 @@ def test_what_cannot_take_it_is_refused(qwen, tmp_path):
         ),
         "expected a whole number": ("score", "--model", qwen, *text, "--scaling", "dca:x"),
         "latent or chunked": ("score", "--model", latent, *text, "--scaling", "dca"),
-        "cannot be written as factors": (
+        "factors cannot express": (
             "export",
             "dca",
             "--model",

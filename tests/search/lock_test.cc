@@ -48,8 +48,7 @@ TEST_F(Lock, ADeadNodesLockIsTakenThoughFlockIsRefused) {
   const Descriptor kept_by_the_server(path_, O_RDWR);
   ASSERT_TRUE(kept_by_the_server.try_lock());
   {
-    FolderLock lock(path_, {10ms, 50ms});
-    lock.hold();
+    const FolderLock lock(path_, {10ms, 50ms});
     EXPECT_THAT(read_bytes(path_), HasSubstr(host_name()));
     EXPECT_THAT([&] { FolderLock(path_, {10ms, 50ms}); }, Refuses("another job is running"));
   }

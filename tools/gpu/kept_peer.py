@@ -63,7 +63,7 @@ class KeptContext:
             hook.remove()
 
     def by_head(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(-1, (-1, self.head_dim)).transpose(0, 1)
+        return rows.view(len(rows), -1, self.head_dim).transpose(0, 1)
 
     def no_scaling(self, gradient: bool) -> Scaling:
         config = self.model.config

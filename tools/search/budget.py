@@ -1,6 +1,6 @@
 """Times whole searches under `--budget`, and prints the share of it that each took.
 
-    python tools/search/budget.py --budgets 20 40 80 -- --model MODEL --data books/ --target-length 1k
+    python tools/search/budget.py --budgets 20 40 -- --model MODEL --data books/ --target-length 1k
 
 Run it on an otherwise idle machine. A budget of 0 stands for the least that the search names.
 """

@@ -111,10 +111,14 @@ class Gpu final : public Device {
   SharedMemory shared_memory() const override {
     if (properties_.integrated != 0) return {true};
 #if CUDART_VERSION >= 12020
+    int layout = cudaDeviceNumaConfigNone;
     // An older driver does not know the attribute.
-    int node = -1;
-    if (cudaDeviceGetAttribute(&node, cudaDevAttrNumaId, index_) != cudaSuccess) cudaGetLastError();
-    if (node >= 0) return {true, node};
+    if (cudaDeviceGetAttribute(&layout, cudaDevAttrNumaConfig, index_) != cudaSuccess)
+      cudaGetLastError();
+    if (int node = 0; layout == cudaDeviceNumaConfigNumaNode) {
+      check(cudaDeviceGetAttribute(&node, cudaDevAttrNumaId, index_), "cudaDeviceGetAttribute");
+      return {true, node};
+    }
 #endif
     return {};
   }
