@@ -203,7 +203,6 @@ TEST_P(Branches, GiveFusedAttentionTheKeysThatTheyShare) {
 }
 
 TEST_P(Branches, GiveTheSameBitsWhereThreadsSplitTheKeys) {
-  if (GetParam().kind != Target::cpu) GTEST_SKIP() << "it has no threads";
   context_ = 66 * kBlockRows;
   lay_out({{0, 1}, {2047, 2}, {2048, 2}, {2049, 2}, {4097, 2}, {context_, 3}});
   for (const int64_t window : {0, 2100}) {
