@@ -87,7 +87,8 @@ void check_same_weights(const Gguf& gguf, const Source& source, const Notify& no
   }
   bool compared = false;
   for (int64_t layer = 0; model && layer < model->config.layers; ++layer) {
-    for (const auto& [name, slot] : kCompared) {
+    for (const auto& [name, its_slot] : kCompared) {
+      const auto slot = its_slot;  // Clang 14 cannot capture a binding.
       const Gguf::Tensor* tensor = gguf.tensor(fmt::format("blk.{}.{}.weight", layer, name));
       const std::vector<Weight>& group = model->weights.layers[layer];
       if (tensor == nullptr || slot >= std::ssize(group) || group[slot].empty()) continue;

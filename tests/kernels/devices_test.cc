@@ -18,7 +18,7 @@ std::vector<int> opened(int visible, DeviceRequest request, int first_newer = 99
   std::vector<int> indices;
   const auto open = [&](int index) {
     indices.push_back(index);
-    const auto device = std::make_shared<cuda::HostDevice>();
+    auto device = std::make_shared<cuda::HostDevice>();
     device->kind = index < first_newer ? "A100" : "H100";
     return device;
   };

@@ -19,7 +19,7 @@ class TimePlan : public testing::Test {
                              .windows = {{8192, no_scaling(rotary_)}},
                              .heads = 4,
                              .gains = {{QueryGains::each_head, true}}};
-  const Settings settings_;
+  const Settings settings_{};
   const Workload work_{
       settings_,
       extension_,
