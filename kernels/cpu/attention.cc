@@ -1,8 +1,7 @@
 #include "kernels/cpu/attention.h"
 
-#include <hwy/aligned_allocator.h>
-
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/scratch.h"
 
 namespace ropesearch::cpu {
 namespace {
@@ -28,17 +27,7 @@ struct Task : AttentionBlock {
   }
 };
 
-// Memory of the calling thread.
-float* states_for(int64_t floats) {
-  thread_local hwy::AlignedFreeUniquePtr<float[]> memory;
-  thread_local int64_t capacity = 0;
-  if (floats > capacity) {
-    memory = hwy::AllocateAligned<float>(floats);
-    if (!memory) throw std::bad_alloc();
-    capacity = floats;
-  }
-  return memory.get();
-}
+thread_local Scratch scratch;
 
 }  // namespace
 
@@ -70,7 +59,7 @@ void attend(const ProductTasks& products, const AttentionShape& shape, const Key
   if (mask.branches.empty() || count >= 2 * threads() || threads() == 1) {
     return run_tasks(count, [&](int64_t index) {
       const Task task = task_at(index);
-      float* total = states_for(2 * floats);
+      float* total = scratch.floats(2 * floats);
       products.attend(task, task.context_keys(0), total);
       finish(task, total, [&](int64_t part) {
         products.attend(task, task.context_keys(part), total + floats);
@@ -79,7 +68,7 @@ void attend(const ProductTasks& products, const AttentionShape& shape, const Key
     });
   }
   constexpr int64_t kParts = 1 + kMostContextParts;
-  float* states = states_for(count * kParts * floats);
+  float* states = scratch.floats(count * kParts * floats);
   run_tasks(count * kParts, [&](int64_t index) {
     const Task task = task_at(index / kParts);
     if (index % kParts < task.parts())

@@ -6,7 +6,6 @@
 #define ROPESEARCH_CPU_VECTOR_INL_H
 #endif
 
-#include <hwy/aligned_allocator.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
@@ -14,6 +13,7 @@
 #include <numbers>
 
 #include "kernels/cpu/expand.h"
+#include "kernels/cpu/scratch.h"
 #include "kernels/cpu/tasks.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -32,23 +32,6 @@ constexpr float kLog2E = std::numbers::log2e_v<float>;
 HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, kFloats, to); }
-
-// Working memory of the calling thread, which one task uses at a time.
-class Scratch {
- public:
-  float* floats(int64_t count) {
-    if (count > capacity_) {
-      memory_ = hwy::AllocateAligned<float>(count);
-      if (!memory_) throw std::bad_alloc();
-      capacity_ = count;
-    }
-    return memory_.get();
-  }
-
- private:
-  hwy::AlignedFreeUniquePtr<float[]> memory_;
-  int64_t capacity_ = 0;
-};
 
 // 2^x within 2e-7 for x <= 64, and at least 2^64 above. A NaN stays one. Results below 2^-80 are
 // zero, which keeps slow denormal numbers out of the products that follow.

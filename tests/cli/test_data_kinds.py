@@ -10,12 +10,13 @@ import shlex
 import shutil
 import subprocess
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import HTTPServer
 from urllib.parse import unquote
 
 import pyarrow
 import pytest
 from pyarrow import parquet
+from replier import Replier
 from runs import MODEL, PROGRAM, TEXTS, command_line, read, run, search_command
 from tokenizers import Tokenizer
 
@@ -201,20 +202,13 @@ def test_parquet_holds_ids_and_nested_text(tmp_path):
     assert ids(write(tmp_path / "a.parquet", as_parquet(coded))) == IDS
 
 
-class Hub(BaseHTTPRequestHandler):
+class Hub(Replier):
     """`faults` lists what happens to the next requests for a file's bytes."""
 
-    def log_message(self, *unused):
-        pass
-
     def reply(self, status, headers=(), body=b"", size=None):
-        self.send_response(status)
-        for key, value in (dict(headers) | {"Content-Length": size or len(body)}).items():
-            self.send_header(key, str(value))
-        self.end_headers()
         if self.command == "GET":
             self.server.sent += len(body)
-            self.wfile.write(body)
+        super().reply(status, headers, body, size)
 
     def do_GET(self):
         hub, parts = self.server, [unquote(part) for part in self.path.split("/")[1:]]

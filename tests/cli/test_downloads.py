@@ -7,10 +7,11 @@ import shlex
 import shutil
 import threading
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import HTTPServer
 from urllib.parse import unquote
 
 import pytest
+from replier import Replier
 from runs import MODEL, PROGRAM, TEXTS, command_line, read, run, search_command
 
 OLD, NEW = "a" * 40, "b" * 40
@@ -27,19 +28,8 @@ def etag(name, data):
     return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(Replier):
     """`faults` lists, by method and file, what happens to the next requests in turn."""
-
-    def log_message(self, *unused):
-        pass
-
-    def reply(self, status, headers=(), body=b"", size=None):
-        self.send_response(status)
-        for key, value in (dict(headers) | {"Content-Length": size or len(body)}).items():
-            self.send_header(key, str(value))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
 
     def do_HEAD(self):
         hub = self.server
